@@ -1,0 +1,87 @@
+use std::fmt::Debug;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use grebe_base::Result;
+
+use crate::Location;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FileInfo {
+    /// From the store's root.
+    pub path: String,
+    pub size: u64,
+}
+
+/// The files under one root.
+///
+/// Paths are relative, `/`-separated and literal. Every put makes the folders that it needs, is
+/// never partly visible, and is durable on return. A put or delete that fails, or whose future is
+/// dropped, may still have taken effect.
+///
+/// A missing file is `NotFound`, a full disk `ResourceExhausted`, and any other I/O failure
+/// `Unavailable`.
+#[async_trait]
+pub trait Store: Debug + Send + Sync {
+    fn location(&self) -> &Location;
+
+    async fn get(&self, path: &str) -> Result<Bytes>;
+
+    /// A range past the end of the file is `DataLoss`, found before anything is allocated for it.
+    async fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>>;
+
+    async fn size(&self, path: &str) -> Result<Option<u64>>;
+
+    async fn put(&self, path: &str, content: Bytes) -> Result<()> {
+        self.put_all(vec![(path.to_owned(), content)]).await
+    }
+
+    /// The files become visible in order, at the cost of one sync for each folder. A power loss
+    /// before the call returns may keep any subset of them.
+    async fn put_all(&self, files: Vec<(String, Bytes)>) -> Result<()>;
+
+    /// Returns false if the file exists. Either way it is then durable.
+    async fn put_if_absent(&self, path: &str, content: Bytes) -> Result<bool>;
+
+    /// A put whose content comes in pieces.
+    async fn upload(&self, path: &str) -> Result<Box<dyn Upload>>;
+
+    /// Every file below `folder` (`""` is the root), sorted by path. A missing folder is empty.
+    async fn list(&self, folder: &str) -> Result<Vec<FileInfo>>;
+
+    /// Deletes in order; a missing file is no error. A power loss before the call returns may keep
+    /// any subset of a run of paths that share a folder, but never reorders two runs.
+    async fn delete(&self, paths: &[String]) -> Result<()>;
+
+    /// Deletes the root folder and all in it, following no symbolic link.
+    async fn delete_all(&self) -> Result<()>;
+
+    /// Deletes what crashed puts left behind. Puts that are under way fail.
+    async fn sweep_scratch(&self) -> Result<()>;
+
+    /// Makes durable what a killed process put in `folder` but had not yet synced.
+    async fn sync_folder(&self, folder: &str) -> Result<()>;
+
+    /// Locks the file until the guard is dropped or the process dies. `None` if it is held.
+    async fn try_lock(&self, path: &str) -> Result<Option<Box<dyn Send + Sync>>>;
+}
+
+/// Dropped before `finish`, it leaves nothing. After a failed or cancelled write, `finish` fails.
+#[async_trait]
+pub trait Upload: Send {
+    async fn write(&mut self, bytes: Bytes) -> Result<()>;
+
+    /// Returns the size of the file.
+    async fn finish(self: Box<Self>) -> Result<u64>;
+}
+
+pub trait Stores: Debug + Send + Sync {
+    /// Does no I/O. Unfinished puts live in `scratch`, a folder under the root that holds nothing
+    /// else, so that a reader who lists a data folder never meets one.
+    fn open(&self, location: &Location, scratch: &str) -> Result<Arc<dyn Store>>;
+
+    /// Resolves the symbolic links in the part of `location` that exists.
+    fn resolve(&self, location: &Location) -> Result<Location>;
+}
