@@ -1,0 +1,94 @@
+#!/usr/bin/env bash
+# Grebe's tasks. Each fetches what it can, and names the Debian package for what it cannot.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/grebe
+hudi_bundle=hudi-spark3.5-bundle_2.12
+hudi_version=1.2.0
+lint_tools=(ruff==0.17.8 mypy==2.5.0)
+
+usage() {
+    cat <<EOF
+usage: ./x TASK [ARGUMENT...]
+
+  demo      build Grebe and play its demo
+  test      run the Rust tests; arguments go to cargo test
+  interop   test against Hudi on Spark, hudi-rs and ADBC; arguments go to pytest
+  lint      check formatting, lints and types in Rust and Python
+
+Python environments and jars are kept in $cache.
+EOF
+}
+
+# need WHAT HOW CHECK...: stops with advice unless the check passes.
+need() {
+    "${@:3}" >/dev/null 2>&1 && return
+    echo "./x needs $1: $2" >&2
+    exit 1
+}
+
+need_rust() {
+    need "Rust" "see https://rustup.rs" cargo --version
+    need "a C compiler" "sudo apt-get install build-essential" cc --version
+}
+
+has_java_for_spark() {
+    "${JAVA_HOME:+$JAVA_HOME/bin/}java" -version 2>&1 | grep -E 'version "(11|17)[."]'
+}
+
+# use_python NAME PIP_ARGUMENT...: puts an environment with these packages first on the PATH.
+use_python() {
+    local venv=$cache/venv-$1
+    if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
+        need "Python with venv" "sudo apt-get install python3-venv" python3 -c 'import ensurepip'
+        python3 -m venv --clear "$venv"
+    fi
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "${@:2}"
+    PATH=$venv/bin:$PATH
+}
+
+task_demo() {
+    need_rust
+    cargo run --locked --bin grebe -- demo "$@"
+}
+
+task_test() {
+    need_rust
+    cargo test --locked --workspace "$@"
+}
+
+task_interop() {
+    need_rust
+    need "Java 17 or 11 for Spark 3.5" \
+        "sudo apt-get install openjdk-17-jre-headless, or point JAVA_HOME at one" has_java_for_spark
+    export HUDI_JAR=$cache/$hudi_bundle-$hudi_version.jar
+    if [[ ! -f $HUDI_JAR ]]; then
+        need "Maven to fetch Hudi" "sudo apt-get install maven" mvn --version
+        # Moved into place whole, so that an interrupted copy is never taken for the jar.
+        mvn --batch-mode --quiet dependency:copy -Dmdep.overWriteReleases=true \
+            -Dartifact="org.apache.hudi:$hudi_bundle:$hudi_version" -DoutputDirectory="$cache/download"
+        mv "$cache/download/${HUDI_JAR##*/}" "$HUDI_JAR"
+    fi
+    use_python interop --requirement tests/interop/requirements.txt
+    cargo build --locked --bin grebe
+    GREBE=$(realpath "${CARGO_TARGET_DIR:-target}/debug/grebe") pytest tests/interop "$@"
+}
+
+task_lint() {
+    need_rust
+    need "rustfmt" "rustup component add rustfmt" cargo fmt --version
+    need "clippy" "rustup component add clippy" cargo clippy --version
+    use_python lint "${lint_tools[@]}"
+    cargo fmt --all --check
+    ruff check
+    ruff format --check
+    git ls-files -z '*.py' ':!tests/' | xargs -0 --no-run-if-empty mypy --strict
+    cargo clippy --locked --workspace --all-targets -- -D warnings
+}
+
+case ${1:-} in
+    demo | test | interop | lint) "task_$1" "${@:2}" ;;
+    help | -h | --help) usage ;;
+    *) usage >&2 && exit 2 ;;
+esac
