@@ -1,0 +1,103 @@
+//! Record keys: a bare value, or `a:1,b:2` with nothing escaped.
+
+use arrow::array::{Array, ArrayRef, StringArray};
+use arrow::buffer::OffsetBuffer;
+use grebe_base::{Error, Result};
+
+use super::text::TextColumn;
+use super::{KeyField, excerpt, refuse};
+
+/// What Hudi writes for a part of a key that is empty, or null.
+const EMPTY_PART: &str = "__empty__";
+const NULL_PART: &str = "__null__";
+
+#[derive(Clone, Debug)]
+pub(super) struct KeyFormat {
+    pub fields: Vec<KeyField>,
+    /// What goes before each value: `a:`, then `,b:`. Empty for a bare value.
+    labels: Vec<String>,
+}
+
+impl KeyFormat {
+    pub fn new(fields: Vec<KeyField>, named: bool) -> Self {
+        let labels = fields.iter().enumerate().map(|(index, field)| match index {
+            _ if !named => String::new(),
+            0 => format!("{}:", field.name),
+            _ => format!(",{}:", field.name),
+        });
+        let labels = labels.collect();
+        Self { fields, labels }
+    }
+
+    /// Refuses rows that have no key, or whose key another row could have.
+    ///
+    /// If no value holds the label that follows it, a key can be split in only one way.
+    pub fn check(&self, arrays: &[ArrayRef], first_row: u64) -> Result<()> {
+        let columns = TextColumn::all(&self.fields, arrays)?;
+        let is_empty_at = |row| {
+            let is_empty = |strings: &StringArray| strings.value(row).is_empty();
+            columns.iter().all(|it| it.strings().is_some_and(is_empty))
+        };
+        for (index, column) in columns.iter().enumerate() {
+            let refuse = |row, reason: &str| refuse(column.field, first_row + row as u64, reason);
+            if let Some(row) = column.first_null() {
+                return Err(refuse(row, "a key must not be null"));
+            }
+            column.check_dates(first_row)?;
+            let Some(strings) = column.strings() else {
+                continue;
+            };
+            let next_label = self.labels.get(index + 1);
+            for row in 0..strings.len() {
+                let value = strings.value(row);
+                if value.is_empty() && is_empty_at(row) {
+                    return Err(refuse(row, "a key must not be empty"));
+                }
+                let ambiguous = match next_label {
+                    _ if columns.len() > 1 && matches!(value, EMPTY_PART | NULL_PART) => value,
+                    Some(label) if value.contains(label) => label,
+                    _ => continue,
+                };
+                let reason = format!(
+                    "{} cannot be part of a key, as Hudi would confuse its '{ambiguous}' with \
+                     the text of another key",
+                    excerpt(value)
+                );
+                return Err(refuse(row, &reason));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn build(&self, arrays: &[ArrayRef]) -> Result<StringArray> {
+        let columns = TextColumn::all(&self.fields, arrays)?;
+        let Some(rows) = arrays.first().map(|array| array.len()) else {
+            return Err(Error::internal("the table's keys are generated"));
+        };
+        if self.labels[0].is_empty()
+            && columns[0].first_null().is_none()
+            && let Some(strings) = columns[0].strings()
+        {
+            return Ok(strings.clone());
+        }
+        let guess: usize = self.labels.iter().map(|label| label.len() + 8).sum();
+        let mut text = String::with_capacity(rows * guess);
+        let mut ends = Vec::with_capacity(rows + 1);
+        ends.push(0);
+        for row in 0..rows {
+            for (column, label) in columns.iter().zip(&self.labels) {
+                text.push_str(label);
+                let start = text.len();
+                column.push(row, &mut text);
+                if text.len() == start && !label.is_empty() {
+                    text.push_str(EMPTY_PART);
+                }
+            }
+            ends.push(i32::try_from(text.len()).map_err(|_| {
+                Error::invalid("the keys of one batch are over 2 GiB: send fewer rows")
+            })?);
+        }
+        let offsets = OffsetBuffer::new(ends.into());
+        StringArray::try_new(offsets, text.into_bytes().into(), None).map_err(Error::internal)
+    }
+}

@@ -1,0 +1,209 @@
+//! What surrounds the content of a log block. Numbers are big-endian.
+//!
+//! ```text
+//! #HUDI#  length:8  format:4  kind:4  headers  content_length:8  content  footers  length:8
+//! ```
+//!
+//! The first length counts the bytes after itself, and the last those before itself.
+
+use std::fmt::Display;
+
+use bytes::{BufMut, Bytes};
+use grebe_base::{Error, Result};
+
+const MAGIC: &[u8] = b"#HUDI#";
+const FORMAT_VERSION: u32 = 1;
+/// The first four bytes of the content. Earlier versions hold Java objects.
+const CONTENT_VERSION: u32 = 3;
+
+/// How many bytes of a block [`block_len`] needs.
+pub const BLOCK_PREFIX_LEN: usize = MAGIC.len() + 8;
+/// What follows the prefix in a block with no headers and no content.
+const MIN_BODY_LEN: u64 = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Deletes = 1,
+    Rows = 3,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Header {
+    InstantTime = 0,
+    Schema = 2,
+    CompactedInstants = 4,
+    Positions = 5,
+    IsPartial = 7,
+    PositionsBase = 8,
+}
+
+/// `write_content` appends what follows the content's version.
+pub(super) fn encode(
+    kind: Kind,
+    headers: &[(Header, String)],
+    write_content: impl FnOnce(&mut Vec<u8>) -> Result<()>,
+) -> Result<Bytes> {
+    let mut out = MAGIC.to_vec();
+    out.put_u64(0);
+    out.put_u32(FORMAT_VERSION);
+    out.put_u32(kind as u32);
+    out.put_u32(headers.len() as u32);
+    for (key, value) in headers {
+        out.put_u32(*key as u32);
+        out.put_u32(value.len() as u32);
+        out.put_slice(value.as_bytes());
+    }
+    out.put_u64(0);
+    let content_start = out.len();
+    out.put_u32(CONTENT_VERSION);
+    write_content(&mut out)?;
+    fill_in_length(&mut out, content_start);
+    out.put_u32(0);
+    out.put_u64(out.len() as u64);
+    fill_in_length(&mut out, BLOCK_PREFIX_LEN);
+    // Java reads a block into one array.
+    if i32::try_from(out.len()).is_err() {
+        return Err(Error::exhausted("a log block cannot be over 2 GiB"));
+    }
+    Ok(out.into())
+}
+
+/// Puts the number of bytes from `start` on in the eight bytes before it.
+fn fill_in_length(out: &mut [u8], start: usize) {
+    let length = (out.len() - start) as u64;
+    out[start - 8..start].copy_from_slice(&length.to_be_bytes());
+}
+
+/// The whole length of the block that starts with `prefix`.
+pub fn block_len(prefix: &[u8]) -> Result<u64> {
+    let mut input = Input(prefix);
+    if input.take(MAGIC.len() as u64)? != MAGIC {
+        return Err(damaged("it does not start with #HUDI#"));
+    }
+    match input.u64()? {
+        length @ MIN_BODY_LEN..=0x7FFF_FFFF => Ok(length + BLOCK_PREFIX_LEN as u64),
+        length => Err(damaged(format_args!("it claims {length} bytes"))),
+    }
+}
+
+pub(super) struct Block<'a> {
+    pub kind: Kind,
+    headers: Vec<(u32, &'a [u8])>,
+    /// After its version.
+    pub content: Input<'a>,
+}
+
+impl<'a> Block<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        let length = block_len(bytes)?;
+        if length != bytes.len() as u64 {
+            let found = bytes.len();
+            return Err(damaged(format_args!("it has {found} bytes of {length}")));
+        }
+        let mut input = Input(&bytes[BLOCK_PREFIX_LEN..]);
+        let (format, kind) = (input.u32()?, input.u32()?);
+        let headers = input.entries()?;
+        let content_length = input.u64()?;
+        let mut content = Input(input.take(content_length)?);
+        input.entries()?;
+        if format != FORMAT_VERSION || input.u64()? != length - 8 {
+            return Err(damaged("its format or closing length is wrong"));
+        }
+        input.finish()?;
+        let kind = match kind {
+            1 => Kind::Deletes,
+            3 => Kind::Rows,
+            0 => return Err(unsupported("commands")),
+            4 => return Err(unsupported("HFile data")),
+            5 => return Err(unsupported("Parquet data")),
+            6 => return Err(unsupported("change data")),
+            _ => return Err(damaged(format_args!("there is no block type {kind}"))),
+        };
+        match content.u32()? {
+            CONTENT_VERSION => {}
+            1 | 2 => return Err(unsupported("content from before Hudi 0.14")),
+            version => return Err(damaged(format_args!("its content has version {version}"))),
+        }
+        let block = Self {
+            kind,
+            headers,
+            content,
+        };
+        if block.header(Header::IsPartial) == Some(b"true") {
+            return Err(unsupported("partial rows"));
+        }
+        if block.header(Header::CompactedInstants).is_some() {
+            return Err(unsupported("the result of a log compaction"));
+        }
+        Ok(block)
+    }
+
+    pub fn header(&self, header: Header) -> Option<&'a [u8]> {
+        let entry = self.headers.iter().find(|(key, _)| *key == header as u32);
+        entry.map(|(_, value)| *value)
+    }
+
+    pub fn schema(&self) -> Result<&'a str> {
+        let schema = self.header(Header::Schema);
+        let schema = schema.ok_or_else(|| damaged("it has no schema"))?;
+        str::from_utf8(schema).map_err(damaged)
+    }
+}
+
+/// The bytes that are left to read. No length is believed until they bear it out.
+#[derive(Clone, Copy)]
+pub(super) struct Input<'a>(pub &'a [u8]);
+
+impl<'a> Input<'a> {
+    pub fn take(&mut self, length: u64) -> Result<&'a [u8]> {
+        let length = usize::try_from(length).unwrap_or(usize::MAX);
+        self.0.split_off(..length).ok_or_else(cut_short)
+    }
+
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let (first, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
+        self.0 = rest;
+        Ok(*first)
+    }
+
+    pub fn u32(&mut self) -> Result<u32> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    fn u64(&mut self) -> Result<u64> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    /// Bytes that follow their four-byte length.
+    pub fn sized(&mut self) -> Result<&'a [u8]> {
+        let length = self.u32()?;
+        self.take(length.into())
+    }
+
+    fn entries(&mut self) -> Result<Vec<(u32, &'a [u8])>> {
+        let mut entries = Vec::new();
+        for _ in 0..self.u32()? {
+            entries.push((self.u32()?, self.sized()?));
+        }
+        Ok(entries)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        match self.0.len() {
+            0 => Ok(()),
+            left => Err(damaged(format_args!("{left} bytes are left over"))),
+        }
+    }
+}
+
+fn cut_short() -> Error {
+    damaged("it ends too soon")
+}
+
+pub(super) fn damaged(cause: impl Display) -> Error {
+    Error::data_loss(format!("a log block is damaged: {cause}"))
+}
+
+pub(super) fn unsupported(what: impl Display) -> Error {
+    Error::invalid(format!("Grebe cannot read a log block that holds {what}"))
+}

@@ -1,0 +1,119 @@
+//! The content of a data block: a count, then each row as its length and a bare Avro datum.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow_avro::reader::ReaderBuilder;
+use arrow_avro::schema::{
+    AvroSchema, Fingerprint, FingerprintAlgorithm, SCHEMA_METADATA_KEY, SchemaStore,
+};
+use arrow_avro::writer::format::AvroBinaryFormat;
+use arrow_avro::writer::{Encoder, WriterBuilder};
+use bytes::BufMut;
+use grebe_base::{Error, Result};
+use parking_lot::Mutex;
+
+use super::frame::{Input, damaged, unsupported};
+
+/// arrow-avro decodes only datums that are prefixed with a schema id, so each is announced by this.
+const SCHEMA_ID: u32 = 1;
+const DATUM_PREFIX: [u8; 5] = [0, 0, 0, 0, SCHEMA_ID as u8];
+
+pub(super) struct RowEncoder {
+    /// With the Avro JSON in its metadata, from which arrow-avro takes union order and decimal sizes.
+    schema: SchemaRef,
+    /// Making one parses the schema, which would take longer than encoding a small block.
+    idle: Mutex<Option<Encoder>>,
+}
+
+impl RowEncoder {
+    pub fn new(columns: &Schema, avro_schema: &str) -> Result<Self> {
+        let metadata = HashMap::from([(SCHEMA_METADATA_KEY.to_owned(), avro_schema.to_owned())]);
+        let schema = Arc::new(columns.clone().with_metadata(metadata));
+        let idle = Mutex::new(Some(new_encoder(&schema)?));
+        Ok(Self { schema, idle })
+    }
+
+    pub fn encode(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+        // The encoder checks neither types nor nulls against the schema. This does.
+        let rows = RecordBatch::try_new(self.schema.clone(), rows.columns().to_vec());
+        let rows = rows.map_err(Error::internal)?;
+        let idle = self.idle.lock().take();
+        let mut encoder = idle.map_or_else(|| new_encoder(&self.schema), Ok)?;
+        encoder.encode(&rows).map_err(Error::internal)?;
+        let datums = encoder.flush();
+        out.reserve(datums.bytes().len() + 4 * datums.len() + 16);
+        out.put_u32(rows.num_rows() as u32);
+        for ends in datums.offsets().windows(2) {
+            let datum = &datums.bytes()[ends[0]..ends[1]];
+            out.put_u32(datum.len() as u32);
+            out.put_slice(datum);
+        }
+        // An encoder keeps the buffer that it grew.
+        if datums.bytes().len() <= MAX_IDLE_BYTES {
+            *self.idle.lock() = Some(encoder);
+        }
+        Ok(())
+    }
+}
+
+const MAX_IDLE_BYTES: usize = 256 << 10;
+
+impl std::fmt::Debug for RowEncoder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RowEncoder").finish_non_exhaustive()
+    }
+}
+
+fn new_encoder(schema: &Schema) -> Result<Encoder> {
+    let builder = WriterBuilder::new(schema.clone());
+    let encoder = builder.build_encoder::<AvroBinaryFormat>();
+    encoder.map_err(Error::internal)
+}
+
+pub(super) fn decode(avro_schema: &str, mut content: Input) -> Result<RecordBatch> {
+    let count = content.u32()? as usize;
+    if count > content.0.len() / 4 {
+        return Err(damaged(format_args!("it claims {count} rows")));
+    }
+    let mut schemas = SchemaStore::new_with_type(FingerprintAlgorithm::Id);
+    let id = Fingerprint::Id(SCHEMA_ID);
+    let schema = AvroSchema::new(avro_schema.to_owned());
+    schemas.set(id, schema).map_err(damaged)?;
+    let mut decoder = ReaderBuilder::new()
+        .with_writer_schema_store(schemas)
+        .with_active_fingerprint(id)
+        .with_batch_size(count + 1)
+        .build_decoder()
+        .map_err(damaged)?;
+    let schema = decoder.schema();
+    for field in schema.fields() {
+        check_type(field.data_type())?;
+    }
+    for row in 1..=count {
+        let datum = content.sized()?;
+        decoder.decode(&DATUM_PREFIX).map_err(damaged)?;
+        let used = decoder.decode(datum).map_err(damaged)?;
+        if used != datum.len() || decoder.batch_size() - decoder.capacity() != row {
+            return Err(damaged(format_args!("row {row} does not fit its length")));
+        }
+    }
+    content.finish()?;
+    let rows = decoder.flush().map_err(damaged)?;
+    Ok(rows.unwrap_or_else(|| RecordBatch::new_empty(schema)))
+}
+
+/// Admits the types that tables have. Of others, a few bytes could decode to any amount of memory.
+fn check_type(data_type: &DataType) -> Result<()> {
+    match data_type {
+        DataType::List(child) | DataType::Map(child, _) => check_type(child.data_type()),
+        DataType::Struct(fields) if !fields.is_empty() => {
+            fields.iter().try_for_each(|it| check_type(it.data_type()))
+        }
+        DataType::Boolean | DataType::Utf8 | DataType::Binary => Ok(()),
+        other if other.is_primitive() => Ok(()),
+        other => Err(unsupported(format_args!("values of the type {other}"))),
+    }
+}

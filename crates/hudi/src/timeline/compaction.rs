@@ -1,0 +1,88 @@
+//! The plan of a compaction, which is the content of its requested file. While it is pending,
+//! readers put later logs of the planned groups in the slice that it will open.
+
+use std::sync::{Arc, LazyLock};
+
+use apache_avro::types::Value;
+use bytes::Bytes;
+use grebe_base::Result;
+use serde::{Deserialize, Serialize};
+
+use super::InstantTime;
+use super::container::{
+    self, Container, Fields, as_texts, malformed, map, optional, record, some, text, texts, version,
+};
+use crate::FileSlice;
+
+static PLAN: LazyLock<Container> =
+    LazyLock::new(|| Container::new(include_str!("avro/compaction_plan.avsc")));
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CompactionPlan {
+    pub operations: Vec<CompactionOperation>,
+}
+
+/// One slice to fold into a new base file. Files are given by name, without their partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CompactionOperation {
+    pub partition: String,
+    pub file_id: String,
+    pub base_instant: InstantTime,
+    pub base_file: Option<String>,
+    pub log_files: Vec<String>,
+}
+
+impl CompactionPlan {
+    pub fn of(slices: &[Arc<FileSlice>]) -> Self {
+        let operations = slices.iter().filter_map(|slice| {
+            let first_file = slice.base.as_ref().or(slice.logs.first().map(Arc::as_ref));
+            Some(CompactionOperation {
+                partition: slice.partition.clone(),
+                file_id: slice.file_id.clone(),
+                base_instant: first_file?.instant,
+                base_file: slice.base.as_ref().map(|base| base.name.clone()),
+                log_files: slice.logs.iter().map(|log| log.name.clone()).collect(),
+            })
+        });
+        Self {
+            operations: operations.collect(),
+        }
+    }
+
+    pub fn to_avro(&self) -> Result<Bytes> {
+        let operations = self.operations.iter().map(|it| {
+            record([
+                ("baseInstantTime", some(text(it.base_instant))),
+                ("deltaFilePaths", some(texts(&it.log_files))),
+                ("dataFilePath", optional(it.base_file.as_ref().map(text))),
+                ("fileId", some(text(&it.file_id))),
+                ("partitionPath", some(text(&it.partition))),
+                ("metrics", some(map([]))),
+            ])
+        });
+        PLAN.encode(&record([
+            ("operations", some(Value::Array(operations.collect()))),
+            ("extraMetadata", some(map([]))),
+            // Version 1 has absolute paths.
+            ("version", version(2)),
+        ]))
+    }
+
+    pub fn from_avro(bytes: &[u8]) -> Result<Self> {
+        let plan = container::decode(bytes, &["HoodieCompactionPlan"])?;
+        let operations = Fields(&plan).list("operations")?.iter().map(|it| {
+            let it = Fields(it);
+            let base_instant = it.text("baseInstantTime")?.parse();
+            Ok(CompactionOperation {
+                partition: it.text("partitionPath")?,
+                file_id: it.text("fileId")?,
+                base_instant: base_instant.map_err(|_| malformed("baseInstantTime"))?,
+                base_file: it.optional_text("dataFilePath")?,
+                log_files: as_texts(it.list("deltaFilePaths")?, "deltaFilePaths")?,
+            })
+        });
+        Ok(Self {
+            operations: operations.collect::<Result<_>>()?,
+        })
+    }
+}
