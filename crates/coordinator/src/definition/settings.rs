@@ -1,0 +1,81 @@
+use std::time::Duration;
+
+use grebe_base::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use super::properties::{Properties, boolean};
+use super::vocabulary::Subject;
+
+/// Rows of a file are numbered in 32 bits.
+const MAX_FILE_BYTES: u64 = 4 << 30;
+const DAY_MILLIS: u64 = 24 * 60 * 60 * 1000;
+/// Far enough for "forever", and near enough for arithmetic on times.
+const MAX_RETENTION_DAYS: u64 = 365_000;
+
+/// How Grebe looks after a table. Other readers need none of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TableSettings {
+    /// A file group takes no more new keys once it is this large.
+    pub target_file_bytes: u64,
+    /// How long a delete event holds off rows with a lower ordering value.
+    pub tombstone_retention: Duration,
+    pub auto_compaction: bool,
+}
+
+impl Default for TableSettings {
+    fn default() -> Self {
+        Self {
+            target_file_bytes: 120 << 20,
+            tombstone_retention: Duration::from_millis(7 * DAY_MILLIS),
+            auto_compaction: true,
+        }
+    }
+}
+
+impl TableSettings {
+    pub(super) fn from_properties(properties: &Properties) -> Result<Self> {
+        let mut settings = Self::default();
+        if let Some(size) = properties.value(Subject::FileSize, file_size)? {
+            settings.target_file_bytes = size.value;
+        }
+        if let Some(retention) = properties.value(Subject::TombstoneRetention, retention)? {
+            settings.tombstone_retention = retention.value;
+        }
+        if let Some(is_off) = properties.value(Subject::NoAutoCompaction, boolean)? {
+            settings.auto_compaction = !is_off.value;
+        }
+        Ok(settings)
+    }
+}
+
+fn file_size(text: &str) -> Result<u64> {
+    match text.parse() {
+        Ok(bytes @ 1..=MAX_FILE_BYTES) => Ok(bytes),
+        _ => Err(Error::invalid(format!(
+            "expected a number of bytes from 1 to {MAX_FILE_BYTES}"
+        ))),
+    }
+}
+
+fn retention(text: &str) -> Result<Duration> {
+    let unit = text.trim_start_matches(|it: char| it.is_ascii_digit());
+    let count = text[..text.len() - unit.len()].parse::<u64>().ok();
+    let unit_millis = match &*unit.trim().to_ascii_lowercase() {
+        "" if count == Some(0) => Some(0),
+        "ms" | "millisecond" | "milliseconds" => Some(1),
+        "s" | "second" | "seconds" => Some(1000),
+        "m" | "min" | "minute" | "minutes" => Some(60 * 1000),
+        "h" | "hour" | "hours" => Some(60 * 60 * 1000),
+        "d" | "day" | "days" => Some(DAY_MILLIS),
+        _ => None,
+    };
+    match count.zip(unit_millis).map(|(a, b)| a.saturating_mul(b)) {
+        Some(millis) if millis <= MAX_RETENTION_DAYS * DAY_MILLIS => {
+            Ok(Duration::from_millis(millis))
+        }
+        _ => Err(Error::invalid(format!(
+            "expected a time such as '7d', '12h', '30m' or '10s', of at most {MAX_RETENTION_DAYS} days"
+        ))),
+    }
+}

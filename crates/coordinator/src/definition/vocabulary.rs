@@ -1,0 +1,156 @@
+//! The table properties that Grebe knows, and what it does about each.
+
+/// What a property that takes effect is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Subject {
+    Type,
+    Transactional,
+    Key,
+    Partition,
+    Ordering,
+    MergeMode,
+    Index,
+    KeyGenerator,
+    HiveStyle,
+    UrlEncode,
+    FileSize,
+    TombstoneRetention,
+    NoAutoCompaction,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Meaning {
+    Sets(Subject),
+    /// Grebe works this way, and any other value would change results.
+    Always(&'static str),
+    NoEffect(&'static str),
+    Refused(&'static str),
+    Misspelled(&'static str),
+}
+
+use Meaning::{Always, NoEffect, Refused, Sets};
+
+/// The first match counts. A name that ends in `*` stands for all that start with the rest, and one
+/// that starts with it for all that end so.
+#[rustfmt::skip]
+const VOCABULARY: &[(Meaning, &[&str])] = &[
+    (Sets(Subject::Type), &["type", "hoodie.table.type", "hoodie.datasource.write.table.type"]),
+    (Sets(Subject::Transactional), &["transactional"]),
+    (Sets(Subject::Key), &[
+        "primaryKey", "hoodie.table.recordkey.fields", "hoodie.datasource.write.recordkey.field",
+    ]),
+    (Sets(Subject::Partition), &[
+        "hoodie.table.partition.fields", "hoodie.datasource.write.partitionpath.field",
+    ]),
+    (Sets(Subject::Ordering), &[
+        "orderingFields", "preCombineField", "hoodie.table.ordering.fields",
+        "hoodie.table.precombine.field", "hoodie.datasource.write.precombine.field",
+        "hoodie.payload.ordering.field",
+    ]),
+    (Sets(Subject::MergeMode), &[
+        "recordMergeMode", "hoodie.record.merge.mode", "hoodie.write.record.merge.mode",
+    ]),
+    (Sets(Subject::Index), &["hoodie.index.type"]),
+    (Sets(Subject::KeyGenerator), &[
+        "hoodie.table.keygenerator.type", "hoodie.datasource.write.keygenerator.type",
+        "hoodie.table.keygenerator.class", "hoodie.datasource.write.keygenerator.class",
+    ]),
+    (Sets(Subject::HiveStyle), &["hoodie.datasource.write.hive_style_partitioning"]),
+    (Sets(Subject::UrlEncode), &["hoodie.datasource.write.partitionpath.urlencode"]),
+    (Sets(Subject::FileSize), &["hoodie.parquet.max.file.size"]),
+    (Sets(Subject::TombstoneRetention), &["grebe.tombstone.retention"]),
+    (Sets(Subject::NoAutoCompaction), &["no_auto_compaction"]),
+
+    (Always("9"), &[
+        "hoodie.table.version", "hoodie.table.initial.version", "hoodie.write.table.version",
+    ]),
+    (Always("parquet"), &["hoodie.table.base.file.format", "hoodie.base.file.format"]),
+    (Always("native"), &["hoodie.table.format"]),
+    (Always("UTC"), &["hoodie.table.timeline.timezone"]),
+    (Always("default"), &["transactional_properties"]),
+    (Always("snapshot"), &["hoodie.datasource.query.type"]),
+    (Always("none"), &["hoodie.datasource.insert.dup.policy"]),
+    (Always("upsert"), &[
+        "hoodie.datasource.write.operation", "hoodie.spark.sql.insert.into.operation",
+        "hoodie.sql.insert.mode",
+    ]),
+    (Always("true"), &[
+        "hoodie.populate.meta.fields", "hoodie.combine.before.upsert", "*.update.partition.path",
+    ]),
+    (Always("false"), &[
+        "hoodie.table.cdc.enabled", "hoodie.datasource.write.drop.partition.columns",
+        "hoodie.datasource.write.insert.drop.duplicates", "hoodie.sql.bulk.insert.enable",
+        "hoodie.datasource.write.slash.separated.date.partitioning",
+        "hoodie.datasource.write.keygenerator.consistent.logical.timestamp.enabled",
+        "hoodie.table.multiple.base.file.formats.enable", "hoodie.schema.on.read.enable",
+        "immutable", "external",
+    ]),
+
+    (Refused("rows are merged by orderingFields alone"), &[
+        "payloadClass", "recordMergeStrategyId", "*.payload.class", "hoodie.record.merge.*",
+        "hoodie.write.record.merge.*", "hoodie.table.partial.update.mode",
+    ]),
+    (Refused("keys and partitions are the values of columns as they are"), &[
+        "hoodie.keygen.*", "hoodie.deltastreamer.keygen.*", "hoodie.index.class",
+    ]),
+    (Refused("there are no buckets yet"), &["hoodie.bucket.*", "hoodie.index.bucket.*"]),
+    (Refused("a query reads the latest snapshot unless it asks for another"), &[
+        "as.of.instant", "hoodie.datasource.read.*", "hoodie.datasource.merge.type",
+    ]),
+    (Refused("Hive ACID tables cannot be read yet"), &["hive.txn.*", "assume_committed"]),
+
+    (NoEffect("Grebe does not clean or archive yet"), &[
+        "hoodie.clean.*", "hoodie.cleaner.*", "hoodie.archive.*", "hoodie.keep.*",
+        "hoodie.commits.archival.batch",
+    ]),
+    (NoEffect("Grebe has no such setting for compaction or clustering"), &[
+        "hoodie.compact.*", "hoodie.compaction.*", "hoodie.log.compaction.*", "hoodie.clustering.*",
+        "compactor.*", "compactorthreshold.*",
+    ]),
+    (NoEffect("it only tunes Spark"), &[
+        "spark.*", "*.parallelism", "hoodie.metadata.*", "hoodie.parquet.*", "hoodie.logfile.*",
+        "hoodie.bloom.*", "hoodie.index.bloom.*", "hoodie.simple.index.*", "hoodie.record.index.*",
+        "hoodie.copyonwrite.*", "hoodie.bulkinsert.*", "hoodie.memory.*", "hoodie.embed.*",
+        "hoodie.filesystem.*", "hoodie.metrics.*", "hoodie.write.lock.*", "hoodie.write.markers.*",
+        "hoodie.write.concurrency.*", "hoodie.write.buffer.*", "hoodie.write.executor.*",
+        "hoodie.write.record.positions", "hoodie.write.auto.upgrade", "hoodie.merge.small.file.*",
+        "hoodie.enable.data.skipping", "hoodie.datasource.hive_sync.*", "hoodie.meta.sync.*",
+        "hoodie.datasource.meta.sync.*", "hoodie.datasource.meta_sync.*",
+        "hoodie.datasource.write.row.writer.enable", "hoodie.datasource.compaction.async.enable",
+    ]),
+    (NoEffect("CREATE TABLE gives the name"), &[
+        "hoodie.table.name", "hoodie.database.name", "hoodie.datasource.write.table.name",
+    ]),
+    (Refused("Grebe does not know it, and it might change results"), &["hoodie.*"]),
+    (Refused("Grebe has no such setting"), &["grebe.*"]),
+];
+
+pub(super) fn meaning_of(lowercase_name: &str) -> Meaning {
+    let known = || {
+        let groups = VOCABULARY.iter();
+        groups.flat_map(|(meaning, names)| names.iter().map(move |name| (*meaning, *name)))
+    };
+    let matches = |pattern: &str| match (pattern.strip_suffix('*'), pattern.strip_prefix('*')) {
+        (Some(start), _) => lowercase_name.starts_with(start),
+        (_, Some(end)) => lowercase_name.starts_with("hoodie.") && lowercase_name.ends_with(end),
+        _ => lowercase_name.eq_ignore_ascii_case(pattern),
+    };
+    if let Some((meaning, _)) = known().find(|(_, pattern)| matches(pattern)) {
+        return meaning;
+    }
+    // Taken for the user's own, `primary_key` would make a table without a key.
+    let letters = stem(lowercase_name);
+    match known().find(|(meaning, name)| matches!(meaning, Sets(_)) && stem(name) == letters) {
+        Some((_, name)) => Meaning::Misspelled(name),
+        None => NoEffect("it is not a setting of Grebe or Hudi"),
+    }
+}
+
+/// A name without its case, punctuation and plural.
+fn stem(name: &str) -> String {
+    let letters = name.replace(|it: char| !it.is_ascii_alphanumeric(), "");
+    letters
+        .to_ascii_lowercase()
+        .trim_end_matches('s')
+        .to_owned()
+}
