@@ -1,1 +1,62 @@
-fn main() {}
+//! The `grebe` command.
+
+mod args;
+mod demo;
+mod failure;
+mod load;
+mod output;
+mod parquet_files;
+mod serve;
+mod sql;
+mod target;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use args::Command;
+use failure::Result;
+use tracing_subscriber::EnvFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Planning recurses over the whole tree of a query.
+const STACK_BYTES: usize = 16 << 20;
+
+fn main() -> ExitCode {
+    match run(args::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn run(args::Args { command, log }: args::Args) -> Result<()> {
+    let default_level = if matches!(command, Command::Serve(_)) {
+        "info"
+    } else {
+        "warn"
+    };
+    let filter = EnvFilter::try_new(log.as_deref().unwrap_or(default_level));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.map_err(|cause| failure::invalid(format!("--log: {cause}")))?)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .log_internal_errors(false)
+        .init();
+
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Demo => demo::run().await,
+            Command::Serve(args) => serve::run(args).await,
+            Command::Sql(args) => sql::run(args).await,
+            Command::Load(args) => load::run(args).await,
+        }
+    });
+    // What had to finish has. A thread may still be waiting on standard input.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,280 @@
+//! The command line. The comments on its fields are the text of `--help`.
+
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
+pub const DEFAULT_MEMORY_BYTES: usize = 2 << 30;
+pub const DEFAULT_QUERY_SECONDS: u32 = 600;
+
+/// A lakehouse server for data that changes: upsert and query Apache Hudi tables over Flight SQL.
+#[derive(Parser)]
+#[command(name = "grebe", version)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    /// What to log on standard error: a level, or filters such as `warn,grebe_server=debug`
+    #[arg(
+        long,
+        env = "GREBE_LOG",
+        global = true,
+        value_name = "FILTER",
+        display_order = 100
+    )]
+    pub log: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Walk through both table types in a temporary warehouse
+    Demo,
+    /// Serve a warehouse
+    Serve(ServeArgs),
+    /// Run statements, or open a shell
+    Sql(SqlArgs),
+    /// Write Parquet files to a table, as one commit
+    Load(LoadArgs),
+}
+
+#[derive(clap::Args)]
+pub struct ServeArgs {
+    /// The folder that holds the tables; it is created if missing
+    #[arg(long, env = "GREBE_WAREHOUSE", value_name = "URL")]
+    pub warehouse: String,
+    /// The address for Flight SQL and health checks; port 0 picks a free one
+    #[arg(long, env = "GREBE_LISTEN", value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS)]
+    pub listen: String,
+    /// Allow an address other than loopback, although no credentials are checked
+    #[arg(long, env = "GREBE_INSECURE", value_parser = BoolishValueParser::new())]
+    pub insecure: bool,
+    #[command(flatten)]
+    pub engine: EngineArgs,
+}
+
+#[derive(clap::Args, Default)]
+#[group(id = "engine")]
+pub struct EngineArgs {
+    /// Memory for queries, writes and caches, such as 512MiB [default: 2GiB]
+    #[arg(long, env = "GREBE_MEMORY", value_name = "SIZE", value_parser = parse_size)]
+    pub memory: Option<usize>,
+    /// A folder outside the warehouse under which a table's LOCATION may lie (repeatable)
+    #[arg(
+        long,
+        env = "GREBE_ALLOW_LOCATION",
+        value_name = "URL",
+        value_delimiter = ','
+    )]
+    pub allow_location: Vec<String>,
+    /// How long a query may take, fetching included, and an ingest be silent [default: 600]
+    #[arg(long, env = "GREBE_QUERY_SECONDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub query_seconds: Option<u32>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Where to run")]
+pub struct TargetArgs {
+    /// The server [default: grpc://127.0.0.1:50051]
+    #[arg(long, env = "GREBE_SERVER", value_name = "URL")]
+    pub server: Option<String>,
+    /// Open this warehouse in-process, with no server; the options below apply to that
+    #[arg(long, env = "GREBE_WAREHOUSE", value_name = "URL")]
+    pub warehouse: Option<String>,
+    #[command(flatten)]
+    pub engine: EngineArgs,
+}
+
+#[derive(clap::Args)]
+pub struct SqlArgs {
+    /// Statements to run, separated by `;`
+    #[arg(
+        short,
+        long,
+        env = "GREBE_COMMAND",
+        value_name = "SQL",
+        conflicts_with = "file",
+        allow_hyphen_values = true
+    )]
+    pub command: Option<String>,
+    /// A script to run, or `-` for standard input
+    #[arg(short, long, env = "GREBE_FILE")]
+    pub file: Option<PathBuf>,
+    /// How to print results
+    #[arg(long, env = "GREBE_FORMAT", default_value = "table")]
+    pub format: Format,
+    /// Where the shell keeps its history [default: ~/.grebe_history]
+    #[arg(long, env = "GREBE_HISTORY", value_name = "FILE")]
+    pub history: Option<PathBuf>,
+    #[command(flatten)]
+    pub target: TargetArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// Aligned columns
+    Table,
+    /// A header, then a line for each row
+    Csv,
+    /// One object a line
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct LoadArgs {
+    /// `table` or `database.table`
+    pub table: String,
+    /// Parquet files with the same columns
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// What to do with the rows
+    #[arg(long, env = "GREBE_OP", default_value = "upsert")]
+    pub op: Operation,
+    /// Create the table from the files' columns if it does not exist
+    #[arg(long, env = "GREBE_CREATE", value_parser = BoolishValueParser::new())]
+    pub create: bool,
+    /// The new table's key; without one, rows are only appended
+    #[arg(long, env = "GREBE_KEY", value_name = "COLS", requires = "create")]
+    pub key: Option<String>,
+    /// The new table's type [default: cow]
+    #[arg(long = "type", env = "GREBE_TYPE", value_name = "TYPE", value_parser = ["cow", "mor"], requires = "create")]
+    pub table_type: Option<String>,
+    /// The new table's partition columns
+    #[arg(
+        long,
+        env = "GREBE_PARTITION_BY",
+        value_name = "COLS",
+        requires = "create"
+    )]
+    pub partition_by: Option<String>,
+    /// The new table's ordering columns: of two rows with one key, the greater wins
+    #[arg(long, env = "GREBE_ORDERING", value_name = "COLS", requires = "create")]
+    pub ordering: Option<String>,
+    /// Another property of the new table (repeatable)
+    #[arg(long, env = "GREBE_PROPERTY", value_name = "NAME=VALUE", value_parser = parse_property, requires = "create")]
+    pub property: Vec<(String, String)>,
+    #[command(flatten)]
+    pub target: TargetArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Operation {
+    /// Insert new keys and replace the rows of known ones
+    Upsert,
+    /// Delete the rows with these keys
+    Delete,
+    /// Replace all of the table's rows
+    Overwrite,
+}
+
+/// Exits on a mistake. Of `--server` and `--warehouse`, leaves at most one set.
+pub fn parse() -> Args {
+    let matches = Args::command().get_matches();
+    let mut args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let (Command::Sql(SqlArgs { target, .. }) | Command::Load(LoadArgs { target, .. })) =
+        &mut args.command
+    else {
+        return args;
+    };
+    // A flag beats a variable: one environment may well configure a server and its clients.
+    let typed = |flag| {
+        let source = matches
+            .subcommand()
+            .and_then(|(_, flags)| flags.value_source(flag));
+        source == Some(ValueSource::CommandLine)
+    };
+    let refuse = |message| {
+        Args::command()
+            .error(ErrorKind::ArgumentConflict, message)
+            .exit()
+    };
+    if typed("warehouse") && typed("server") {
+        refuse("give --server or --warehouse, not both");
+    } else if typed("warehouse") {
+        target.server = None;
+    } else if target.server.is_some() {
+        target.warehouse = None;
+    }
+    if target.warehouse.is_none()
+        && ["memory", "allow_location", "query_seconds"]
+            .into_iter()
+            .any(typed)
+    {
+        refuse(
+            "--memory, --allow-location and --query-seconds need --warehouse: a server has its own",
+        );
+    }
+    args
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit_bytes = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => 1.0,
+        "k" | "kib" => 1024_f64,
+        "m" | "mib" => 1024_f64.powi(2),
+        "g" | "gib" => 1024_f64.powi(3),
+        "t" | "tib" => 1024_f64.powi(4),
+        "kb" => 1e3,
+        "mb" => 1e6,
+        "gb" => 1e9,
+        "tb" => 1e12,
+        _ => f64::NAN,
+    };
+    match number
+        .trim()
+        .parse::<f64>()
+        .map(|number| number * unit_bytes)
+    {
+        Ok(bytes) if (1.0..isize::MAX as f64).contains(&bytes) => Ok(bytes as usize),
+        _ => Err("expected a size such as 512MiB or 2GiB".to_owned()),
+    }
+}
+
+fn parse_property(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes() {
+        for (text, bytes) in [
+            ("512MiB", 512 << 20),
+            ("1.5 g", 3 << 29),
+            ("2GB", 2_000_000_000),
+            ("77", 77),
+        ] {
+            assert_eq!(parse_size(text), Ok(bytes), "{text}");
+        }
+        for text in [
+            "",
+            "MiB",
+            "-1GiB",
+            "0",
+            "4 bushels",
+            "1e30",
+            "99999999999TiB",
+        ] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn every_flag_has_a_variable() {
+        for command in Args::command().get_subcommands() {
+            for flag in command.get_arguments().filter(|flag| !flag.is_positional()) {
+                let expected = format!(
+                    "GREBE_{}",
+                    flag.get_long().unwrap().to_uppercase().replace('-', "_")
+                );
+                assert_eq!(flag.get_env(), Some(expected.as_ref()));
+            }
+        }
+    }
+}

@@ -1,0 +1,423 @@
+//! The Flight SQL protocol, as drivers use it.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, Int64Array, RecordBatch};
+use arrow::datatypes::{Fields, Schema};
+use arrow::ipc::convert::try_schema_from_ipc_buffer;
+use arrow_flight::decode::FlightRecordBatchStream;
+use arrow_flight::flight_service_client::FlightServiceClient;
+use arrow_flight::sql::{
+    ActionClosePreparedStatementRequest, ActionCreatePreparedStatementRequest,
+    ActionCreatePreparedStatementResult, Any, CommandGetCatalogs, CommandGetDbSchemas,
+    CommandGetImportedKeys, CommandGetPrimaryKeys, CommandGetSqlInfo, CommandGetTableTypes,
+    CommandGetTables, CommandPreparedStatementQuery, CommandPreparedStatementUpdate,
+    CommandStatementQuery, ProstMessageExt, SqlInfo,
+};
+use arrow_flight::{Action, FlightData, FlightInfo};
+use futures::{TryStreamExt, stream};
+use grebe_client::{Code, Error};
+use prost::Message;
+use tonic::Request;
+use tonic::transport::Channel;
+
+use crate::support::{
+    Server, append, as_error, assert_error, batch, batch_of, cells, create_table, descriptor,
+    put_messages, rows,
+};
+
+/// Far more than the buffers between a server and a client hold.
+const ENDLESS: &str = "SELECT v, value FROM t, generate_series(1, 100000000000)";
+
+/// A connection that takes each step by hand, with gRPC's default limit on messages.
+struct Driver(FlightServiceClient<Channel>);
+
+impl Driver {
+    async fn info(&mut self, command: &impl ProstMessageExt) -> Result<FlightInfo, Error> {
+        let info = self
+            .0
+            .get_flight_info(descriptor(command))
+            .await
+            .map_err(as_error)?
+            .into_inner();
+        assert!(matches!(&info.endpoint[..], [only] if only.location.is_empty()));
+        Ok(info)
+    }
+
+    async fn fetch(&mut self, info: &FlightInfo) -> Result<Vec<RecordBatch>, Error> {
+        let messages = self
+            .0
+            .do_get(info.endpoint[0].ticket.clone().unwrap())
+            .await
+            .map_err(as_error)?;
+        let mut stream =
+            FlightRecordBatchStream::new_from_flight_data(messages.into_inner().err_into());
+        let batches = (&mut stream).try_collect().await.unwrap();
+        assert_eq!(
+            **stream.schema().unwrap(),
+            info.clone().try_decode_schema().unwrap()
+        );
+        Ok(batches)
+    }
+
+    async fn rows(&mut self, command: impl ProstMessageExt) -> Vec<String> {
+        let info = self.info(&command).await.unwrap();
+        cells(&self.fetch(&info).await.unwrap())
+            .iter()
+            .map(|row| row.join(" "))
+            .collect()
+    }
+
+    async fn act(&mut self, name: &str, body: Vec<u8>) -> Result<Vec<arrow_flight::Result>, Error> {
+        let results = self
+            .0
+            .do_action(Action::new(name, body))
+            .await
+            .map_err(as_error)?;
+        results.into_inner().try_collect().await.map_err(as_error)
+    }
+
+    async fn prepare(&mut self, sql: &str) -> Result<ActionCreatePreparedStatementResult, Error> {
+        let request = ActionCreatePreparedStatementRequest {
+            query: sql.into(),
+            transaction_id: None,
+        };
+        let results = self
+            .act("CreatePreparedStatement", request.as_any().encode_to_vec())
+            .await?;
+        Ok(Any::decode(results[0].body.clone())
+            .unwrap()
+            .unpack()
+            .unwrap()
+            .unwrap())
+    }
+}
+
+fn query(sql: &str) -> CommandStatementQuery {
+    CommandStatementQuery {
+        query: sql.into(),
+        transaction_id: None,
+    }
+}
+
+fn run(prepared: &ActionCreatePreparedStatementResult) -> CommandPreparedStatementQuery {
+    CommandPreparedStatementQuery {
+        prepared_statement_handle: prepared.prepared_statement_handle.clone(),
+    }
+}
+
+#[tokio::test]
+async fn a_write_runs_once_for_each_get_flight_info_and_at_no_other_step() {
+    let server = Server::start();
+    let (client, mut driver) = (server.client().await, Driver(server.flight().await));
+    client.execute("CREATE TABLE t (n INT)").await.unwrap();
+    let count = driver.prepare("SELECT count(*) FROM t").await.unwrap();
+    assert_eq!(
+        try_schema_from_ipc_buffer(&count.dataset_schema)
+            .unwrap()
+            .fields()
+            .len(),
+        1
+    );
+
+    let insert = driver
+        .prepare("INSERT INTO t VALUES (1), (2)")
+        .await
+        .unwrap();
+    assert_eq!(
+        try_schema_from_ipc_buffer(&insert.dataset_schema).unwrap(),
+        Schema::empty()
+    );
+    driver
+        .0
+        .get_schema(descriptor(&run(&insert)))
+        .await
+        .unwrap();
+    assert_eq!(driver.rows(run(&count)).await, ["0"]);
+
+    let info = driver.info(&run(&insert)).await.unwrap();
+    assert_eq!(info.total_records, 2);
+    assert_eq!(driver.rows(run(&count)).await, ["2"]);
+    assert_eq!(cells(&driver.fetch(&info).await.unwrap())[0][0], "2");
+    assert_error(driver.fetch(&info).await, Code::NotFound, &["ticket"]);
+    assert_eq!(driver.rows(run(&count)).await, ["2"]);
+
+    // JDBC binds a batch without columns.
+    let update = CommandPreparedStatementUpdate {
+        prepared_statement_handle: insert.prepared_statement_handle,
+    };
+    let nothing = RecordBatch::new_empty(Arc::new(Schema::new(Fields::empty())));
+    driver
+        .0
+        .do_put(stream::iter(put_messages(&update, &nothing)))
+        .await
+        .unwrap();
+    let parameters = put_messages(
+        &update,
+        &batch_of([("p", Arc::new(Int64Array::from(vec![1])))]),
+    );
+    let refused = driver
+        .0
+        .do_put(stream::iter(parameters))
+        .await
+        .map_err(as_error);
+    assert_error(refused, Code::InvalidArgument, &["parameters"]);
+    assert_error(
+        driver.prepare("SELECT * FROM t WHERE n = ?").await,
+        Code::InvalidArgument,
+        &["parameter"],
+    );
+    assert_eq!(driver.rows(run(&count)).await, ["4"]);
+}
+
+#[tokio::test]
+async fn statements_and_tickets_are_bounded_and_belong_to_their_session() {
+    let server = Server::start();
+    let (mut driver, mut stranger) = (Driver(server.flight().await), Driver(server.flight().await));
+    let first = driver.prepare("SELECT 1").await.unwrap();
+    let oldest = driver.info(&run(&first)).await.unwrap();
+    assert_error(
+        stranger.info(&run(&first)).await,
+        Code::NotFound,
+        &["prepared statement"],
+    );
+    assert_error(stranger.fetch(&oldest).await, Code::NotFound, &["ticket"]);
+
+    for _ in 0..256 {
+        driver.info(&run(&first)).await.unwrap();
+    }
+    assert_error(
+        driver.fetch(&oldest).await,
+        Code::NotFound,
+        &["ticket", "256"],
+    );
+    for _ in 1..256 {
+        driver.prepare("SELECT 1").await.unwrap();
+    }
+    assert_error(
+        driver.prepare("SELECT 1").await,
+        Code::ResourceExhausted,
+        &["256"],
+    );
+    let close = ActionClosePreparedStatementRequest {
+        prepared_statement_handle: first.prepared_statement_handle.clone(),
+    };
+    driver
+        .act("ClosePreparedStatement", close.as_any().encode_to_vec())
+        .await
+        .unwrap();
+    assert_error(
+        driver.info(&run(&first)).await,
+        Code::NotFound,
+        &["prepared statement"],
+    );
+    driver.prepare("SELECT 1").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_session_follows_its_cookie_or_else_its_connection() {
+    let server = Server::start();
+    let client = server.client().await;
+    client.execute("CREATE DATABASE other").await.unwrap();
+    create_table(&client, "other.t", "cow").await;
+    let (mut first, mut second) = (server.flight().await, server.flight().await);
+    let reply = first
+        .get_flight_info(descriptor(&query("USE other")))
+        .await
+        .unwrap();
+    let cookie = reply.metadata().get("set-cookie").unwrap().clone();
+
+    let find_t = async |flight: &mut FlightServiceClient<Channel>, with_cookie: bool| {
+        let mut request = Request::new(descriptor(&query("SELECT * FROM t")));
+        if with_cookie {
+            request.metadata_mut().insert("cookie", cookie.clone());
+        }
+        flight
+            .get_flight_info(request)
+            .await
+            .map_or_else(|status| status.code(), |_| Code::Ok)
+    };
+    assert_eq!(find_t(&mut first, false).await, Code::Ok);
+    assert_eq!(find_t(&mut second, false).await, Code::NotFound);
+    assert_eq!(find_t(&mut second, true).await, Code::Ok);
+
+    first
+        .do_action(Action::new("CloseSession", ""))
+        .await
+        .unwrap();
+    assert_eq!(find_t(&mut first, false).await, Code::NotFound);
+    assert_eq!(find_t(&mut second, true).await, Code::Aborted);
+    assert_eq!(find_t(&mut second, true).await, Code::NotFound);
+}
+
+#[tokio::test]
+async fn a_session_ends_with_its_connection() {
+    let server = Server::start();
+    let reply = server
+        .flight()
+        .await
+        .get_flight_info(descriptor(&query("SELECT 1")))
+        .await
+        .unwrap();
+    // Asking keeps the session alive, until the connection that asked is gone too.
+    for _ in 0..200 {
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        let mut request = Request::new(descriptor(&query("SELECT 1")));
+        request.metadata_mut().insert(
+            "cookie",
+            reply.metadata().get("set-cookie").unwrap().clone(),
+        );
+        if let Err(status) = server.flight().await.get_flight_info(request).await {
+            return assert_error(
+                Err::<(), _>(as_error(status)),
+                Code::Aborted,
+                &["session has ended"],
+            );
+        }
+    }
+    panic!("the session outlived its connections");
+}
+
+#[tokio::test]
+async fn the_catalog_is_described() {
+    let server = Server::start();
+    let (client, mut driver) = (server.client().await, Driver(server.flight().await));
+    client.execute("CREATE DATABASE shop").await.unwrap();
+    create_table(&client, "plain", "cow").await;
+    let create = "CREATE TABLE shop.orders (id BIGINT, city STRING) PARTITIONED BY (city) TBLPROPERTIES (primaryKey = 'id')";
+    client.execute(create).await.unwrap();
+
+    assert_eq!(driver.rows(CommandGetCatalogs {}).await, ["grebe"]);
+    assert_eq!(driver.rows(CommandGetTableTypes {}).await, ["TABLE"]);
+    assert_eq!(
+        driver.rows(CommandGetDbSchemas::default()).await,
+        ["grebe default", "grebe shop"]
+    );
+    assert_eq!(
+        driver.rows(CommandGetTables::default()).await,
+        ["grebe default plain TABLE", "grebe shop orders TABLE"]
+    );
+
+    let orders = CommandGetTables {
+        table_name_filter_pattern: Some("ord%".into()),
+        include_schema: true,
+        ..Default::default()
+    };
+    let info = driver.info(&orders).await.unwrap();
+    let tables = driver.fetch(&info).await.unwrap();
+    let schema =
+        try_schema_from_ipc_buffer(tables[0]["table_schema"].as_binary::<i32>().value(0)).unwrap();
+    assert_eq!(
+        schema
+            .fields()
+            .iter()
+            .map(|field| field.name())
+            .collect::<Vec<_>>(),
+        ["id", "city"]
+    );
+
+    let keys = CommandGetPrimaryKeys {
+        catalog: None,
+        db_schema: Some("shop".into()),
+        table: "orders".into(),
+    };
+    assert_eq!(
+        driver.rows(keys).await,
+        [
+            "grebe shop orders id NULL 1",
+            "grebe shop orders city NULL 2"
+        ]
+    );
+    assert!(
+        driver
+            .rows(CommandGetImportedKeys {
+                table: "plain".into(),
+                ..Default::default()
+            })
+            .await
+            .is_empty()
+    );
+
+    let info = vec![
+        SqlInfo::FlightSqlServerName as u32,
+        SqlInfo::FlightSqlServerTransaction as u32,
+    ];
+    assert_eq!(
+        driver.rows(CommandGetSqlInfo { info }).await,
+        ["0 {string_value=Grebe}", "8 {int32_bitmask=0}"]
+    );
+}
+
+#[tokio::test]
+async fn skewed_rows_fit_the_default_limit_on_messages() {
+    let server = Server::start();
+    let mut driver = Driver(server.flight().await);
+    let skewed = "SELECT value, repeat('x', CASE WHEN value <= 12 THEN 1000000 ELSE 1 END) FROM generate_series(1, 8000)";
+    let info = driver.info(&query(skewed)).await.unwrap();
+    let rows = cells(&driver.fetch(&info).await.unwrap());
+    let found: Vec<_> = rows
+        .iter()
+        .map(|row| (row[0].parse().unwrap(), row[1].len()))
+        .collect();
+    let expected: Vec<_> = (1..=8000)
+        .map(|value| (value, if value <= 12 { 1_000_000 } else { 1 }))
+        .collect();
+    assert_eq!(found, expected);
+}
+
+#[tokio::test]
+async fn dropping_a_result_frees_its_lock() {
+    let server = Server::start();
+    let (reader, other) = (server.client().await, server.client().await);
+    create_table(&reader, "t", "mor").await;
+    append(&reader, "t", batch(&[(1, "a", 1)])).await.unwrap();
+    let mut result = reader.query(ENDLESS).await.unwrap();
+    result.try_next().await.unwrap();
+
+    other.execute("SET lock_timeout = '100ms'").await.unwrap();
+    assert_error(other.execute("DROP TABLE t").await, Code::Aborted, &["t"]);
+    drop(result);
+    server.client().await.execute("DROP TABLE t").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_loses_its_lock_at_the_time_limit() {
+    let server = Server::start_with(|command| command.args(["--query-seconds", "3"]));
+    let (reader, other) = (server.client().await, server.client().await);
+    create_table(&reader, "t", "mor").await;
+    append(&reader, "t", batch(&[(1, "a", 1)])).await.unwrap();
+    let mut result = reader.query(ENDLESS).await.unwrap();
+    result.try_next().await.unwrap();
+
+    other.execute("DROP TABLE t").await.unwrap();
+    let rest = result.try_for_each(async |_| Ok(())).await;
+    assert_error(rest, Code::ResourceExhausted, &["--query-seconds"]);
+}
+
+#[tokio::test]
+async fn a_cancelled_write_runs_to_its_end() {
+    let mut server = Server::start();
+    let (reader, other) = (server.client().await, server.client().await);
+    create_table(&reader, "t", "mor").await;
+    append(&reader, "t", batch(&[(1, "a", 1)])).await.unwrap();
+    let mut result = reader.query(ENDLESS).await.unwrap();
+    result.try_next().await.unwrap();
+
+    // The DROP waits for the reader. Later readers queue behind it, which shows that it has begun.
+    other.execute("SET lock_timeout = '50ms'").await.unwrap();
+    let has_begun = async { while other.execute("SELECT * FROM t").await.is_ok() {} };
+    let mut flight = server.flight().await;
+    tokio::select! {
+        outcome = flight.get_flight_info(descriptor(&query("DROP TABLE t"))) => panic!("it did not wait: {outcome:?}"),
+        () = has_begun => {}
+    }
+    flight
+        .do_put(stream::iter([FlightData::new()]))
+        .await
+        .unwrap_err();
+    drop(result);
+
+    assert!(server.stop("TERM").await.success());
+    server.resume();
+    assert!(rows(&server.client().await, "SHOW TABLES").await.is_empty());
+}

@@ -1,0 +1,262 @@
+//! The Flight service: unpacks each call and hands it to the module that answers it.
+
+mod actions;
+mod decode;
+mod encode;
+mod expansion;
+mod ingest;
+mod metadata;
+mod sql_info;
+mod statements;
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use arrow_flight::flight_service_server::FlightService;
+use arrow_flight::sql::{Any, Command, DoPutPreparedStatementResult, DoPutUpdateResult};
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo,
+    HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
+};
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use grebe_base::{Error, Result};
+use grebe_coordinator::Coordinator;
+use prost::Message;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::limits::Limits;
+use crate::server::Tasks;
+use crate::sessions::{Answer, Session};
+use crate::status::to_status;
+use encode::schema_bytes;
+use ingest::Upload;
+
+/// Flight SQL has catalogs that hold schemas. Grebe has one catalog, and its databases are those.
+const CATALOG: &str = "grebe";
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+pub struct Flight {
+    pub coordinator: Coordinator,
+    pub tasks: Tasks,
+    pub limits: Limits,
+}
+
+impl Flight {
+    /// Works out what a command will return, and changes nothing.
+    async fn plan(&self, session: &Session, descriptor: &FlightDescriptor) -> Result<Answer> {
+        Ok(match command_of(descriptor)? {
+            Command::CommandStatementQuery(command) => {
+                refuse_transaction(&command.transaction_id)?;
+                Answer::Query(session.sql.prepare(&command.query).await?)
+            }
+            Command::CommandPreparedStatementQuery(command) => {
+                Answer::Query(session.statement(&command.prepared_statement_handle)?)
+            }
+            other => Answer::Ready(metadata::answer(&self.coordinator, session, other).await?),
+        })
+    }
+
+    async fn flight_info(
+        &self,
+        session: &Session,
+        descriptor: FlightDescriptor,
+    ) -> Result<FlightInfo> {
+        let (answer, total_records) = match self.plan(session, &descriptor).await? {
+            // Drivers fetch in the background and may cancel that, so a write cannot wait for DoGet.
+            Answer::Query(statement) if !statement.is_query() => {
+                let (count, result) = self.run_update(session, statement).await?;
+                (Answer::Ready(result), count)
+            }
+            answer => (answer, -1),
+        };
+        let schema = schema_bytes(&schema_of(&answer))?;
+        // One endpoint, here: several would lose ORDER BY in JDBC, and rows in other drivers.
+        let endpoint = FlightEndpoint::new().with_ticket(Ticket::new(session.issue_ticket(answer)));
+        let info = FlightInfo {
+            schema,
+            ..FlightInfo::new()
+        };
+        Ok(info
+            .with_endpoint(endpoint)
+            .with_total_records(total_records)
+            .with_descriptor(descriptor))
+    }
+
+    /// Returns the metadata of the one reply.
+    async fn put(&self, session: &Session, messages: Streaming<FlightData>) -> Result<Vec<u8>> {
+        let (descriptor, upload) = Upload::open(messages, self.limits).await?;
+        let record_count = match command_of(&descriptor)? {
+            Command::CommandStatementIngest(command) => {
+                self.ingest(session, command, upload).await?
+            }
+            Command::CommandStatementUpdate(command) => {
+                refuse_transaction(&command.transaction_id)?;
+                let statement = session.sql.prepare(&command.query).await?;
+                self.run_update(session, statement).await?.0
+            }
+            Command::CommandPreparedStatementUpdate(command) => {
+                let statement = session.statement(&command.prepared_statement_handle)?;
+                refuse_parameters(upload).await?;
+                self.run_update(session, statement).await?.0
+            }
+            Command::CommandPreparedStatementQuery(command) => {
+                session.statement(&command.prepared_statement_handle)?;
+                refuse_parameters(upload).await?;
+                let prepared_statement_handle = Some(command.prepared_statement_handle);
+                return Ok(DoPutPreparedStatementResult {
+                    prepared_statement_handle,
+                }
+                .encode_to_vec());
+            }
+            other => return Err(unsupported(&other)),
+        };
+        Ok(DoPutUpdateResult { record_count }.encode_to_vec())
+    }
+}
+
+#[tonic::async_trait]
+impl FlightService for Flight {
+    type HandshakeStream = Replies<HandshakeResponse>;
+    type ListFlightsStream = Replies<FlightInfo>;
+    type DoGetStream = Replies<FlightData>;
+    type DoPutStream = Replies<PutResult>;
+    type DoExchangeStream = Replies<FlightData>;
+    type DoActionStream = Replies<arrow_flight::Result>;
+    type ListActionsStream = Replies<ActionType>;
+
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        let (session, descriptor) = unpack(request)?;
+        reply(self.flight_info(&session, descriptor).await)
+    }
+
+    async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        let (session, descriptor) = unpack(request)?;
+        let answer = self.plan(&session, &descriptor).await.map_err(to_status)?;
+        reply(schema_bytes(&schema_of(&answer)).map(|schema| SchemaResult { schema }))
+    }
+
+    async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        let (session, ticket) = unpack(request)?;
+        let messages = match session.redeem_ticket(&ticket.ticket).map_err(to_status)? {
+            Answer::Query(statement) => self.run_query(&session, statement),
+            Answer::Ready(batch) => encode::messages(&batch.schema(), stream::iter([Ok(batch)])),
+        };
+        reply(Ok(messages.map_err(to_status).boxed()))
+    }
+
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let (session, messages) = unpack(request)?;
+        let metadata = self.put(&session, messages).await;
+        reply(metadata.map(|metadata| {
+            replies([PutResult {
+                app_metadata: metadata.into(),
+            }])
+        }))
+    }
+
+    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        let (session, action) = unpack(request)?;
+        let body = actions::perform(&session, action).await;
+        reply(body.map(|body| replies(body.map(arrow_flight::Result::new))))
+    }
+
+    async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        reply(Ok(replies(actions::list())))
+    }
+
+    async fn handshake(
+        &self,
+        _: Request<Streaming<HandshakeRequest>>,
+    ) -> Reply<Self::HandshakeStream> {
+        reply(Err(Error::invalid(
+            "this server checks no credentials: connect without a user, password or token",
+        )))
+    }
+
+    // Drivers fall back to another call on UNIMPLEMENTED, and on no other code.
+
+    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        Err(Status::unimplemented(
+            "PollFlightInfo is not supported: use GetFlightInfo",
+        ))
+    }
+
+    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        Err(Status::unimplemented(
+            "ListFlights is not supported: use GetTables",
+        ))
+    }
+
+    async fn do_exchange(
+        &self,
+        _: Request<Streaming<FlightData>>,
+    ) -> Reply<Self::DoExchangeStream> {
+        Err(Status::unimplemented("DoExchange is not supported"))
+    }
+}
+
+fn unpack<T>(mut request: Request<T>) -> Result<(Arc<Session>, T), Status> {
+    let session = request.extensions_mut().remove();
+    let session = session.ok_or_else(|| to_status(Error::internal("the call has no session")))?;
+    Ok((session, request.into_inner()))
+}
+
+fn reply<T>(outcome: Result<T>) -> Reply<T> {
+    outcome.map(Response::new).map_err(to_status)
+}
+
+fn replies<T: Send + 'static>(items: impl IntoIterator<Item = T>) -> Replies<T> {
+    stream::iter(items.into_iter().map(Ok).collect::<Vec<_>>()).boxed()
+}
+
+fn schema_of(answer: &Answer) -> Arc<Schema> {
+    match answer {
+        Answer::Query(statement) => statement.schema(),
+        Answer::Ready(batch) => batch.schema(),
+    }
+}
+
+fn command_of(descriptor: &FlightDescriptor) -> Result<Command> {
+    let malformed = |cause: String| {
+        Error::invalid(format!(
+            "the descriptor holds no Flight SQL command: {cause}"
+        ))
+    };
+    let any = Any::decode(descriptor.cmd.clone()).map_err(|cause| malformed(cause.to_string()))?;
+    if any.type_url.is_empty() {
+        return Err(malformed("it is empty, or a path".to_owned()));
+    }
+    Command::try_from(any).map_err(|cause| malformed(cause.to_string()))
+}
+
+fn unsupported(command: &Command) -> Error {
+    let name = command.type_url().rsplit('.').next().unwrap_or_default();
+    Error::invalid(format!("{name} is not supported in this call"))
+}
+
+fn refuse_transaction(id: &Option<Bytes>) -> Result<()> {
+    match id {
+        Some(id) if !id.is_empty() => Err(Error::invalid(
+            "transactions are not supported: each statement commits by itself",
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Drivers bind a batch with no columns to a statement that has no parameters.
+async fn refuse_parameters(mut upload: Upload) -> Result<()> {
+    if upload
+        .schema()
+        .await?
+        .is_some_and(|schema| !schema.fields().is_empty())
+    {
+        return Err(Error::invalid(
+            "parameters of prepared statements are not supported: put the values in the SQL, or \
+             use bulk ingest",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! What one client, or all of them together, may ask the server to hold.
+
+use std::time::Duration;
+
+const MIB: usize = 1 << 20;
+
+/// Further connections wait in the listen queue.
+pub const CONNECTIONS: usize = 4096;
+pub const CALLS_PER_CONNECTION: u32 = 256;
+pub const SESSIONS: usize = 2048;
+pub const STATEMENTS_PER_SESSION: usize = 256;
+/// Drivers leave tickets unused as a matter of course, so the oldest gives way to a new one.
+pub const TICKETS_PER_SESSION: usize = 256;
+/// gRPC clients accept 4 MiB unless told otherwise.
+pub const RESULT_MESSAGE_BYTES: usize = 3 * MIB;
+
+/// The limits that depend on the server's options.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The largest message that a client may send, before or after decompression.
+    pub message_bytes: usize,
+    /// How long a query may take, fetching included, and how long an ingest may be silent.
+    pub query_time: Duration,
+}
+
+impl Limits {
+    pub fn new(memory_bytes: usize, query_time: Duration) -> Self {
+        Self {
+            // The floor is what the ADBC driver sends by default.
+            message_bytes: (memory_bytes / 8).clamp(16 * MIB, 256 * MIB),
+            query_time,
+        }
+    }
+}
