@@ -1,0 +1,31 @@
+//! Work on file groups: staging, placing and writing rows, compacting, and merged scans.
+//!
+//! A worker keeps nothing that matters. Every request names the files that it is about, so all
+//! state here is a cache of committed files or a copy of rows that are not committed yet, and
+//! any worker can be asked about any slice. Workers write data files; only the coordinator
+//! touches the timeline.
+
+mod base;
+mod batches;
+mod cache;
+mod compact;
+mod index;
+mod log;
+mod memory;
+mod ordering;
+mod place;
+mod protocol;
+mod scan;
+mod spool;
+mod stage;
+mod table;
+mod tombstones;
+mod worker;
+mod write;
+
+pub use memory::Memory;
+pub use protocol::*;
+pub use scan::{Part, RowGroupFilter, ScanCounters, ScanRequest};
+pub use table::{TableInfo, open_table_store};
+pub use tombstones::tombstone_prefix;
+pub use worker::Worker;

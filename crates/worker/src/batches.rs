@@ -1,0 +1,131 @@
+//! Measuring, cutting and joining record batches.
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, UInt32Array};
+use arrow::buffer::{Buffer, OffsetBuffer};
+use arrow::compute::{concat_batches, take_record_batch};
+use arrow::datatypes::DataType;
+use async_stream::try_stream;
+use futures::{Stream, TryStreamExt};
+use grebe_base::{Error, Result};
+
+/// For library calls on data that is already checked, where only a fault of ours can fail.
+pub(crate) trait OrInternal<T> {
+    fn or_internal(self) -> Result<T>;
+}
+
+impl<T, E: std::error::Error> OrInternal<T> for Result<T, E> {
+    fn or_internal(self) -> Result<T> {
+        self.map_err(Error::internal)
+    }
+}
+
+/// The bytes of these rows alone, though their buffers may be shared with others.
+pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
+    let columns = batch.columns().iter();
+    columns.map(|column| array_bytes(column)).sum()
+}
+
+fn array_bytes(array: &dyn Array) -> usize {
+    let of_children = |offsets: &[i32], children: &dyn Array| {
+        let (first, last) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+        size_of_val(offsets) + array_bytes(&children.slice(first, last - first))
+    };
+    match array.data_type() {
+        DataType::List(_) => {
+            let list = array.as_list::<i32>();
+            of_children(list.value_offsets(), list.values())
+        }
+        DataType::Map(..) => of_children(array.as_map().value_offsets(), array.as_map().entries()),
+        DataType::Struct(_) => {
+            let fields = array.as_struct().columns().iter();
+            fields.map(|field| array_bytes(field)).sum()
+        }
+        _ => (array.to_data().get_slice_memory_size())
+            .unwrap_or_else(|_| array.get_buffer_memory_size()),
+    }
+}
+
+pub(crate) fn text_column(batch: &RecordBatch, at: usize) -> Result<&StringArray> {
+    let column = batch.columns().get(at).and_then(|it| it.as_string_opt());
+    column.ok_or_else(|| Error::internal(format!("column {at} of a batch is not text")))
+}
+
+pub(crate) fn repeat_text(text: &str, rows: usize) -> ArrayRef {
+    let offsets = OffsetBuffer::from_repeated_length(text.len(), rows);
+    let values = Buffer::from_vec(text.repeat(rows).into_bytes());
+    std::sync::Arc::new(StringArray::new(offsets, values, None))
+}
+
+/// Copies nothing if `rows` is the whole batch in order.
+pub(crate) fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBatch> {
+    if rows.iter().copied().eq(0..batch.num_rows() as u32) {
+        return Ok(batch.clone());
+    }
+    take_record_batch(batch, &UInt32Array::from(rows)).or_internal()
+}
+
+pub(crate) fn concat(batches: &[RecordBatch]) -> Result<RecordBatch> {
+    match batches {
+        [] => Err(Error::internal("no batches to join")),
+        [only] => Ok(only.clone()),
+        [first, ..] => concat_batches(first.schema_ref(), batches).or_internal(),
+    }
+}
+
+/// The same rows in bundles that stop at `max_rows`, or just past `max_bytes`.
+pub(crate) fn bundle(
+    batches: impl Stream<Item = Result<RecordBatch>>,
+    max_rows: usize,
+    max_bytes: usize,
+) -> impl Stream<Item = Result<Vec<RecordBatch>>> {
+    try_stream! {
+        let mut batches = std::pin::pin!(batches);
+        let (mut bundled, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        while let Some(batch) = batches.try_next().await? {
+            let row_bytes = batch_bytes(&batch).div_ceil(batch.num_rows().max(1)).max(1);
+            let mut start = 0;
+            while start < batch.num_rows() {
+                let room = (max_rows - rows).min((max_bytes - bytes).div_ceil(row_bytes));
+                let taken = room.min(batch.num_rows() - start);
+                bundled.push(batch.slice(start, taken));
+                start += taken;
+                rows += taken;
+                bytes += taken * row_bytes;
+                if rows == max_rows || bytes >= max_bytes {
+                    (rows, bytes) = (0, 0);
+                    yield std::mem::take(&mut bundled);
+                }
+            }
+        }
+        if !bundled.is_empty() {
+            yield bundled;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::Int64Array;
+    use futures::stream;
+
+    use super::*;
+
+    async fn bundle_sizes(batches: &[i64], max_rows: usize, max_bytes: usize) -> Vec<usize> {
+        let batches = batches.iter().map(|rows| {
+            let column: ArrayRef = Arc::new(Int64Array::from_iter_values(0..*rows));
+            RecordBatch::try_from_iter([("n", column)]).or_internal()
+        });
+        let sizes = bundle(stream::iter(batches), max_rows, max_bytes)
+            .map_ok(|bundled| bundled.iter().map(RecordBatch::num_rows).sum::<usize>());
+        sizes.try_collect().await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn bundles_end_at_either_limit() {
+        assert_eq!(bundle_sizes(&[3, 0, 9, 1], 5, 1000).await, [5, 5, 3]);
+        assert_eq!(bundle_sizes(&[3, 4], 100, 20).await, [3, 3, 1]);
+        assert_eq!(bundle_sizes(&[2], 100, 1).await, [1, 1]);
+    }
+}

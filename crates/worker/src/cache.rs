@@ -1,0 +1,149 @@
+//! One least-recently-used cache for all that a worker derives from files.
+//!
+//! Data files never change, so an entry is never stale; it can only become useless.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use grebe_base::Result;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use crate::memory::Memory;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Item {
+    Footer,
+    BaseIndex,
+    /// The merge of the logs that lie on a base file.
+    MergedSlice,
+    Tombstones,
+    LogBlock {
+        offset: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key {
+    table: Uuid,
+    path: Arc<str>,
+    item: Item,
+}
+
+impl Key {
+    pub fn new(table: Uuid, path: &str, item: Item) -> Self {
+        let path = path.into();
+        Self { table, path, item }
+    }
+}
+
+#[derive(Debug)]
+struct Entry {
+    value: Arc<dyn Any + Send + Sync>,
+    bytes: usize,
+    last_use: u64,
+}
+
+#[derive(Debug, Default)]
+struct Entries {
+    by_key: BTreeMap<Key, Entry>,
+    by_last_use: BTreeMap<u64, Key>,
+    uses: u64,
+    bytes: usize,
+}
+
+impl Entries {
+    fn remove(&mut self, key: &Key) {
+        if let Some(entry) = self.by_key.remove(key) {
+            self.by_last_use.remove(&entry.last_use);
+            self.bytes -= entry.bytes;
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Cache {
+    entries: Mutex<Entries>,
+    loading: Mutex<BTreeMap<Key, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl Cache {
+    pub fn get<T: Send + Sync + 'static>(&self, key: &Key) -> Option<Arc<T>> {
+        let entries = &mut *self.entries.lock();
+        let entry = entries.by_key.get_mut(key)?;
+        entries.uses += 1;
+        entries.by_last_use.remove(&entry.last_use);
+        entries.by_last_use.insert(entries.uses, key.clone());
+        entry.last_use = entries.uses;
+        Arc::clone(&entry.value).downcast().ok()
+    }
+
+    pub fn shrink_to(&self, bytes: usize) {
+        let mut entries = self.entries.lock();
+        while entries.bytes > bytes {
+            let Some((_, oldest)) = entries.by_last_use.pop_first() else {
+                break;
+            };
+            entries.remove(&oldest);
+        }
+    }
+
+    pub fn forget_file(&self, table: Uuid, path: &str) {
+        let first = Key::new(table, path, Item::Footer);
+        let last = Key::new(table, path, Item::LogBlock { offset: u64::MAX });
+        let mut entries = self.entries.lock();
+        let of_file = entries.by_key.range(first..=last);
+        let keys: Vec<_> = of_file.map(|(key, _)| key.clone()).collect();
+        keys.iter().for_each(|key| entries.remove(key));
+    }
+
+    fn turn_to_load(&self, key: &Key) -> Arc<tokio::sync::Mutex<()>> {
+        let mut loading = self.loading.lock();
+        loading.retain(|_, turn| turn.strong_count() > 0);
+        let turn = loading.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        loading.insert(key.clone(), Arc::downgrade(&turn));
+        turn
+    }
+}
+
+impl Memory {
+    /// Adds an entry, or gives one its new size.
+    pub(crate) fn remember<T: Send + Sync + 'static>(&self, key: Key, value: Arc<T>, bytes: usize) {
+        let mut entries = self.cache.entries.lock();
+        entries.remove(&key);
+        entries.uses += 1;
+        entries.bytes += bytes;
+        let last_use = entries.uses;
+        entries.by_last_use.insert(last_use, key.clone());
+        let entry = Entry {
+            value,
+            bytes,
+            last_use,
+        };
+        entries.by_key.insert(key, entry);
+        drop(entries);
+        self.trim_cache();
+    }
+
+    /// The cached value, or the one that `load` gives with its size. Callers that ask for one
+    /// key at the same time share one load.
+    pub(crate) async fn cached<T: Send + Sync + 'static>(
+        &self,
+        key: Key,
+        load: impl Future<Output = Result<(T, usize)>>,
+    ) -> Result<Arc<T>> {
+        if let Some(value) = self.cache.get(&key) {
+            return Ok(value);
+        }
+        let turn = self.cache.turn_to_load(&key);
+        let _loading = turn.lock().await;
+        if let Some(value) = self.cache.get(&key) {
+            return Ok(value);
+        }
+        let (value, bytes) = load.await?;
+        let value = Arc::new(value);
+        self.remember(key, Arc::clone(&value), bytes);
+        Ok(value)
+    }
+}

@@ -1,0 +1,78 @@
+//! Major compaction of one slice.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use async_stream::try_stream;
+use futures::{StreamExt, TryStreamExt, stream};
+use grebe_base::Result;
+use grebe_hudi::{WriteStat, base_file_name};
+
+use crate::base::{Edits, Replacements};
+use crate::batches::{OrInternal, repeat_text, text_column};
+use crate::index::MergedView;
+use crate::protocol::CompactionTask;
+use crate::table::{FILE_NAME_COLUMN, KEY_COLUMN};
+use crate::worker::Worker;
+
+impl Worker {
+    pub(crate) async fn compact_slice(self: &Arc<Self>, task: CompactionTask) -> Result<WriteStat> {
+        let task = Arc::new(task);
+        let (table, slice) = (&task.table, &task.slice);
+        let _working_space = self.memory.admit(slice.bytes()).await;
+        let name = base_file_name(&slice.file_id, task.number, task.instant);
+        let view = Arc::new(self.view_for(table, slice, None).await?.0);
+
+        let base_rows = slice.base.as_ref().map_or(0, |base| base.rows);
+        let mut removed = (*view.toggled).clone();
+        removed.remove_range(base_rows as u32..);
+        let (superseded, surviving) = (removed.len(), view.toggled.len() - removed.len());
+        let mut updates = 0;
+        let mut log_rows = self.surviving_log_rows(&task, &view, &name);
+        while let Some((_, positions)) = log_rows.try_next().await? {
+            let replaced = positions.iter().flatten();
+            updates += replaced.filter(|row| removed.remove(*row)).count() as u64;
+        }
+
+        let edits = Edits {
+            removed,
+            replacements: &|| self.surviving_log_rows(&task, &view, &name),
+            new_rows: stream::empty().boxed(),
+            new_row_count: 0,
+        };
+        let file = self.write_base(table, slice, &name, edits).await?;
+        Ok(WriteStat {
+            inserts: surviving - updates,
+            updates,
+            deletes: superseded - updates,
+            ..file.into_stat(slice)
+        })
+    }
+
+    /// In log order, each with the position of the base row that it replaces.
+    fn surviving_log_rows(
+        self: &Arc<Self>,
+        task: &Arc<CompactionTask>,
+        view: &Arc<MergedView>,
+        file_name: &str,
+    ) -> Replacements {
+        let (worker, task, view) = (self.clone(), task.clone(), view.clone());
+        let file_name = file_name.to_owned();
+        Box::pin(try_stream! {
+            let (table, slice) = (&task.table, &task.slice);
+            let columns = table.stored_columns();
+            for block in &view.blocks {
+                let visible = worker.visible_log_rows(table, slice, block, &view.toggled, &columns);
+                let Some(rows) = visible.await? else { continue };
+                let keys = worker.key_hasher.identify(text_column(&rows, KEY_COLUMN)?.clone());
+                let index = worker.base_index_for(table, slice, &keys).await?;
+                let position = |id: &_| index.as_ref()?.position(*id);
+                let positions: UInt32Array = keys.ids.iter().map(position).collect();
+
+                let (schema, mut columns, count) = rows.into_parts();
+                columns[FILE_NAME_COLUMN] = repeat_text(&file_name, count);
+                yield (RecordBatch::try_new(schema, columns).or_internal()?, positions);
+            }
+        })
+    }
+}

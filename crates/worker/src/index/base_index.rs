@@ -1,0 +1,193 @@
+//! The keys of one base file: 22 bytes for each, and its ordering value.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch};
+use grebe_base::{Error, Result};
+use grebe_hudi::{FileSlice, file_path};
+use hashbrown::DefaultHashBuilder;
+
+use super::{KeyHasher, KeyId, Keys};
+use crate::base::BaseFile;
+use crate::batches::text_column;
+use crate::cache::{Item, Key};
+use crate::ordering::{OrderingKey, Orderings};
+use crate::table::TableInfo;
+use crate::worker::Worker;
+
+/// Keys and ordering values by row number.
+#[derive(Default)]
+pub(crate) struct IndexEntries {
+    ids: Vec<KeyId>,
+    orderings: Orderings,
+}
+
+impl IndexEntries {
+    /// `rows` has the table's [`TableInfo::index_columns`].
+    pub fn of(rows: &RecordBatch, hasher: &KeyHasher) -> Result<Self> {
+        let keys = text_column(rows, 0)?;
+        if keys.null_count() > 0 {
+            return Err(Error::data_loss("a row has no record key"));
+        }
+        Ok(Self {
+            ids: hasher.identify(keys.clone()).ids,
+            orderings: Orderings::encode(&rows.columns()[1..], rows.num_rows())?,
+        })
+    }
+
+    pub fn ordering(&self, row: usize) -> OrderingKey {
+        self.orderings.get(row)
+    }
+
+    pub fn into_parts(self) -> (Vec<KeyId>, Orderings) {
+        (self.ids, self.orderings)
+    }
+
+    pub fn push_from(&mut self, other: &Self, row: usize) {
+        self.ids.push(other.ids[row]);
+        self.orderings.push(&other.ordering(row));
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        (0..other.ids.len()).for_each(|row| self.push_from(other, row));
+    }
+}
+
+pub(crate) struct BaseIndex {
+    pub entries: IndexEntries,
+    /// Row numbers, by open addressing, two thirds full. A general hash table would round its
+    /// size up to a power of two.
+    slots: Vec<u32>,
+    hasher: DefaultHashBuilder,
+}
+
+const EMPTY: u32 = u32::MAX;
+
+impl BaseIndex {
+    pub fn new(mut entries: IndexEntries) -> Self {
+        entries.ids.shrink_to_fit();
+        entries.orderings.shrink_to_fit();
+        let mut index = Self {
+            slots: vec![EMPTY; entries.ids.len() * 3 / 2 + 1],
+            hasher: DefaultHashBuilder::default(),
+            entries,
+        };
+        for row in 0..index.entries.ids.len() {
+            let mut slot = index.first_slot(index.entries.ids[row]);
+            while index.slots[slot] != EMPTY {
+                slot = index.next_slot(slot);
+            }
+            index.slots[slot] = row as u32;
+        }
+        index
+    }
+
+    fn first_slot(&self, id: KeyId) -> usize {
+        ((u128::from(self.hasher.hash_one(id)) * self.slots.len() as u128) >> 64) as usize
+    }
+
+    fn next_slot(&self, slot: usize) -> usize {
+        if slot + 1 == self.slots.len() {
+            0
+        } else {
+            slot + 1
+        }
+    }
+
+    pub fn position(&self, id: KeyId) -> Option<u32> {
+        let mut slot = self.first_slot(id);
+        loop {
+            match self.slots[slot] {
+                EMPTY => return None,
+                row if self.entries.ids[row as usize] == id => return Some(row),
+                _ => slot = self.next_slot(slot),
+            }
+        }
+    }
+
+    /// The row number and ordering value of a key.
+    pub fn find(&self, id: KeyId) -> Option<(u32, OrderingKey)> {
+        let row = self.position(id)?;
+        Some((row, self.entries.ordering(row as usize)))
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        size_of_val(&*self.entries.ids)
+            + size_of_val(&*self.slots)
+            + self.entries.orderings.memory_bytes()
+    }
+
+    pub fn cache_key(table: &TableInfo, path: &str) -> Key {
+        Key::new(table.id, path, Item::BaseIndex)
+    }
+}
+
+impl Worker {
+    /// The index of a slice's base file, or `None` if the file is sure to lack all of `keys`.
+    pub(crate) async fn base_index_for(
+        &self,
+        table: &Arc<TableInfo>,
+        slice: &FileSlice,
+        keys: &Keys,
+    ) -> Result<Option<Arc<BaseIndex>>> {
+        let Some(base) = &slice.base else {
+            return Ok(None);
+        };
+        let key = BaseIndex::cache_key(table, &file_path(&slice.partition, &base.name));
+        if let Some(index) = self.memory.cache.get(&key) {
+            return Ok(Some(index));
+        }
+        let file = self.open_base(table, &slice.partition, base).await?;
+        if let Some(filter) = file.key_filter()?
+            && !(keys.text.iter().flatten()).any(|key| filter.may_contain(key))
+        {
+            return Ok(None);
+        }
+        let build = self.build_index(table, &file);
+        self.memory.cached(key, build).await.map(Some)
+    }
+
+    async fn build_index(&self, table: &TableInfo, file: &BaseFile) -> Result<(BaseIndex, usize)> {
+        let columns = file.columns(&table.index_columns()?)?;
+        let mut entries = IndexEntries::default();
+        for row_group in 0..file.row_groups() {
+            let batches = file.fetch(row_group, &columns, None).await?;
+            let hasher = self.key_hasher;
+            let add = move || {
+                for batch in batches {
+                    entries.extend(&IndexEntries::of(&batch?, &hasher)?);
+                }
+                Ok(entries)
+            };
+            entries = self.env.blocking(add).await?;
+        }
+        let index = self.env.blocking(|| Ok(BaseIndex::new(entries))).await?;
+        let bytes = index.memory_bytes();
+        Ok((index, bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int64Array, StringArray};
+
+    use super::*;
+
+    #[test]
+    fn finds_every_long_key_in_under_32_bytes_each() {
+        let rows = 10_000;
+        let key = |row: i64| format!("{row:032}");
+        let keys: ArrayRef = Arc::new(StringArray::from_iter_values((0..rows).map(key)));
+        let ordering: ArrayRef = Arc::new(Int64Array::from_iter_values(0..rows));
+        let batch = RecordBatch::try_from_iter([("key", keys), ("ts", ordering)]).unwrap();
+        let hasher = KeyHasher::new([1; 16]);
+        let index = BaseIndex::new(IndexEntries::of(&batch, &hasher).unwrap());
+
+        for row in 0..2 * rows {
+            let expected = (row < rows).then_some(row as u32);
+            assert_eq!(index.position(hasher.id(&key(row))), expected);
+        }
+        assert!(index.memory_bytes() <= 32 * rows as usize);
+    }
+}

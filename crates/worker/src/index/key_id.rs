@@ -1,0 +1,61 @@
+use arrow::array::StringArray;
+use siphasher::sip128::SipHasher13;
+
+/// A record key in 16 bytes: the text itself if it fits, or else 120 bits of a keyed hash.
+///
+/// The hash's key is secret and new in each process, so nobody can choose two record keys that
+/// collide, and by chance a billion of them do so with probability under 10^-18.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct KeyId(u64, u64);
+
+#[derive(Clone, Copy)]
+pub(crate) struct KeyHasher(SipHasher13);
+
+/// Record keys, and the id of each.
+pub(crate) struct Keys {
+    pub text: StringArray,
+    pub ids: Vec<KeyId>,
+}
+
+impl KeyHasher {
+    pub fn new(secret: [u8; 16]) -> Self {
+        Self(SipHasher13::new_with_key(&secret))
+    }
+
+    pub fn id(&self, key: &str) -> KeyId {
+        const HASHED: u8 = 0xff;
+        let mut bytes = [0; 16];
+        if key.len() < bytes.len() {
+            bytes[..key.len()].copy_from_slice(key.as_bytes());
+            bytes[15] = key.len() as u8;
+        } else {
+            bytes = self.0.hash(key.as_bytes()).as_bytes();
+            bytes[15] = HASHED;
+        }
+        let whole = u128::from_le_bytes(bytes);
+        KeyId(whole as u64, (whole >> 64) as u64)
+    }
+
+    pub fn identify(&self, text: StringArray) -> Keys {
+        let ids = text.iter().map(|key| self.id(key.unwrap_or_default()));
+        Keys {
+            ids: ids.collect(),
+            text,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_that_differ_only_in_length_or_last_byte_stay_apart() {
+        let hasher = KeyHasher::new([7; 16]);
+        let keys: Vec<_> = (0..20)
+            .flat_map(|len| ["\0".repeat(len), "\0".repeat(len) + "a"])
+            .collect();
+        let ids: std::collections::HashSet<_> = keys.iter().map(|key| hasher.id(key)).collect();
+        assert_eq!(ids.len(), keys.len());
+    }
+}

@@ -1,0 +1,97 @@
+//! Finding keys in a slice, for writers and for queries by key.
+
+use std::sync::Arc;
+
+use arrow::array::StringArray;
+use futures::{StreamExt, TryStreamExt, stream};
+use grebe_base::Result;
+use grebe_hudi::FileSlice;
+use roaring::RoaringBitmap;
+
+use super::{Keys, MergedView};
+use crate::protocol::{CurrentSlice, Hit, LookupRequest};
+use crate::table::TableInfo;
+use crate::worker::Worker;
+
+impl Worker {
+    pub(crate) async fn look_up_keys(
+        self: &Arc<Self>,
+        request: LookupRequest,
+        keys: StringArray,
+    ) -> Result<Vec<Vec<Hit>>> {
+        let keys = Arc::new(self.key_hasher.identify(keys));
+        let look_up = |slice| {
+            let (worker, table, keys) = (self.clone(), request.table.clone(), keys.clone());
+            let hits = async move { worker.hits_in(&table, &slice, &keys).await };
+            self.env.spawn(hits)
+        };
+        let lookups = stream::iter(request.slices).map(look_up);
+        lookups.buffered(self.env.parallelism()).try_collect().await
+    }
+
+    async fn hits_in(
+        &self,
+        table: &Arc<TableInfo>,
+        CurrentSlice { slice, compacting }: &CurrentSlice,
+        keys: &Keys,
+    ) -> Result<Vec<Hit>> {
+        let base = self.base_index_for(table, slice, keys).await?;
+        let merged = match slice.logs.is_empty() {
+            true => None,
+            false => Some(self.merged_slice(table, slice, true).await?),
+        };
+        if base.is_none() && merged.is_none() {
+            return Ok(Vec::new());
+        }
+        let hit = |(key, id): (u32, &_)| match merged.as_ref().and_then(|it| it.get(*id)) {
+            Some(logged) => Some(Hit {
+                key,
+                current: logged.visible().map(|(_, ordering)| ordering.clone()),
+                position: logged.base.as_ref().map(|(position, _)| *position),
+                floor: match compacting {
+                    true => logged.peak.clone(),
+                    false => logged.base.as_ref().map(|(_, ordering)| ordering.clone()),
+                },
+            }),
+            None => base.as_ref()?.find(*id).map(|(position, ordering)| Hit {
+                key,
+                current: Some(ordering.clone()),
+                position: Some(position),
+                floor: Some(ordering),
+            }),
+        };
+        Ok((0..).zip(&keys.ids).filter_map(hit).collect())
+    }
+
+    /// The merged view of a slice, and a superset of the rows in it that have one of `keys`.
+    pub(crate) async fn view_for(
+        &self,
+        table: &Arc<TableInfo>,
+        slice: &FileSlice,
+        keys: Option<&StringArray>,
+    ) -> Result<(MergedView, Option<RoaringBitmap>)> {
+        let keys = keys.map(|keys| self.key_hasher.identify(keys.clone()));
+        let mut rows = RoaringBitmap::new();
+        if let Some(keys) = &keys
+            && let Some(index) = self.base_index_for(table, slice, keys).await?
+        {
+            rows.extend(keys.ids.iter().filter_map(|id| index.position(*id)));
+        }
+        if slice.logs.is_empty() {
+            return Ok((MergedView::default(), keys.map(|_| rows)));
+        }
+        let merged = self.merged_slice(table, slice, false).await?;
+        let view = merged.view(slice);
+        let ids = keys.iter().flat_map(|keys| &keys.ids);
+        let mut logged = ids.filter_map(|id| merged.get(*id));
+        if !merged.is_ahead_of(slice) {
+            rows.extend(logged.filter_map(|key| Some(key.visible()?.0)));
+        } else if logged.next().is_some() {
+            // The state no longer says where these keys' rows were at this snapshot.
+            for block in &view.blocks {
+                rows.insert_range(block.rows.clone());
+            }
+        }
+        Ok((view, keys.map(|_| rows)))
+    }
+}

@@ -1,0 +1,6 @@
+//! Log files: one for each file group that a delta commit changes.
+
+mod read;
+mod write;
+
+pub(crate) use read::LogBlock;

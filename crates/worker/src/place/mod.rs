@@ -1,0 +1,192 @@
+//! The second step of a write: decide what becomes of each staged row of one lane.
+//!
+//! The rows of each key are folded, the owners of the lane's slices are asked about the keys,
+//! and the rows that win are routed into one run for each file group. Late rows end here, so
+//! they never reach a file.
+
+mod fold;
+mod route;
+mod verdict;
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, StringArray};
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt};
+use grebe_base::Result;
+
+use self::fold::Fold;
+pub(crate) use self::route::positions_of;
+use self::route::{Router, Target};
+use self::verdict::Verdicts;
+use crate::base::encoded_row_bytes;
+use crate::batches::{bundle, concat, take_rows};
+use crate::protocol::{Hit, LookupRequest, PlaceRequest, Placement, Run, Unplaced};
+use crate::stage::StagedRows;
+use crate::worker::Worker;
+
+const SAMPLE_ROWS: usize = 4096;
+const SAMPLE_BYTES: usize = 1 << 20;
+
+/// Bundles of staged rows are this large, however the client cut its batches.
+const ROUTING_ROWS: usize = 32_768;
+const ROUTING_BYTES: usize = 4 << 20;
+
+impl Worker {
+    pub(crate) async fn place_lane(self: &Arc<Self>, request: PlaceRequest) -> Result<Placement> {
+        let request = Arc::new(request);
+        let bytes = request.staged.iter().map(|run| run.bytes).sum();
+        let _working_space = self.memory.admit(bytes).await;
+        let mut router = Router::new(self, &request);
+        let rows: u64 = request.staged.iter().map(Run::row_count).sum();
+        if rows <= self.memory.fold_rows() {
+            self.place_rows(&request, &request.staged, &mut router)
+                .await?;
+        } else {
+            for share in self.split_by_key(&request, rows).await? {
+                let runs = std::slice::from_ref(&share);
+                self.place_rows(&request, runs, &mut router).await?;
+                self.spool.release(&share);
+            }
+        }
+        self.describe(&request, router).await
+    }
+
+    async fn place_rows(
+        self: &Arc<Self>,
+        request: &Arc<PlaceRequest>,
+        staged: &[Run],
+        router: &mut Router,
+    ) -> Result<()> {
+        let bundles =
+            || bundle(self.read_runs(staged.to_vec()), ROUTING_ROWS, ROUTING_BYTES).boxed();
+        let mut fold = Fold::new(request, self.key_hasher)?;
+        let mut batches = bundles();
+        while let Some(batches) = batches.try_next().await? {
+            let add = move || {
+                batches.iter().try_for_each(|batch| fold.add(batch))?;
+                Ok(fold)
+            };
+            fold = self.env.blocking(add).await?;
+        }
+        let folded = fold.finish();
+        let hits = self.ask_owners(request, &folded.keys.text).await?;
+        let floors = self.tombstone_floors(request, &folded.keys.ids).await?;
+        let mut verdicts = Verdicts::reach(request, folded, hits, &floors);
+
+        router.record(&mut verdicts).await?;
+        let mut batches = bundles();
+        while let Some(batches) = batches.try_next().await? {
+            for batch in &batches {
+                router.route(batch, &mut verdicts).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Each hit, with the number of its slice in the request.
+    async fn ask_owners(
+        self: &Arc<Self>,
+        request: &PlaceRequest,
+        keys: &StringArray,
+    ) -> Result<Vec<(usize, Hit)>> {
+        let mut owned = BTreeMap::<_, Vec<usize>>::new();
+        if !arrow::array::Array::is_empty(keys) {
+            for (at, (owner, _)) in request.slices.iter().enumerate() {
+                owned.entry(owner.clone()).or_default().push(at);
+            }
+        }
+        let ask = owned.into_iter().map(|(owner, numbers)| async move {
+            let slices = numbers.iter().map(|at| request.slices[*at].1.clone());
+            let lookup = LookupRequest {
+                table: Arc::clone(&request.table),
+                slices: slices.collect(),
+            };
+            let hits = self
+                .channel_to(&owner)?
+                .lookup(lookup, keys.clone())
+                .await?;
+            Result::<_>::Ok(numbers.into_iter().zip(hits))
+        });
+        let by_slice = try_join_all(ask).await?.into_iter().flatten();
+        let numbered = |(at, hits): (usize, Vec<Hit>)| hits.into_iter().map(move |hit| (at, hit));
+        Ok(by_slice.flat_map(numbered).collect())
+    }
+
+    /// Shares that are each small enough to fold. A key's rows stay together and in order.
+    async fn split_by_key(self: &Arc<Self>, request: &PlaceRequest, rows: u64) -> Result<Vec<Run>> {
+        let count = (rows + rows / 8).div_ceil(self.memory.fold_rows()) as usize;
+        let hasher = xxhash_rust::xxh3::Xxh3DefaultBuilder;
+        let mut shares = BTreeMap::new();
+        let mut rows_seen = 0;
+        let staged = self.read_runs(request.staged.clone());
+        let mut bundles = bundle(staged, ROUTING_ROWS, ROUTING_BYTES).boxed();
+        while let Some(batches) = bundles.try_next().await? {
+            let batch = concat(&batches)?;
+            let mut rows_of_share = vec![Vec::new(); count];
+            for (row, key) in (0..).zip(StagedRows::of(&batch)?.keys) {
+                // Rows with no key yet can be cut anywhere, and so keep their order.
+                let in_order = || rows_seen * count as u64 / rows;
+                let share = key.map_or_else(in_order, |key| hasher.hash_one(key) % count as u64);
+                rows_of_share[share as usize].push(row);
+                rows_seen += 1;
+            }
+            for (share, rows) in rows_of_share.into_iter().enumerate() {
+                if !rows.is_empty() {
+                    let name = format!("{}/share/{share}", request.number);
+                    let rows = take_rows(&batch, rows)?;
+                    shares.insert(share, self.spool.append(request.job, &name, rows).await?);
+                }
+            }
+        }
+        Ok(shares.into_values().collect())
+    }
+
+    async fn describe(
+        self: &Arc<Self>,
+        request: &PlaceRequest,
+        router: Router,
+    ) -> Result<Placement> {
+        let (mut placement, runs, barred) = router.finish();
+        for (target, run) in runs {
+            match target {
+                Target::Rows(slice) => placement.changed.entry(slice).or_default().rows = Some(run),
+                Target::DeletedKeys(slice) => {
+                    placement.changed.entry(slice).or_default().deleted_keys = Some(run);
+                }
+                Target::Tombstones => {
+                    placement.tombstones = Some(self.write_tombstones(request, run).await?);
+                }
+                Target::Unplaced(partition) => {
+                    let unplaced = Unplaced {
+                        stored_row_bytes: self.stored_row_bytes(request, &run).await?,
+                        rows: run,
+                        barred: barred.clone(),
+                    };
+                    placement.unplaced.insert(partition.to_string(), unplaced);
+                }
+            }
+        }
+        Ok(placement)
+    }
+
+    /// Encodes a sample only if the answer can decide how many files there are.
+    async fn stored_row_bytes(self: &Arc<Self>, request: &PlaceRequest, run: &Run) -> Result<u64> {
+        let in_memory = run.bytes.div_ceil(run.row_count().max(1));
+        if run.bytes < request.table.target_file_bytes / 2 {
+            return Ok(in_memory);
+        }
+        let rows = self.read_runs([run.clone()]);
+        let sample = bundle(rows, SAMPLE_ROWS, SAMPLE_BYTES)
+            .boxed()
+            .try_next()
+            .await?;
+        let sample: Vec<RecordBatch> = sample.unwrap_or_default();
+        (self
+            .env
+            .blocking(move || encoded_row_bytes(&concat(&sample)?)))
+        .await
+    }
+}

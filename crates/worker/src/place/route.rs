@@ -1,0 +1,129 @@
+//! Copying staged rows into the runs that their verdicts name.
+//!
+//! A routed batch ends with the record key and the position in the base file. Rows have the
+//! user's columns before those; deleted keys have nothing else.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take;
+use grebe_base::{Error, Result};
+
+use super::ROUTING_ROWS;
+use super::verdict::Verdicts;
+use crate::batches::{OrInternal, take_rows};
+use crate::protocol::{PlaceRequest, Placement, Run};
+use crate::stage::{Intent, StagedRows, positional_batch};
+use crate::worker::Worker;
+
+pub(crate) fn positions_of(routed: &RecordBatch) -> Result<&UInt32Array> {
+    let positions = routed.columns().last().and_then(|it| it.as_primitive_opt());
+    positions.ok_or_else(|| Error::internal("a routed batch has no positions"))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Target {
+    Rows(usize),
+    DeletedKeys(usize),
+    Unplaced(Arc<String>),
+    Tombstones,
+}
+
+pub(super) struct Router {
+    worker: Arc<Worker>,
+    request: Arc<PlaceRequest>,
+    placement: Placement,
+    runs: BTreeMap<Target, Run>,
+    barred: BTreeSet<usize>,
+}
+
+impl Router {
+    pub fn new(worker: &Arc<Worker>, request: &Arc<PlaceRequest>) -> Self {
+        Self {
+            worker: Arc::clone(worker),
+            request: Arc::clone(request),
+            placement: Placement::default(),
+            runs: BTreeMap::new(),
+            barred: BTreeSet::new(),
+        }
+    }
+
+    /// Takes the verdicts that need no staged row.
+    pub async fn record(&mut self, verdicts: &mut Verdicts) -> Result<()> {
+        self.placement.ignored += verdicts.ignored;
+        self.barred.append(&mut verdicts.barred);
+        for (slice, counts) in &verdicts.counts {
+            let total = self.placement.changed.entry(*slice).or_default();
+            total.inserts += counts.inserts;
+            total.updates += counts.updates;
+            total.deletes += counts.deletes;
+        }
+        for (slice, deleted) in std::mem::take(&mut verdicts.deleted) {
+            for deleted in deleted.chunks(ROUTING_ROWS) {
+                let numbers = UInt32Array::from_iter_values(deleted.iter().map(|it| it.0));
+                let positions: UInt32Array = deleted.iter().map(|it| it.1).collect();
+                let keys = take(&verdicts.keys, &numbers, None).or_internal()?;
+                let columns = vec![keys, Arc::new(positions)];
+                self.append(Target::DeletedKeys(slice), columns).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Batches must come as they did for the fold.
+    pub async fn route(&mut self, batch: &RecordBatch, verdicts: &mut Verdicts) -> Result<()> {
+        let staged = StagedRows::of(batch)?;
+        let first = verdicts.next_row;
+        verdicts.next_row += batch.num_rows() as u32;
+        let count = (verdicts.routings).partition_point(|it| it.row < verdicts.next_row);
+        let mut targets = BTreeMap::<Target, (Vec<u32>, Vec<Option<u32>>)>::new();
+        for routing in verdicts.routings.drain(..count) {
+            let (rows, positions) = targets.entry(routing.target).or_default();
+            rows.push(routing.row - first);
+            positions.push(routing.position);
+        }
+        let appended = (0..batch.num_rows()).filter(|row| staged.intent(*row) == Intent::Append);
+        let appended: Vec<_> = appended.map(|row| row as u32).collect();
+        if !appended.is_empty() {
+            let lane = Target::Unplaced(Arc::new(self.request.lane.clone()));
+            let (rows, positions) = targets.entry(lane).or_default();
+            rows.extend(appended);
+            positions.resize(rows.len(), None);
+        }
+
+        let table = Arc::clone(&self.request.table);
+        let key = staged.user_columns.len();
+        for (target, (rows, positions)) in targets {
+            let is_tombstone = target == Target::Tombstones;
+            let wanted = match is_tombstone {
+                true => [
+                    vec![key],
+                    table.user_columns(&table.config.ordering_fields)?,
+                ]
+                .concat(),
+                false => (0..=key).collect(),
+            };
+            let (_, mut columns, _) =
+                take_rows(&batch.project(&wanted).or_internal()?, rows)?.into_parts();
+            if !is_tombstone {
+                columns.push(Arc::new(UInt32Array::from(positions)));
+            }
+            self.append(target, columns).await?;
+        }
+        Ok(())
+    }
+
+    async fn append(&mut self, target: Target, columns: Vec<ArrayRef>) -> Result<()> {
+        let name = format!("{}/{target:?}", self.request.number);
+        let (job, batch) = (self.request.job, positional_batch(columns)?);
+        let run = self.worker.spool.append(job, &name, batch).await?;
+        self.runs.insert(target, run);
+        Ok(())
+    }
+
+    /// The counts, the runs, and the slices that unplaced rows must avoid.
+    pub fn finish(self) -> (Placement, BTreeMap<Target, Run>, BTreeSet<usize>) {
+        (self.placement, self.runs, self.barred)
+    }
+}

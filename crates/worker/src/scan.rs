@@ -1,0 +1,222 @@
+//! Reading a slice: its base file less the replaced rows, then the log rows that survive.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, StringArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::SchemaRef;
+use async_stream::try_stream;
+use futures::{Stream, StreamExt, TryStreamExt};
+use grebe_base::{Error, Result};
+use grebe_hudi::{BlockContent, FileSlice, InstantTime, file_path};
+use parquet::file::metadata::ParquetMetaData;
+use roaring::RoaringBitmap;
+
+use crate::base::BATCH_ROWS;
+use crate::batches::{OrInternal, bundle, concat, text_column};
+use crate::index::{BlockRows, MergedView};
+use crate::protocol::Batches;
+use crate::table::{COMMIT_TIME_COLUMN, TableInfo};
+use crate::worker::Worker;
+
+const LOG_BATCH_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug)]
+pub struct ScanRequest {
+    pub table: Arc<TableInfo>,
+    pub slice: Arc<FileSlice>,
+    /// Positions in the schema with meta columns, in any order.
+    pub columns: Vec<usize>,
+    pub part: Part,
+    /// Record keys. A hint: rows with other keys may still come.
+    pub keys: Option<Arc<StringArray>>,
+    /// Only the rows that these commits wrote.
+    pub commit_times: Option<Arc<BTreeSet<InstantTime>>>,
+    pub row_groups: Option<Arc<dyn RowGroupFilter>>,
+    pub counters: Arc<ScanCounters>,
+}
+
+/// The parts of a slice are disjoint, and together whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Part {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Part {
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
+
+    fn of(self, items: usize) -> Range<usize> {
+        let boundary = |index: usize| (items * index / self.count.max(1)).min(items);
+        boundary(self.index)..boundary(self.index + 1)
+    }
+}
+
+pub trait RowGroupFilter: Debug + Send + Sync {
+    /// For each row group, whether it may hold a wanted row.
+    fn keep(&self, file: &ParquetMetaData, file_schema: &SchemaRef) -> Vec<bool>;
+}
+
+#[derive(Debug, Default)]
+pub struct ScanCounters {
+    pub row_groups_read: AtomicU64,
+    pub row_groups_pruned: AtomicU64,
+    pub slices_pruned_by_key: AtomicU64,
+    pub log_rows: AtomicU64,
+    /// From base files.
+    pub bytes_read: AtomicU64,
+}
+
+impl Worker {
+    /// Decodes on the task that polls it, so the caller chooses the parallelism.
+    pub fn scan(self: &Arc<Self>, mut request: ScanRequest) -> Batches {
+        let Some(times) = request.commit_times.clone() else {
+            return self.scan_merged(request);
+        };
+        let times: BTreeSet<String> = times.iter().map(InstantTime::to_string).collect();
+        let wanted = request.columns.len();
+        request.columns.push(COMMIT_TIME_COLUMN);
+        let of_commits = move |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            let in_range = |time: &str| times.contains(time);
+            let keep = BooleanArray::from_unary(text_column(&batch, wanted)?, in_range);
+            let mut batch = filter_record_batch(&batch, &keep).or_internal()?;
+            batch.remove_column(wanted);
+            Ok(batch)
+        };
+        self.scan_merged(request).map(of_commits).boxed()
+    }
+
+    fn scan_merged(self: &Arc<Self>, request: ScanRequest) -> Batches {
+        let worker = Arc::clone(self);
+        Box::pin(try_stream! {
+            let keys = request.keys.as_deref();
+            let (view, keyed) = worker.view_for(&request.table, &request.slice, keys).await?;
+            if keyed.as_ref().is_some_and(RoaringBitmap::is_empty) {
+                let once_for_slice = u64::from(request.part.index == 0);
+                request.counters.slices_pruned_by_key.fetch_add(once_for_slice, Relaxed);
+                return;
+            }
+            let base = worker.scan_base(&request, &view, keyed.as_ref());
+            let logs = worker.scan_logs(&request, &view, keyed.as_ref());
+            let logs = bundle(logs, BATCH_ROWS, LOG_BATCH_BYTES).map(|small| concat(&small?));
+            let mut batches = std::pin::pin!(base.chain(logs));
+            while let Some(batch) = batches.try_next().await? {
+                yield batch;
+            }
+        })
+    }
+
+    fn scan_base<'a>(
+        &'a self,
+        request: &'a ScanRequest,
+        view: &'a MergedView,
+        keyed: Option<&'a RoaringBitmap>,
+    ) -> impl Stream<Item = Result<RecordBatch>> + 'a {
+        try_stream! {
+            let (slice, counters) = (&request.slice, &request.counters);
+            let Some(base) = &slice.base else { return };
+            let earliest = request.commit_times.as_ref().and_then(|it| it.first());
+            let file = self.open_base(&request.table, &slice.partition, base).await?;
+            let columns = file.columns(&request.columns)?;
+            let kept = (request.row_groups.as_ref()).map(|filter| file.row_groups_kept_by(&**filter));
+            for row_group in request.part.of(file.row_groups()) {
+                let rows = file.rows_of(row_group);
+                let selected: Option<Vec<u32>> = keyed.map(|keyed| {
+                    let current = keyed.range(rows.clone()).filter(|it| !view.toggled.contains(*it));
+                    current.collect()
+                });
+                if kept.as_ref().is_some_and(|kept| kept.get(row_group) == Some(&false))
+                    || selected.as_ref().is_some_and(Vec::is_empty)
+                    || earliest.is_some_and(|time| file.was_written_before(row_group, *time))
+                {
+                    counters.row_groups_pruned.fetch_add(1, Relaxed);
+                    continue;
+                }
+                let batches = file.fetch(row_group, &columns, selected.as_deref()).await?;
+                counters.row_groups_read.fetch_add(1, Relaxed);
+                counters.bytes_read.fetch_add(batches.fetched_bytes, Relaxed);
+                let mut start = rows.start;
+                for batch in batches {
+                    let batch = batch?;
+                    let rows = start..start + batch.num_rows() as u32;
+                    start = rows.end;
+                    if selected.is_some() || view.toggled.range_cardinality(rows.clone()) == 0 {
+                        yield batch;
+                    } else {
+                        yield filter(&batch, !&bits_in(&view.toggled, rows))?;
+                    }
+                }
+            }
+        }
+    }
+
+    fn scan_logs<'a>(
+        &'a self,
+        request: &'a ScanRequest,
+        view: &'a MergedView,
+        keyed: Option<&'a RoaringBitmap>,
+    ) -> impl Stream<Item = Result<RecordBatch>> + 'a {
+        try_stream! {
+            let (table, slice) = (&request.table, &request.slice);
+            let earliest = request.commit_times.as_ref().and_then(|it| it.first());
+            let narrowed = keyed.map(|keyed| keyed & &*view.toggled);
+            let visible = narrowed.as_ref().unwrap_or(&view.toggled);
+            for block in &view.blocks[request.part.of(view.blocks.len())] {
+                if earliest.is_some_and(|time| block.log.instant < *time) {
+                    continue;
+                }
+                let rows = self.visible_log_rows(table, slice, block, visible, &request.columns);
+                if let Some(rows) = rows.await? {
+                    request.counters.log_rows.fetch_add(rows.num_rows() as u64, Relaxed);
+                    yield rows;
+                }
+            }
+        }
+    }
+
+    /// The rows of a block whose numbers are in `visible`, if there are any.
+    pub(crate) async fn visible_log_rows(
+        &self,
+        table: &TableInfo,
+        slice: &FileSlice,
+        BlockRows { log, offset, rows }: &BlockRows,
+        visible: &RoaringBitmap,
+        columns: &[usize],
+    ) -> Result<Option<RecordBatch>> {
+        if visible.range_cardinality(rows.clone()) == 0 {
+            return Ok(None);
+        }
+        let block = self
+            .log_block(table, &slice.partition, log, *offset)
+            .await?;
+        let damaged = |cause| table.damaged(&file_path(&slice.partition, &log.name), cause);
+        let stored = match &block.content {
+            BlockContent::Rows(stored) if stored.num_rows() == rows.len() => stored,
+            _ => return Err(damaged(Error::data_loss("it changed after it was read"))),
+        };
+        let mapping = table
+            .mapping(stored.schema_ref(), columns)
+            .map_err(damaged)?;
+        let stored = stored.project(mapping.file_columns()).or_internal()?;
+        let stored = filter(&stored, bits_in(visible, rows.clone()))?;
+        mapping.apply(&stored).map(Some).map_err(damaged)
+    }
+}
+
+fn bits_in(bitmap: &RoaringBitmap, rows: Range<u32>) -> BooleanBuffer {
+    let mut bits = BooleanBufferBuilder::new(rows.len());
+    bits.append_n(rows.len(), false);
+    let first = rows.start;
+    (bitmap.range(rows)).for_each(|row| bits.set_bit((row - first) as usize, true));
+    bits.finish()
+}
+
+fn filter(batch: &RecordBatch, keep: BooleanBuffer) -> Result<RecordBatch> {
+    filter_record_batch(batch, &BooleanArray::new(keep, None)).or_internal()
+}

@@ -1,0 +1,174 @@
+//! Runs of uncommitted rows: in memory while there is room, and otherwise in a temporary file
+//! that has no name, so that a crash leaves nothing to sweep.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::buffer::Buffer;
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::StreamWriter;
+use async_stream::try_stream;
+use grebe_base::{Env, Error, Result};
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use crate::batches::{OrInternal, batch_bytes};
+use crate::memory::{Memory, StagedBytes};
+use crate::protocol::{Batches, Run, WorkerId};
+
+/// What a batch takes for each column beyond its values, which matters for tiny ones.
+const COLUMN_OVERHEAD_BYTES: usize = 256;
+
+pub(crate) struct Spool {
+    worker: WorkerId,
+    env: Env,
+    memory: Arc<Memory>,
+    jobs: Mutex<HashMap<Uuid, Job>>,
+}
+
+#[derive(Default)]
+struct Job {
+    runs: HashMap<String, Chunks>,
+    file: Arc<SpillFile>,
+}
+
+#[derive(Default)]
+struct Chunks {
+    chunks: Vec<(Range<u64>, Arc<Chunk>)>,
+    rows: u64,
+    bytes: u64,
+}
+
+enum Chunk {
+    Held {
+        batch: RecordBatch,
+        _room: StagedBytes,
+    },
+    Spilled {
+        file: Arc<SpillFile>,
+        extent: Range<u64>,
+    },
+}
+
+impl Spool {
+    pub fn new(worker: WorkerId, env: Env, memory: Arc<Memory>) -> Self {
+        Self {
+            worker,
+            env,
+            memory,
+            jobs: Mutex::default(),
+        }
+    }
+
+    /// Adds to a run, and gives the whole of it so far.
+    pub async fn append(&self, job: Uuid, name: &str, batch: RecordBatch) -> Result<Run> {
+        let (rows, bytes) = (batch.num_rows() as u64, batch_bytes(&batch));
+        let overhead = batch.num_columns() * COLUMN_OVERHEAD_BYTES;
+        let chunk = match self.memory.hold_staged(bytes + overhead) {
+            Some(_room) => Chunk::Held { batch, _room },
+            None => {
+                let file = Arc::clone(&self.jobs.lock().entry(job).or_default().file);
+                let spill = move || {
+                    let extent = file.write(&batch)?;
+                    Ok(Chunk::Spilled { file, extent })
+                };
+                self.env.blocking(spill).await?
+            }
+        };
+        let mut jobs = self.jobs.lock();
+        let runs = &mut jobs.entry(job).or_default().runs;
+        let run = runs.entry(name.to_owned()).or_default();
+        run.chunks.push((run.rows..run.rows + rows, chunk.into()));
+        run.rows += rows;
+        run.bytes += bytes as u64;
+        Ok(Run {
+            worker: self.worker.clone(),
+            job,
+            name: name.to_owned(),
+            rows: 0..run.rows,
+            bytes: run.bytes,
+        })
+    }
+
+    pub fn read(&self, run: &Run) -> Result<Batches> {
+        let wanted = run.rows.clone();
+        let jobs = self.jobs.lock();
+        let held = jobs.get(&run.job).and_then(|job| job.runs.get(&run.name));
+        let Some(held) = held.filter(|held| held.rows >= wanted.end) else {
+            return Err(Error::unavailable("the worker lost the staged rows"));
+        };
+        let chunks: Vec<_> = (held.chunks.iter())
+            .filter(|(rows, _)| rows.start < wanted.end && wanted.start < rows.end)
+            .cloned()
+            .collect();
+        let env = self.env.clone();
+        Ok(Box::pin(try_stream! {
+            for (rows, chunk) in chunks {
+                let batch = match &*chunk {
+                    Chunk::Held { batch, .. } => batch.clone(),
+                    Chunk::Spilled { file, extent } => {
+                        let (file, extent) = (Arc::clone(file), extent.clone());
+                        env.blocking(move || file.read(extent)).await?
+                    }
+                };
+                let (start, end) = (wanted.start.max(rows.start), wanted.end.min(rows.end));
+                yield batch.slice((start - rows.start) as usize, (end - start) as usize);
+            }
+        }))
+    }
+
+    /// Frees one run's memory before the rest of its job.
+    pub fn release(&self, run: &Run) {
+        if let Some(job) = self.jobs.lock().get_mut(&run.job) {
+            job.runs.remove(&run.name);
+        }
+    }
+
+    pub fn discard(&self, job: Uuid) {
+        let discarded = self.jobs.lock().remove(&job);
+        drop(discarded);
+    }
+}
+
+/// Created at its first write.
+#[derive(Default)]
+struct SpillFile(Mutex<Option<File>>);
+
+impl SpillFile {
+    fn write(&self, batch: &RecordBatch) -> Result<Range<u64>> {
+        let buffer = Vec::with_capacity(batch_bytes(batch) + 4096);
+        let mut encoder = StreamWriter::try_new(buffer, batch.schema_ref()).or_internal()?;
+        encoder.write(batch).or_internal()?;
+        let encoded = encoder.into_inner().or_internal()?;
+        self.with_file(|file| {
+            let start = file.seek(SeekFrom::End(0))?;
+            file.write_all(&encoded)?;
+            Ok(start..start + encoded.len() as u64)
+        })
+    }
+
+    fn read(&self, extent: Range<u64>) -> Result<RecordBatch> {
+        let mut encoded = vec![0; (extent.end - extent.start) as usize];
+        self.with_file(|file| {
+            file.seek(SeekFrom::Start(extent.start))?;
+            file.read_exact(&mut encoded)
+        })?;
+        let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(encoded));
+        (batch.or_internal()?).ok_or_else(|| Error::internal("a spilled batch is cut short"))
+    }
+
+    fn with_file<T>(&self, work: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
+        let outcome = match &mut *self.0.lock() {
+            Some(file) => work(file),
+            none => tempfile::tempfile().and_then(|file| work(none.insert(file))),
+        };
+        outcome.map_err(|cause| {
+            let folder = std::env::temp_dir();
+            Error::exhausted(format!("cannot spill to {}: {cause}", folder.display()))
+        })
+    }
+}

@@ -1,0 +1,62 @@
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use grebe_base::{Error, Result};
+use grebe_hudi::{ColumnMapping, META_COLUMNS, TableConfig, TableSchema};
+use grebe_storage::{Location, Store, Stores};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// Grebe's own files inside a table. Hudi's writers leave this folder alone.
+pub(crate) const SIDE_FOLDER: &str = ".hoodie/.aux/grebe";
+
+pub(crate) const COMMIT_TIME_COLUMN: usize = 0;
+pub(crate) const KEY_COLUMN: usize = 2;
+pub(crate) const FILE_NAME_COLUMN: usize = 4;
+
+/// All that a worker needs to know of a table. It travels with each request.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TableInfo {
+    /// Differs between a dropped table and a later one of the same name.
+    pub id: Uuid,
+    pub name: String,
+    pub location: Location,
+    pub config: TableConfig,
+    pub schema: TableSchema,
+    pub target_file_bytes: u64,
+}
+
+pub fn open_table_store(stores: &dyn Stores, table: &Location) -> Result<Arc<dyn Store>> {
+    stores.open(table, &format!("{SIDE_FOLDER}/scratch"))
+}
+
+impl TableInfo {
+    /// Where the named columns are among the user's.
+    pub(crate) fn user_columns(&self, names: &[String]) -> Result<Vec<usize>> {
+        let find = |name: &String| {
+            let missing = || Error::internal(format!("{} has no column {name}", self.name));
+            self.schema.index_of(name).ok_or_else(missing)
+        };
+        names.iter().map(find).collect()
+    }
+
+    /// Where the record key and then the ordering fields are among the stored columns.
+    pub(crate) fn index_columns(&self) -> Result<Vec<usize>> {
+        let ordering = self.user_columns(&self.config.ordering_fields)?;
+        let ordering = ordering.into_iter().map(|at| at + META_COLUMNS.len());
+        Ok(std::iter::once(KEY_COLUMN).chain(ordering).collect())
+    }
+
+    pub(crate) fn stored_columns(&self) -> Vec<usize> {
+        (0..self.schema.with_meta().fields().len()).collect()
+    }
+
+    pub(crate) fn mapping(&self, file: &Schema, wanted: &[usize]) -> Result<ColumnMapping> {
+        ColumnMapping::new(file, &self.schema, &self.schema, wanted)
+    }
+
+    /// Turns a failure to decode the committed file at `path` into an error that names it.
+    pub fn damaged(&self, path: &str, cause: impl std::fmt::Display) -> Error {
+        Error::data_loss(format!("{}/{path} is damaged: {cause}", self.location))
+    }
+}
