@@ -1,0 +1,84 @@
+//! The seam between a coordinator and whatever keeps it the only one.
+//!
+//! Nothing here fences storage: a holder can pause, lose its lead and still write. That is the
+//! decision log's job. Coordination only keeps rivals from wasting each other's work.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use grebe_base::{Error, Result};
+use grebe_storage::Store;
+use uuid::Uuid;
+
+use crate::Membership;
+
+#[async_trait]
+pub trait Coordination: Send + Sync {
+    /// Waits until this node leads.
+    async fn lead(self: Arc<Self>) -> Result<Arc<dyn Leadership>>;
+
+    fn membership(&self) -> Arc<Membership>;
+}
+
+#[async_trait]
+pub trait Leadership: Send + Sync {
+    /// Whether no other node can lead yet, by this node's own monotonic clock.
+    fn holds(&self) -> bool;
+
+    async fn lost(&self);
+
+    /// Held, until dropped, while a commit is decided and published.
+    async fn lock_commits(&self, table: Uuid) -> Result<Box<dyn Send + Sync>>;
+}
+
+/// Coordination for a single process: a file lock, which the operating system frees when the
+/// process ends.
+pub struct WarehouseClaim {
+    membership: Arc<Membership>,
+    _lock: Box<dyn Send + Sync>,
+}
+
+impl WarehouseClaim {
+    pub async fn take(control: &dyn Store, worker: Arc<str>) -> Result<Arc<Self>> {
+        let Some(lock) = control.try_lock("lock").await? else {
+            return Err(Error::already_exists(format!(
+                "another Grebe process is using this warehouse: it holds {}/lock",
+                control.location()
+            )));
+        };
+        let workers = vec![worker];
+        Ok(Arc::new(Self {
+            membership: Arc::new(Membership { workers }),
+            _lock: lock,
+        }))
+    }
+}
+
+#[async_trait]
+impl Coordination for WarehouseClaim {
+    async fn lead(self: Arc<Self>) -> Result<Arc<dyn Leadership>> {
+        Ok(Arc::new(SoleLeader))
+    }
+
+    fn membership(&self) -> Arc<Membership> {
+        Arc::clone(&self.membership)
+    }
+}
+
+struct SoleLeader;
+
+#[async_trait]
+impl Leadership for SoleLeader {
+    fn holds(&self) -> bool {
+        true
+    }
+
+    async fn lost(&self) {
+        std::future::pending().await
+    }
+
+    /// The claim already covers every table.
+    async fn lock_commits(&self, _table: Uuid) -> Result<Box<dyn Send + Sync>> {
+        Ok(Box::new(()))
+    }
+}

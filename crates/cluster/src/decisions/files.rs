@@ -1,0 +1,106 @@
+//! The log's files: JSON, each with a format version.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use grebe_base::{Error, ErrorKind, Result};
+use grebe_storage::Store;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub(super) const RECORDS: &str = "decisions";
+pub(super) const CHECKPOINTS: &str = "checkpoints";
+
+const FORMAT: u32 = 1;
+const PUT_ATTEMPTS: u32 = 4;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Record<C> {
+    /// The id tells two candidates' records apart.
+    Takeover {
+        id: Uuid,
+    },
+    Changes {
+        epoch: u64,
+        changes: Vec<Arc<C>>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Checkpoint<S, C> {
+    pub state: S,
+    pub unpublished: Vec<Arc<C>>,
+    /// The records that this checkpoint replaces, so that a crash cannot leave them for ever.
+    pub obsolete: Vec<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    content: T,
+}
+
+pub(super) fn path(folder: &str, number: u64) -> String {
+    format!("{folder}/{number:020}")
+}
+
+/// Ascending.
+pub(super) async fn numbers(store: &dyn Store, folder: &str) -> Result<Vec<u64>> {
+    let files = store.list(folder).await?;
+    let number = |path: &str| path.rsplit('/').next()?.parse().ok();
+    Ok(files.iter().filter_map(|it| number(&it.path)).collect())
+}
+
+pub(super) fn encode(content: &impl Serialize) -> Result<Bytes> {
+    let format = FORMAT;
+    let json = serde_json::to_vec(&Versioned { format, content });
+    json.map(Bytes::from).map_err(Error::internal)
+}
+
+pub(super) async fn read<T: DeserializeOwned>(store: &dyn Store, path: &str) -> Result<T> {
+    let bytes = store.get(path).await.map_err(Error::missing_is_data_loss)?;
+    let name = format!("{}/{path}", store.location());
+    let damaged = |cause| Error::data_loss(format!("{name} is damaged: {cause}"));
+    let header: Versioned<serde::de::IgnoredAny> =
+        serde_json::from_slice(&bytes).map_err(damaged)?;
+    if header.format != FORMAT {
+        return Err(Error::invalid(format!(
+            "{name} has format {}, which needs a newer Grebe",
+            header.format
+        )));
+    }
+    let file: Versioned<T> = serde_json::from_slice(&bytes).map_err(damaged)?;
+    Ok(file.content)
+}
+
+/// Creates a record. `false` means that a rival's is there, and an `Unknown` error that ours
+/// may be there or may yet arrive.
+pub(super) async fn create(store: &dyn Store, number: u64, record: Bytes) -> Result<bool> {
+    let path = path(RECORDS, number);
+    let mut attempt = 0;
+    loop {
+        let outcome = match store.put_if_absent(&path, record.clone()).await {
+            // An attempt whose reply was lost may have put it there.
+            Ok(false) => store.get(&path).await.map(|found| found == record),
+            other => other,
+        };
+        let cause = match outcome {
+            Ok(ours) => return Ok(ours),
+            Err(cause) => cause,
+        };
+        // A full disk refuses for certain, and must not stop the queries too.
+        let refused = attempt == 0 && cause.kind() == ErrorKind::ResourceExhausted;
+        if refused && store.size(&path).await == Ok(None) {
+            return Err(cause);
+        }
+        attempt += 1;
+        if attempt == PUT_ATTEMPTS {
+            let message = format!("the change may or may not have been committed: {cause}");
+            return Err(Error::unknown(message));
+        }
+        tokio::time::sleep(Duration::from_millis(10 << attempt)).await;
+    }
+}

@@ -1,0 +1,102 @@
+//! The decision log: a gapless sequence of records, each created only if it is absent.
+//!
+//! A change is final once its record exists, and is published to the tables afterwards. A new
+//! leader first takes the next number with a takeover record, whose number is its epoch. That
+//! record is never deleted, so the former leader's next record collides with it, however long
+//! that leader was paused.
+//!
+//! ```text
+//! decisions/<n>     a takeover, or some changes
+//! checkpoints/<n>   the state after record n, and the changes not yet published by then
+//! ```
+//!
+//! A checkpoint lets the records of changes up to its number go.
+
+mod files;
+mod takeover;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use grebe_base::{Error, Result};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{mpsc, oneshot};
+
+pub use self::takeover::Takeover;
+
+/// What the changes in the log add up to.
+pub trait DecidedState:
+    Default + Clone + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+    type Change: Serialize + DeserializeOwned + Send + Sync + 'static;
+
+    fn apply(&mut self, change: &Self::Change);
+}
+
+/// In the order decided.
+type Outstanding<C> = Arc<Mutex<BTreeMap<u64, Arc<C>>>>;
+
+/// A decided change. Each later leader is given it again, until it is marked as published and a
+/// checkpoint follows; so publishing must be safe to repeat.
+#[must_use]
+pub struct Unpublished<C> {
+    pub change: Arc<C>,
+    ticket: u64,
+    outstanding: Outstanding<C>,
+}
+
+impl<C> Unpublished<C> {
+    pub fn mark_published(&self) {
+        self.outstanding.lock().remove(&self.ticket);
+    }
+}
+
+struct Proposal<C> {
+    changes: Vec<Arc<C>>,
+    reply: oneshot::Sender<Result<Vec<Unpublished<C>>>>,
+}
+
+pub struct DecisionLog<S: DecidedState> {
+    epoch: u64,
+    /// `None` asks the writer to stop.
+    proposals: mpsc::Sender<Option<Proposal<S::Change>>>,
+}
+
+impl<S: DecidedState> DecisionLog<S> {
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Decides all of `changes` or none. Calls that wait at the same time share a record.
+    ///
+    /// After an error of kind `Unknown` the record may exist, and only a takeover can tell.
+    pub async fn decide(&self, changes: Vec<S::Change>) -> Result<Vec<Unpublished<S::Change>>> {
+        let (reply, outcome) = oneshot::channel();
+        let changes = changes.into_iter().map(Arc::new).collect();
+        let closed = || Error::unavailable("this coordinator no longer leads");
+        let proposal = Some(Proposal { changes, reply });
+        self.proposals.send(proposal).await.map_err(|_| closed())?;
+        // The writer answers each proposal that it tried to store.
+        outcome.await.map_err(|_| closed())?
+    }
+
+    /// Whether this leader can decide nothing more.
+    pub fn is_closed(&self) -> bool {
+        self.proposals.is_closed()
+    }
+
+    pub async fn closed(&self) {
+        self.proposals.closed().await;
+    }
+
+    pub async fn close(&self) {
+        if self.proposals.send(None).await.is_ok() {
+            self.closed().await;
+        }
+    }
+}

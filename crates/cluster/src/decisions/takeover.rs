@@ -1,0 +1,98 @@
+use std::sync::Arc;
+
+use grebe_base::{Env, Error, Result};
+use grebe_storage::Store;
+use tokio::sync::mpsc;
+
+use super::files::{self, CHECKPOINTS, Checkpoint, RECORDS, Record};
+use super::writer::Writer;
+use super::{DecidedState, DecisionLog, Unpublished};
+
+const ATTEMPTS: usize = 20;
+const QUEUED_PROPOSALS: usize = 1024;
+
+/// A new leader's start.
+pub struct Takeover<S: DecidedState> {
+    pub log: DecisionLog<S>,
+    pub state: S,
+    /// In the order decided. Most were published already, but nothing says which.
+    pub unpublished: Vec<Unpublished<S::Change>>,
+}
+
+/// The log as it was read.
+struct Replay<S: DecidedState> {
+    state: S,
+    changes: Vec<Arc<S::Change>>,
+    obsolete: Vec<u64>,
+    last: u64,
+}
+
+impl<S: DecidedState> DecisionLog<S> {
+    /// Reads the log, and shuts out whoever wrote it before.
+    pub async fn take_over(store: Arc<dyn Store>, env: &Env) -> Result<Takeover<S>> {
+        for _ in 0..ATTEMPTS {
+            let checkpoint = latest_checkpoint(&*store).await?;
+            let replay = match replay::<S>(&*store, checkpoint).await {
+                Ok(replay) => replay,
+                // The former leader deleted what we were reading.
+                Err(_) if latest_checkpoint(&*store).await? != checkpoint => continue,
+                Err(cause) => return Err(cause),
+            };
+            let epoch = replay.last + 1;
+            let record = files::encode(&Record::<S::Change>::Takeover { id: env.new_uuid() })?;
+            // The number may be free only because a checkpoint has replaced its record.
+            if !files::create(&*store, epoch, record).await?
+                || latest_checkpoint(&*store).await? >= Some(epoch)
+            {
+                continue;
+            }
+            let state = replay.state;
+            let mut writer = Writer::new(store, env, epoch, state.clone(), replay.obsolete);
+            let unpublished = writer.track(replay.changes);
+            let (proposals, queue) = mpsc::channel(QUEUED_PROPOSALS);
+            env.spawn(writer.run(queue));
+            return Ok(Takeover {
+                log: Self { epoch, proposals },
+                state,
+                unpublished,
+            });
+        }
+        Err(Error::unavailable(format!(
+            "another coordinator keeps writing to {}",
+            store.location()
+        )))
+    }
+}
+
+async fn latest_checkpoint(store: &dyn Store) -> Result<Option<u64>> {
+    Ok(files::numbers(store, CHECKPOINTS).await?.pop())
+}
+
+async fn replay<S: DecidedState>(store: &dyn Store, checkpoint: Option<u64>) -> Result<Replay<S>> {
+    let mut replay = Replay {
+        state: S::default(),
+        changes: Vec::new(),
+        obsolete: Vec::new(),
+        last: checkpoint.unwrap_or(0),
+    };
+    let records = files::numbers(store, RECORDS).await?;
+    if let Some(number) = checkpoint {
+        let checkpoint: Checkpoint<S, S::Change> =
+            files::read(store, &files::path(CHECKPOINTS, number)).await?;
+        (replay.state, replay.changes) = (checkpoint.state, checkpoint.unpublished);
+        replay.obsolete = checkpoint.obsolete;
+        replay
+            .obsolete
+            .retain(|it| records.binary_search(it).is_ok());
+    }
+    for number in replay.last + 1..=records.last().copied().unwrap_or(0) {
+        let record = files::read(store, &files::path(RECORDS, number)).await?;
+        if let Record::Changes { changes, .. } = record {
+            changes.iter().for_each(|change| replay.state.apply(change));
+            replay.changes.extend(changes);
+            replay.obsolete.push(number);
+        }
+        replay.last = number;
+    }
+    Ok(replay)
+}

@@ -1,0 +1,82 @@
+use grebe_base::{Env, ErrorKind, ManualClock};
+use grebe_storage::testing::SimulatedDisk;
+use grebe_storage::{Location, Store};
+use serde::Deserialize;
+
+use super::writer::RECORDS_PER_CHECKPOINT;
+use super::*;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Sum(u64);
+
+impl DecidedState for Sum {
+    type Change = u64;
+
+    fn apply(&mut self, change: &u64) {
+        self.0 += change;
+    }
+}
+
+fn empty_store() -> (Arc<dyn Store>, Env) {
+    let env = Env::simulated(1, ManualClock::at(0));
+    let stores = SimulatedDisk::new(1).stores(&env);
+    let store = stores.open(&Location::parse("/control").unwrap(), "scratch");
+    (store.unwrap(), env)
+}
+
+async fn take_over(store: &Arc<dyn Store>, env: &Env) -> Result<Takeover<Sum>> {
+    DecisionLog::take_over(Arc::clone(store), env).await
+}
+
+async fn publish_ones(log: &DecisionLog<Sum>, count: usize) {
+    for _ in 0..count {
+        log.decide(vec![1]).await.unwrap()[0].mark_published();
+    }
+}
+
+#[tokio::test]
+async fn a_deposed_leader_decides_nothing_even_after_checkpoints() {
+    let (store, env) = empty_store();
+    let paused = take_over(&store, &env).await.unwrap().log;
+    publish_ones(&paused, 1).await;
+    let successor = take_over(&store, &env).await.unwrap().log;
+    publish_ones(&successor, 3 * RECORDS_PER_CHECKPOINT).await;
+    successor.close().await;
+
+    let refusal = paused.decide(vec![1000]).await.err().unwrap();
+    assert_eq!(refusal.kind(), ErrorKind::Unavailable);
+    assert!(paused.is_closed());
+    let total = take_over(&store, &env).await.unwrap().state.0;
+    assert_eq!(total as usize, 1 + 3 * RECORDS_PER_CHECKPOINT);
+}
+
+#[tokio::test]
+async fn checkpoints_remove_records_but_keep_what_is_unpublished() {
+    let (store, env) = empty_store();
+    let log = take_over(&store, &env).await.unwrap().log;
+    drop(log.decide(vec![1000]).await.unwrap());
+    publish_ones(&log, 5 * RECORDS_PER_CHECKPOINT).await;
+    log.close().await;
+
+    assert!(store.list("").await.unwrap().len() < 10);
+    let unpublished = take_over(&store, &env).await.unwrap().unpublished;
+    assert_eq!(*unpublished[0].change, 1000);
+    assert!(unpublished.len() < 10);
+}
+
+#[tokio::test]
+async fn a_gap_or_a_newer_format_stops_a_takeover() {
+    let (store, env) = empty_store();
+    publish_ones(&take_over(&store, &env).await.unwrap().log, 3).await;
+    let third = files::path(files::RECORDS, 3);
+
+    store.delete(std::slice::from_ref(&third)).await.unwrap();
+    let refusal = take_over(&store, &env).await.err().unwrap();
+    assert_eq!(refusal.kind(), ErrorKind::DataLoss);
+    assert!(refusal.message().contains(&third));
+
+    let newer = r#"{"format":2,"content":7}"#;
+    store.put(&third, newer.into()).await.unwrap();
+    let refusal = take_over(&store, &env).await.err().unwrap();
+    assert!(refusal.message().contains("needs a newer Grebe"));
+}
