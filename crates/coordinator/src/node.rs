@@ -1,0 +1,89 @@
+//! A coordinator and one worker in a single process.
+
+use std::sync::Arc;
+
+use grebe_base::{Env, Error, Result};
+use grebe_cluster::WarehouseClaim;
+use grebe_storage::{Location, Stores};
+use grebe_worker::{Peers, Worker, WorkerChannel, WorkerId};
+
+use crate::Coordinator;
+use crate::term::{Context, open_control_store};
+
+pub const MIN_MEMORY_BYTES: usize = 32 << 20;
+
+pub struct NodeOptions {
+    pub warehouse: Location,
+    /// Where, besides the warehouse, a table's `LOCATION` may lie.
+    pub allowed_locations: Vec<Location>,
+    pub memory_bytes: usize,
+    pub stores: Arc<dyn Stores>,
+    pub env: Env,
+}
+
+pub struct Node {
+    pub coordinator: Coordinator,
+    pub worker: Arc<Worker>,
+}
+
+impl Node {
+    /// Claims the warehouse, and returns once what was unfinished in it is settled.
+    pub async fn start(options: NodeOptions) -> Result<Self> {
+        let (stores, env) = (options.stores, options.env);
+        if options.memory_bytes < MIN_MEMORY_BYTES {
+            let least = MIN_MEMORY_BYTES >> 20;
+            return Err(Error::invalid(format!(
+                "memory must be at least {least}MiB"
+            )));
+        }
+        let warehouse = stores.resolve(&options.warehouse)?;
+        let allowed = options.allowed_locations.iter();
+        let allowed_locations = allowed
+            .map(|it| stores.resolve(it))
+            .collect::<Result<_>>()?;
+
+        let id: WorkerId = "local".into();
+        let control = open_control_store(&*stores, &warehouse)?;
+        let claim = WarehouseClaim::take(&*control, id.clone()).await?;
+        control.sweep_scratch().await?;
+        let peers = Arc::new(NoPeers);
+        let worker = Worker::new(id, env.clone(), stores.clone(), peers, options.memory_bytes);
+
+        let context = Context {
+            warehouse,
+            allowed_locations,
+            control,
+            stores,
+            env,
+            coordination: claim,
+            workers: Arc::new(DirectCalls(Arc::clone(&worker))),
+            group_rows: worker.memory().group_rows(),
+        };
+        let coordinator = Coordinator::start(context).await?;
+        Ok(Self {
+            coordinator,
+            worker,
+        })
+    }
+
+    /// Lets the commits under way finish, then frees the warehouse.
+    pub async fn shutdown(self) {
+        self.coordinator.shutdown().await;
+    }
+}
+
+struct DirectCalls(Arc<Worker>);
+
+impl Peers for DirectCalls {
+    fn channel(&self, worker: &WorkerId) -> Result<Arc<dyn WorkerChannel>> {
+        self.0.channel_to(worker)
+    }
+}
+
+struct NoPeers;
+
+impl Peers for NoPeers {
+    fn channel(&self, worker: &WorkerId) -> Result<Arc<dyn WorkerChannel>> {
+        Err(Error::unavailable(format!("there is no worker {worker}")))
+    }
+}

@@ -1,0 +1,276 @@
+//! One coordinator's time as leader, from its takeover of the decision log.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use futures::{StreamExt, stream};
+use grebe_base::{Env, Error, Result, Task};
+use grebe_cluster::{Coordination, DecidedState, DecisionLog, Leadership, Membership, Unpublished};
+use grebe_storage::{Location, Store, Stores};
+use grebe_worker::{Peers, WorkerChannel, WorkerId};
+use parking_lot::RwLock;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use uuid::Uuid;
+
+use crate::catalog::{Catalog, Decision};
+use crate::table::Table;
+use crate::write::MAX_OPEN_WRITES;
+use crate::{DEFAULT_DATABASE, TableEntry, TableName};
+
+/// The warehouse's folder for the decision log and the claim.
+pub(crate) const CONTROL_FOLDER: &str = ".grebe";
+
+const TABLES_LOADED_AT_ONCE: usize = 8;
+
+pub(crate) fn open_control_store(
+    stores: &dyn Stores,
+    warehouse: &Location,
+) -> Result<Arc<dyn Store>> {
+    stores.open(&warehouse.join(CONTROL_FOLDER)?, "scratch")
+}
+
+/// What a coordinator is given. `coordination` and `workers` are all that differs between one
+/// process and a cluster.
+pub(crate) struct Context {
+    pub warehouse: Location,
+    pub allowed_locations: Vec<Location>,
+    pub control: Arc<dyn Store>,
+    pub stores: Arc<dyn Stores>,
+    pub env: Env,
+    pub coordination: Arc<dyn Coordination>,
+    pub workers: Arc<dyn Peers>,
+    /// The most rows that new keys may bring a file group to.
+    pub group_rows: u64,
+}
+
+/// The catalog as it is shown: a table appears once it is published.
+pub(crate) struct Directory {
+    pub databases: BTreeMap<String, String>,
+    pub tables: BTreeMap<TableName, Arc<Table>>,
+    pub unpurged: BTreeMap<Uuid, String>,
+}
+
+pub(crate) struct Term {
+    pub warehouse: Location,
+    pub allowed_locations: Vec<Location>,
+    pub stores: Arc<dyn Stores>,
+    pub env: Env,
+    pub group_rows: u64,
+    /// Weak, so that a write which a client holds open cannot keep the warehouse claimed.
+    coordination: Weak<dyn Coordination>,
+    workers: Arc<dyn Peers>,
+    pub leadership: Arc<dyn Leadership>,
+    log: DecisionLog<Catalog>,
+    pub warehouse_id: Uuid,
+    pub directory: RwLock<Directory>,
+    /// Catalog changes run one at a time.
+    pub catalog_turn: tokio::sync::Mutex<()>,
+    pub open_writes: Arc<Semaphore>,
+    pub ending: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Term {
+    /// Takes over, publishes what was decided, and rolls back what was not.
+    pub async fn begin(context: &Context) -> Result<Arc<Self>> {
+        let leadership = Arc::clone(&context.coordination).lead().await?;
+        let takeover = DecisionLog::<Catalog>::take_over(context.control.clone(), &context.env);
+        let takeover = takeover.await?;
+        let (log, mut catalog) = (takeover.log, takeover.state);
+        let warehouse_id = catalog
+            .warehouse_id
+            .unwrap_or_else(|| context.env.new_uuid());
+        if catalog.warehouse_id.is_none() {
+            let name = DEFAULT_DATABASE.to_owned();
+            let founding = vec![
+                Decision::CreateWarehouse { id: warehouse_id },
+                Decision::CreateDatabase { name },
+            ];
+            for decided in log.decide(founding).await? {
+                catalog.apply(&decided.change);
+                decided.mark_published();
+            }
+        }
+
+        let directory = open_directory(context, catalog, takeover.unpublished)?;
+        let tables: Vec<_> = directory.tables.values().cloned().collect();
+        let term = Arc::new(Self {
+            warehouse: context.warehouse.clone(),
+            allowed_locations: context.allowed_locations.clone(),
+            stores: Arc::clone(&context.stores),
+            env: context.env.clone(),
+            group_rows: context.group_rows,
+            coordination: Arc::downgrade(&context.coordination),
+            workers: Arc::clone(&context.workers),
+            leadership,
+            log,
+            warehouse_id,
+            directory: RwLock::new(directory),
+            catalog_turn: tokio::sync::Mutex::new(()),
+            open_writes: Arc::new(Semaphore::new(MAX_OPEN_WRITES)),
+            ending: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        });
+        term.purge_dropped_tables().await;
+        // One damaged table must not keep the others closed. It is tried again when it is used.
+        let load = async |table: Arc<Table>| {
+            if let Err(cause) = term.load(&table).await {
+                tracing::error!(%cause, "cannot open a table");
+            }
+        };
+        (stream::iter(tables).for_each_concurrent(TABLES_LOADED_AT_ONCE, load)).await;
+        Ok(term)
+    }
+
+    pub fn leads(&self) -> bool {
+        !self.ending.is_cancelled() && !self.log.is_closed() && self.leadership.holds()
+    }
+
+    pub async fn lost(&self) {
+        tokio::select! {
+            biased;
+            () = self.ending.cancelled() => {}
+            () = self.log.closed() => {}
+            () = self.leadership.lost() => {}
+        }
+    }
+
+    /// Waits for the work under way, so that none of it writes a file behind the next term.
+    pub async fn finish(&self) {
+        self.ending.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.log.close().await;
+    }
+
+    /// Work that goes on to its end even if its caller goes away.
+    pub fn run<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Task<T> {
+        let ending = self.ending.clone();
+        self.run_always(async move {
+            if ending.is_cancelled() {
+                return Err(Self::ended());
+            }
+            work.await
+        })
+    }
+
+    /// Like [`Self::run`], for work that itself checks whether the term has ended.
+    pub fn run_always<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Task<T> {
+        self.env.spawn(self.tasks.track_future(work))
+    }
+
+    pub fn ended() -> Error {
+        Error::unavailable("the coordinator is stopping or recovering; nothing was changed")
+    }
+
+    pub async fn decide(&self, decisions: Vec<Decision>) -> Result<Vec<Unpublished<Decision>>> {
+        self.log.decide(decisions).await
+    }
+
+    /// For a decision that is final but not on the table's timeline. Memory and storage now
+    /// disagree, so the term ends, and the next one publishes it.
+    pub fn abandon(&self, cause: &Error) -> Error {
+        self.ending.cancel();
+        Error::unknown(format!(
+            "the change was decided, and will show once storage recovers: {cause}"
+        ))
+    }
+
+    /// What the requested files of this warehouse start with.
+    pub fn mark_prefix(&self) -> String {
+        format!("grebe warehouse {} ", self.warehouse_id)
+    }
+
+    pub fn mark(&self) -> String {
+        format!("{}epoch {}", self.mark_prefix(), self.log.epoch())
+    }
+
+    pub fn membership(&self) -> Arc<Membership> {
+        (self.coordination.upgrade()).map_or_else(Arc::default, |it| it.membership())
+    }
+
+    pub fn worker(&self, worker: &WorkerId) -> Result<Arc<dyn WorkerChannel>> {
+        self.workers.channel(worker)
+    }
+
+    /// Frees a job's rows on the workers, in the background.
+    pub fn discard(&self, job: Uuid, holders: impl IntoIterator<Item = WorkerId>) {
+        for holder in holders {
+            let channel = self.worker(&holder);
+            self.env.spawn(async move { channel?.discard(job).await });
+        }
+    }
+
+    pub fn databases(&self) -> Vec<String> {
+        self.directory.read().databases.values().cloned().collect()
+    }
+
+    /// The database's own spelling of `name`.
+    pub fn database(&self, name: &str) -> Result<String> {
+        let directory = self.directory.read();
+        let spelling = directory.databases.get(&name.to_ascii_lowercase()).cloned();
+        spelling.ok_or_else(|| Error::not_found(format!("database {name} does not exist")))
+    }
+
+    pub fn tables_in(&self, database: &str) -> Result<Vec<Arc<Table>>> {
+        let database = self.database(database)?;
+        let directory = self.directory.read();
+        let tables = directory
+            .tables
+            .iter()
+            .filter(|(name, _)| name.database == database);
+        Ok(tables.map(|(_, table)| Arc::clone(table)).collect())
+    }
+
+    pub fn table(&self, name: &TableName) -> Result<Arc<Table>> {
+        let table = self.directory.read().tables.get(name).cloned();
+        table.ok_or_else(|| match self.database(&name.database) {
+            Ok(_) => Error::not_found(format!("table {name} does not exist")),
+            Err(no_database) => no_database,
+        })
+    }
+
+    /// The table of `entry`, and not a later one of that name.
+    pub fn same_table(&self, entry: &TableEntry) -> Result<Arc<Table>> {
+        let name = &entry.definition.name;
+        let table = self.table(name).ok().filter(|it| it.id() == entry.info.id);
+        table.ok_or_else(|| Error::not_found(format!("table {name} was dropped")))
+    }
+}
+
+fn open_directory(
+    context: &Context,
+    catalog: Catalog,
+    unpublished: Vec<Unpublished<Decision>>,
+) -> Result<Directory> {
+    let mut by_table = BTreeMap::<Uuid, Vec<_>>::new();
+    for decided in unpublished {
+        match decided
+            .change
+            .publisher()
+            .filter(|id| catalog.tables.contains_key(id))
+        {
+            Some(table) => by_table.entry(table).or_default().push(decided),
+            None => decided.mark_published(),
+        }
+    }
+    let mut tables = BTreeMap::new();
+    for (id, known) in catalog.tables {
+        let unpublished = by_table.remove(&id).unwrap_or_default();
+        let table = Table::new(&*context.stores, &context.warehouse, known, unpublished)?;
+        tables.insert(table.entry.definition.name.clone(), table);
+    }
+    Ok(Directory {
+        databases: catalog.databases,
+        tables,
+        unpurged: catalog.unpurged,
+    })
+}

@@ -1,0 +1,143 @@
+//! Running a table's queue: starting instants as their turns come, and answering their writers.
+
+use std::sync::Arc;
+
+use grebe_base::{Error, ErrorKind, Result};
+use tokio::sync::oneshot;
+
+use super::queue::Queue;
+use super::{Staged, WriteMode, WriteOutcome};
+use crate::Locks;
+use crate::table::Table;
+use crate::term::Term;
+
+/// A write that storage or a worker failed is tried under this many instants.
+const ATTEMPTS: usize = 3;
+
+pub(crate) type WriteQueue = Queue<Job>;
+
+pub(crate) enum Job {
+    Write(Box<Waiter>),
+    /// Somebody who needs a moment with no write under way.
+    Alone(oneshot::Sender<Turn>),
+}
+
+pub(crate) struct Waiter {
+    staged: Staged,
+    locks: Locks,
+    reply: oneshot::Sender<Result<WriteOutcome>>,
+}
+
+impl Waiter {
+    fn answer(self, outcome: Result<WriteOutcome>) {
+        drop((self.staged, self.locks));
+        // The client may have gone; the write stands all the same.
+        let _ = self.reply.send(outcome);
+    }
+}
+
+/// Dropping it lets the next jobs start.
+pub(crate) struct Turn {
+    term: Arc<Term>,
+    table: Arc<Table>,
+    number: u64,
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.table.queue.lock().finish(self.number);
+        self.term.start_turns(&self.table);
+    }
+}
+
+impl Term {
+    pub(super) async fn submit(
+        self: &Arc<Self>,
+        table: &Arc<Table>,
+        staged: Staged,
+        locks: Locks,
+    ) -> Result<WriteOutcome> {
+        let (reply, outcome) = oneshot::channel();
+        let (scope, shares) = (staged.scope(), staged.mode == WriteMode::Merge);
+        let waiter = Box::new(Waiter {
+            staged,
+            locks,
+            reply,
+        });
+        table.queue.lock().push(scope, shares, Job::Write(waiter));
+        self.start_turns(table);
+        let lost = |_| Error::unknown("the write's task failed, and it may have committed");
+        outcome.await.map_err(lost)?
+    }
+
+    pub async fn turn_alone(self: &Arc<Self>, table: &Arc<Table>) -> Result<Turn> {
+        let (grant, turn) = oneshot::channel();
+        table.queue.lock().push(None, false, Job::Alone(grant));
+        self.start_turns(table);
+        turn.await.map_err(|_| Self::ended())
+    }
+
+    fn start_turns(self: &Arc<Self>, table: &Arc<Table>) {
+        loop {
+            let Some((number, jobs)) = table.queue.lock().start_next() else {
+                return;
+            };
+            let mut turn = Some(Turn {
+                term: Arc::clone(self),
+                table: Arc::clone(table),
+                number,
+            });
+            let mut waiters = Vec::new();
+            for job in jobs {
+                match job {
+                    Job::Write(waiter) => waiters.push(*waiter),
+                    Job::Alone(grant) => drop(turn.take().map(|turn| grant.send(turn))),
+                }
+            }
+            if let Some(turn) = turn {
+                self.run_always(async move {
+                    turn.term.write_together(&turn.table, waiters).await;
+                    Ok(())
+                });
+            }
+        }
+    }
+
+    async fn write_together(self: &Arc<Self>, table: &Arc<Table>, waiters: Vec<Waiter>) {
+        let outcome = self.write_with_retries(table, &waiters).await;
+        let may_be_one_writes_fault = (outcome.as_ref())
+            .is_err_and(|it| !matches!(it.kind(), ErrorKind::Unavailable | ErrorKind::Unknown));
+        if may_be_one_writes_fault && waiters.len() > 1 {
+            for waiter in waiters {
+                let alone = std::slice::from_ref(&waiter);
+                let outcome = self.write_with_retries(table, alone).await;
+                waiter.answer(outcome);
+            }
+        } else {
+            waiters
+                .into_iter()
+                .for_each(|it| it.answer(outcome.clone()));
+        }
+    }
+
+    /// Each attempt has a new instant, since a reader that lists storage would find a failed
+    /// task's files if its instant ever completed.
+    async fn write_with_retries(
+        self: &Arc<Self>,
+        table: &Arc<Table>,
+        waiters: &[Waiter],
+    ) -> Result<WriteOutcome> {
+        let writes: Vec<&Staged> = waiters.iter().map(|waiter| &waiter.staged).collect();
+        let mut outcome = Err(Self::ended());
+        for _ in 0..ATTEMPTS {
+            if !self.leads() {
+                break;
+            }
+            outcome = self.write_instant(table, &writes).await;
+            if !(outcome.as_ref()).is_err_and(|it| it.kind() == ErrorKind::Unavailable) {
+                break;
+            }
+        }
+        outcome
+    }
+}
