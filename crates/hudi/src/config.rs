@@ -126,3 +126,44 @@ impl fmt::Display for Escaped<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::DataType;
+
+    use super::*;
+    use crate::testing::schema_of;
+
+    #[test]
+    fn properties_tell_spark_how_to_read_and_write() {
+        let config = TableConfig {
+            database: "default".to_owned(),
+            name: "v8_empty".to_owned(),
+            key_fields: vec!["id".to_owned()],
+            table_wide_key: true,
+            ..TableConfig::default()
+        };
+        let bytes = config
+            .to_properties(&schema_of(&[("id", DataType::Int32)]))
+            .unwrap();
+        let text = str::from_utf8(&bytes).unwrap();
+        for line in [
+            "hoodie.table.checksum=640695144",
+            "hoodie.record.merge.mode=COMMIT_TIME_ORDERING",
+            "hoodie.table.keygenerator.type=NON_PARTITION",
+            "hoodie.index.type=GLOBAL_SIMPLE",
+            "hoodie.metadata.enable=false",
+        ] {
+            assert!(text.lines().any(|it| it == line), "{line}");
+        }
+        assert!(!text.contains("partition.fields"));
+    }
+
+    #[test]
+    fn values_cannot_break_out_of_their_line() {
+        assert_eq!(
+            Escaped("a=b\n\\😀").to_string(),
+            r"a\=b\u000A\\\uD83D\uDE00"
+        );
+    }
+}

@@ -72,3 +72,57 @@ impl DataFileName {
 fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::time;
+
+    const ID: &str = "bfbf1f57-f4cd-4186-afc4-2778be3d4e70-0";
+    const INSTANT: &str = "20260307135900238";
+
+    #[test]
+    fn our_names_and_sparks_parse_alike() {
+        let instant = time(INSTANT);
+        for (name, is_log) in [
+            (base_file_name(ID, 3, instant), false),
+            (format!("{ID}_0-62-129_{INSTANT}.parquet"), false),
+            (log_file_name(ID, 3, instant), true),
+            (format!(".{ID}_{INSTANT}.log.1_0-10-23"), true),
+        ] {
+            let file_id = ID.to_owned();
+            assert_eq!(
+                DataFileName::parse(&name),
+                Some(DataFileName {
+                    file_id,
+                    instant,
+                    is_log
+                })
+            );
+            assert_eq!(DataFileName::parse(&format!("{name}.cdc")), None);
+            assert_eq!(DataFileName::parse(&format!(".{name}.crc")), None);
+        }
+        assert_eq!(DataFileName::parse(PARTITION_METADATA), None);
+    }
+
+    #[test]
+    fn a_partition_records_its_depth() {
+        for (partition, folder, depth) in [("", "", 0), ("a/b", "a/b/", 2)] {
+            let (path, content) = partition_metadata(partition, time(INSTANT));
+            assert_eq!(path, format!("{folder}{PARTITION_METADATA}"));
+            assert!(content.ends_with(format!("={INSTANT}\npartitionDepth={depth}\n").as_bytes()));
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn no_data_file_lies_in_another_folder(id in "[a./_é]{0,4}") {
+            let name = base_file_name(&id, 0, time(INSTANT));
+            if let Some(parsed) = DataFileName::parse(&name) {
+                prop_assert_eq!((parsed.file_id, name.contains('/')), (id, false));
+            }
+        }
+    }
+}

@@ -6,11 +6,10 @@
 //! Hudi's Java reader works this out by listing folders. Here it is folded from the commits alone,
 //! so a file that no commit names, such as one left by a crash, can never be read.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use grebe_base::{Error, Result};
+use grebe_base::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::{CommitMetadata, DataFileName, InstantTime, WriteStat};
@@ -138,33 +137,81 @@ impl FileView {
     pub fn slice(&self, partition: &str, file_id: &str) -> Option<&Arc<FileSlice>> {
         self.partitions.get(partition)?.get(file_id)
     }
+}
 
-    /// Refuses a write to the partitions `written` if it would leave one partition inside another,
-    /// as `a/b` is in `a`. Hudi's readers stop descending at a partition, and would miss the inner one.
-    pub fn check_nesting<'a>(&self, written: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        let is_new = |partition: &&str| !self.has_partition(partition);
-        let new: BTreeSet<&str> = written.into_iter().filter(is_new).collect();
-        let refuse = |inner: &str, outer: &str| {
-            Err(Error::invalid(format!(
-                "partition '{inner}' would lie inside partition '{outer}', where other Hudi \
-                 readers would not find it"
-            )))
-        };
-        for &partition in &new {
-            for (end, _) in partition.match_indices('/') {
-                let outer = &partition[..end];
-                if self.has_partition(outer) || new.contains(outer) {
-                    return refuse(partition, outer);
-                }
-            }
-            let prefix = format!("{partition}/");
-            let after = (Bound::Included(prefix.as_str()), Bound::Unbounded);
-            if let Some((inner, _)) = self.partitions.range::<str, _>(after).next()
-                && inner.starts_with(&prefix)
-            {
-                return refuse(inner, partition);
-            }
-        }
-        Ok(())
+#[cfg(test)]
+mod tests {
+    use grebe_base::ErrorKind;
+
+    use super::*;
+    use crate::testing::assert_fails;
+    use crate::{Operation, base_file_name, log_file_name};
+
+    fn commit(partition: &str, file_name: String, rows: u64, deletes: u64) -> CommitMetadata {
+        let mut commit = CommitMetadata::new(Operation::Upsert, String::new());
+        commit.stats.push(WriteStat {
+            partition: partition.to_owned(),
+            file_id: "g".to_owned(),
+            file_name,
+            size: 100,
+            rows,
+            inserts: rows,
+            deletes,
+            ..WriteStat::default()
+        });
+        commit
+    }
+
+    fn base(partition: &str, millis: i64, rows: u64) -> CommitMetadata {
+        let instant = InstantTime::from_unix_millis(millis).unwrap();
+        commit(partition, base_file_name("g", 0, instant), rows, 0)
+    }
+
+    fn log(millis: i64, inserts: u64, deletes: u64) -> CommitMetadata {
+        let instant = InstantTime::from_unix_millis(millis).unwrap();
+        commit("p", log_file_name("g", 0, instant), inserts, deletes)
+    }
+
+    fn view_of(commits: &[CommitMetadata]) -> FileView {
+        let mut view = FileView::default();
+        commits.iter().for_each(|it| view.apply(it).unwrap());
+        view
+    }
+
+    #[test]
+    fn a_log_written_during_a_compaction_stays_on_its_result() {
+        let before = view_of(&[base("p", 1, 5), log(2, 2, 1), log(4, 1, 0)]);
+        let mut after = before.clone();
+        after.apply(&base("p", 3, 6)).unwrap();
+        let slice = after.slice("p", "g").unwrap();
+        let logs: Vec<_> = slice
+            .logs
+            .iter()
+            .map(|it| it.instant.unix_millis())
+            .collect();
+        assert_eq!((logs, slice.live_rows, slice.bytes()), (vec![4], 7, 200));
+        assert_eq!(slice.without_logs().live_rows, 6);
+        assert_eq!(before.slice("p", "g").unwrap().logs.len(), 2);
+    }
+
+    #[test]
+    fn a_replace_commit_ends_groups_but_not_their_partition() {
+        let mut replace = base("q", 2, 1);
+        replace
+            .replaced
+            .insert("p".to_owned(), vec!["g".to_owned()]);
+        let view = view_of(&[base("p", 1, 5), replace]);
+        assert_eq!(view.partitions().collect::<Vec<_>>(), ["p", "q"]);
+        assert_eq!((view.slices_in("p").count(), view.slices().count()), (0, 1));
+    }
+
+    #[test]
+    fn a_commit_with_a_bad_name_changes_nothing() {
+        let mut bad = base("p", 1, 5);
+        bad.stats
+            .extend(commit("p", "g.txt".to_owned(), 1, 0).stats);
+        let mut view = FileView::default();
+        assert_fails(view.apply(&bad), ErrorKind::DataLoss, "p/g.txt");
+        assert_eq!(view, FileView::default());
     }
 }

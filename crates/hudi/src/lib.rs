@@ -15,6 +15,8 @@ mod file_view;
 mod keys;
 mod log;
 mod schema;
+#[cfg(test)]
+mod testing;
 mod timeline;
 
 pub use base_file::{KeyFilter, parquet_schema, schema_footer};

@@ -9,6 +9,8 @@ mod settings;
 mod tests;
 mod vocabulary;
 
+use std::collections::BTreeMap;
+
 use arrow::datatypes::{DataType, Schema};
 use grebe_base::{Error, Result};
 use grebe_hudi::{IS_DELETED, KeyGenerator, TableConfig, TableSchema, TableType, type_name};
@@ -23,6 +25,7 @@ use crate::TableName;
 #[derive(Clone, Debug)]
 pub struct TableSpec {
     pub name: TableName,
+    /// A column's COMMENT is the entry `comment` of its metadata.
     pub columns: Schema,
     pub partition_by: Vec<String>,
     /// The PRIMARY KEY constraint, which is unique in the whole table.
@@ -54,6 +57,9 @@ pub struct TableDefinition {
     pub schema: TableSchema,
     pub settings: TableSettings,
     pub comment: Option<String>,
+    /// By the column's name, in the schema's spelling.
+    #[serde(default)]
+    pub column_comments: BTreeMap<String, String>,
     /// As given.
     pub properties: Vec<(String, String)>,
 }
@@ -70,12 +76,21 @@ impl TableDefinition {
                 schema,
                 settings: TableSettings::from_properties(&properties)?,
                 comment: spec.comment.clone(),
+                column_comments: column_comments(&spec.columns),
                 properties: spec.properties.clone(),
             };
             Ok((definition, notes))
         };
         define().map_err(|error: Error| error.context(format_args!("table {}", spec.name)))
     }
+}
+
+fn column_comments(columns: &Schema) -> BTreeMap<String, String> {
+    let comments = columns.fields().iter().filter_map(|column| {
+        let comment = column.metadata().get("comment")?;
+        Some((column.name().clone(), comment.clone()))
+    });
+    comments.collect()
 }
 
 fn config(

@@ -94,7 +94,10 @@ fn resolve(names: &[String], schema: &TableSchema, role: Role) -> Result<Vec<Key
     };
     let (noun, allowed) = match role {
         Role::Key => ("key", "an integer, DECIMAL, DATE or a timestamp"),
-        Role::Partition => ("partition", "an integer, DECIMAL or DATE"),
+        Role::Partition => (
+            "partition",
+            "an integer, DATE or a DECIMAL of scale 6 at most",
+        ),
     };
     let fields = names.iter().map(|name| {
         let index = schema.index_of(name).ok_or_else(|| {
@@ -102,9 +105,11 @@ fn resolve(names: &[String], schema: &TableSchema, role: Role) -> Result<Vec<Key
         })?;
         let column = &schema.user_columns()[index];
         match column.kind {
-            String | Boolean | Int8 | Int16 | Int32 | Int64 | Decimal { .. } | Date => {}
-            // Spark takes a partition's value from its folder, and cannot read a timestamp there.
-            Timestamp | TimestampNtz if role == Role::Key => {}
+            String | Boolean | Int8 | Int16 | Int32 | Int64 | Date => {}
+            Decimal { scale: 0..=6, .. } => {}
+            // A partition's value is read back from its folder, where these would be an epoch count
+            // or have an exponent.
+            Timestamp | TimestampNtz | Decimal { .. } if role == Role::Key => {}
             ref kind => {
                 return Err(Error::invalid(format!(
                     "the {noun} column {name} is {kind}: it must be STRING, BOOLEAN, {allowed}"

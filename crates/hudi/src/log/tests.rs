@@ -1,1 +1,213 @@
+use apache_avro::types::Value;
+use grebe_base::ErrorKind;
+use proptest::prelude::*;
 
+use super::*;
+use crate::ColumnMapping;
+use crate::testing::{all_types, assert_fails, assert_invalid, damaged, time};
+
+fn now() -> InstantTime {
+    time("20260307135900238")
+}
+
+fn encoder() -> BlockEncoder {
+    BlockEncoder::new("t", &all_types().0).unwrap()
+}
+
+fn data_block() -> Bytes {
+    encoder().data_block(now(), &all_types().1, None).unwrap()
+}
+
+fn delete_block(keys: &[&str], positions: Option<Positions>) -> Result<Bytes> {
+    encoder().delete_block(now(), "p", &StringArray::from(keys.to_vec()), positions)
+}
+
+fn block_of(kind: Kind, headers: &[(Header, String)], content: &[u8]) -> Bytes {
+    let write = |out: &mut Vec<u8>| {
+        out.extend(content);
+        Ok(())
+    };
+    frame::encode(kind, headers, write).unwrap()
+}
+
+#[test]
+fn every_type_survives_a_block_from_any_slice_of_a_batch() {
+    let (schema, batch) = all_types();
+    let encoder = encoder();
+    let all: Vec<usize> = (0..batch.num_columns()).collect();
+    for start in 0..batch.num_rows() {
+        for length in 0..=batch.num_rows() - start {
+            let rows = batch.slice(start, length);
+            let block = encoder.data_block(now(), &rows, None).unwrap();
+            let BlockContent::Rows(read) = decode_block(&block).unwrap() else {
+                panic!("not rows");
+            };
+            let mapping = ColumnMapping::new(read.schema_ref(), &schema, &schema, &all).unwrap();
+            assert_eq!(mapping.apply(&read).unwrap(), rows, "{start}+{length}");
+        }
+    }
+}
+
+#[test]
+fn another_avro_library_reads_each_row_to_its_end() {
+    let bytes = data_block();
+    let block = Block::parse(&bytes).unwrap();
+    let schema = apache_avro::Schema::parse_str(block.schema().unwrap()).unwrap();
+    let reader = apache_avro::reader::datum::GenericDatumReader::builder(&schema);
+    let reader = reader.build().unwrap();
+    let mut content = block.content;
+    assert_eq!(content.u32(), Ok(4));
+    for id in [i64::MIN, 0, i64::MAX, 1] {
+        let mut datum = content.sized().unwrap();
+        let Value::Record(fields) = reader.read_value(&mut datum).unwrap() else {
+            panic!("not a record");
+        };
+        assert_eq!(fields[5], ("id".to_owned(), Value::Long(id)));
+        assert!(datum.is_empty());
+    }
+}
+
+#[test]
+fn the_two_lengths_count_different_bytes() {
+    let block = data_block();
+    let length = block.len() as u64;
+    assert_eq!(
+        block[..14],
+        [&b"#HUDI#"[..], &(length - 14).to_be_bytes()].concat()
+    );
+    assert_eq!(block[block.len() - 8..], (length - 8).to_be_bytes());
+    assert_eq!(block_len(&block[..BLOCK_PREFIX_LEN]), Ok(length));
+}
+
+#[test]
+fn a_delete_has_the_int_zero_for_its_ordering_value() {
+    let bytes = delete_block(&["k"], None).unwrap();
+    let content = Block::parse(&bytes).unwrap().content;
+    assert_eq!(content.0, [0, 0, 0, 10, 2, 2, 2, b'k', 2, 2, b'p', 4, 0, 0]);
+}
+
+#[test]
+fn positions_are_a_portable_bitmap_with_one_for_each_record() {
+    let base_instant = time("20260307135857131");
+    let at = |rows| Some(Positions { base_instant, rows });
+    let bytes = delete_block(&["a", "b"], at(&[3, 70_000])).unwrap();
+    let block = Block::parse(&bytes).unwrap();
+    let bitmap = BASE64
+        .decode(block.header(Header::Positions).unwrap())
+        .unwrap();
+    let bitmap = RoaringTreemap::deserialize_from(&bitmap[..]).unwrap();
+    assert_eq!(bitmap.iter().collect::<Vec<_>>(), [3, 70_000]);
+    assert_eq!(
+        block.header(Header::PositionsBase),
+        Some(&b"20260307135857131"[..])
+    );
+    for wrong in [&[1][..], &[2, 1], &[1, 1]] {
+        assert_fails(
+            delete_block(&["a", "b"], at(wrong)),
+            ErrorKind::Internal,
+            "one position",
+        );
+    }
+}
+
+#[test]
+fn a_null_in_a_not_null_column_is_not_encoded_as_a_value() {
+    let (_, batch) = all_types();
+    let nulls = arrow::array::new_null_array(batch.column(5).data_type(), batch.num_rows());
+    let mut columns = batch.columns().to_vec();
+    columns[5] = nulls;
+    let batch = RecordBatch::try_from_iter(columns.into_iter().map(|it| ("c", it))).unwrap();
+    assert_fails(
+        encoder().data_block(now(), &batch, None),
+        ErrorKind::Internal,
+        "non-nullable",
+    );
+}
+
+#[test]
+fn what_other_writers_add_is_refused_by_name() {
+    let long_zero = [0, 0, 0, 8, 2, 2, 2, b'k', 0, 6, 0, 0];
+    assert_invalid(
+        decode_block(&block_of(Kind::Deletes, &[], &long_zero)),
+        "ordering values",
+    );
+    let partial = [(Header::IsPartial, "true".to_owned())];
+    assert_invalid(
+        decode_block(&block_of(Kind::Rows, &partial, &[])),
+        "partial rows",
+    );
+    let mut parquet = data_block().to_vec();
+    parquet[21] = 5;
+    assert_invalid(decode_block(&parquet.into()), "Parquet data");
+}
+
+#[test]
+fn counts_are_not_believed() {
+    let record =
+        |kind| format!(r#"{{"type":"record","name":"r","fields":[{{"name":"a","type":{kind}}}]}}"#);
+    let decode = |kind, content: &[u8]| {
+        decode_block(&block_of(
+            Kind::Rows,
+            &[(Header::Schema, record(kind))],
+            content,
+        ))
+    };
+    assert_fails(
+        decode(r#""int""#, &[0xFF; 4]),
+        ErrorKind::DataLoss,
+        "claims 4294967295 rows",
+    );
+    let a_billion_items = [0, 0, 0, 1, 0, 0, 0, 6, 0x80, 0xA8, 0xD6, 0xB9, 0x07, 0];
+    assert_invalid(
+        decode(r#"{"type":"array","items":"null"}"#, &a_billion_items),
+        "Null",
+    );
+    let ints = decode(r#"{"type":"array","items":"int"}"#, &a_billion_items);
+    assert_fails(ints, ErrorKind::DataLoss, "damaged");
+}
+
+#[test]
+fn a_block_that_is_cut_short_is_damage() {
+    let block = data_block();
+    for length in 0..block.len() {
+        assert_fails(
+            decode_block(&block.slice(..length)),
+            ErrorKind::DataLoss,
+            "damaged",
+        );
+    }
+}
+
+proptest! {
+    #[test]
+    fn deleted_keys_survive(keys in prop::collection::vec(".{0,80}", 0..100)) {
+        let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+        let decoded = decode_block(&delete_block(&keys, None).unwrap());
+        prop_assert_eq!(decoded, Ok(BlockContent::Deletes(keys.into())));
+    }
+
+    #[test]
+    fn a_damaged_block_never_panics(bytes in damaged(data_block().into())) {
+        if let Err(error) = decode_block(&bytes.into()) {
+            prop_assert!(error.message().contains("log block"), "{}", error);
+        }
+    }
+
+    #[test]
+    fn damaged_rows_never_panic(
+        content in damaged(Block::parse(&data_block()).unwrap().content.0.to_vec()),
+    ) {
+        let schema = [(Header::Schema, encoder().avro_schema)];
+        if let Err(error) = decode_block(&block_of(Kind::Rows, &schema, &content)) {
+            prop_assert_eq!(error.kind(), ErrorKind::DataLoss);
+        }
+    }
+
+    #[test]
+    fn damaged_deletes_never_panic(datum in prop::collection::vec(0..6_u8, 0..20)) {
+        let content = [&(datum.len() as u32).to_be_bytes()[..], &datum].concat();
+        if let Err(error) = decode_block(&block_of(Kind::Deletes, &[], &content)) {
+            prop_assert!(error.message().contains("log block"), "{}", error);
+        }
+    }
+}
