@@ -53,11 +53,21 @@ impl Clock for ManualClock {
     }
 }
 
-#[derive(Clone, Debug)]
+/// Called with the name of each step at which a test may want the process to fail.
+pub type FaultHook = Arc<dyn Fn(&'static str) + Send + Sync>;
+
+#[derive(Clone)]
 pub struct Env {
     clock: Arc<dyn Clock>,
     random: Arc<Mutex<StdRng>>,
     threads: Option<usize>,
+    fault_hook: Option<FaultHook>,
+}
+
+impl Debug for Env {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Env").field(&self.clock).finish()
+    }
 }
 
 impl Env {
@@ -67,6 +77,7 @@ impl Env {
             clock: Arc::new(SystemClock),
             random: Arc::new(Mutex::new(StdRng::from_os_rng())),
             threads: Some(cores),
+            fault_hook: None,
         }
     }
 
@@ -76,6 +87,19 @@ impl Env {
             clock,
             random: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))),
             threads: None,
+            fault_hook: None,
+        }
+    }
+
+    #[must_use]
+    pub fn with_fault_hook(mut self, hook: FaultHook) -> Self {
+        self.fault_hook = Some(hook);
+        self
+    }
+
+    pub fn fault_point(&self, name: &'static str) {
+        if let Some(hook) = &self.fault_hook {
+            hook(name);
         }
     }
 

@@ -3,5 +3,5 @@
 mod env;
 mod error;
 
-pub use env::{Clock, Env, ManualClock, Task};
+pub use env::{Clock, Env, FaultHook, ManualClock, Task};
 pub use error::{Error, ErrorKind, Result};

@@ -39,16 +39,15 @@ pub struct WarehouseClaim {
 }
 
 impl WarehouseClaim {
-    pub async fn take(control: &dyn Store, worker: Arc<str>) -> Result<Arc<Self>> {
+    pub async fn take(control: &dyn Store, membership: Membership) -> Result<Arc<Self>> {
         let Some(lock) = control.try_lock("lock").await? else {
             return Err(Error::already_exists(format!(
                 "another Grebe process is using this warehouse: it holds {}/lock",
                 control.location()
             )));
         };
-        let workers = vec![worker];
         Ok(Arc::new(Self {
-            membership: Arc::new(Membership { workers }),
+            membership: Arc::new(membership),
             _lock: lock,
         }))
     }

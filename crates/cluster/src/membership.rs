@@ -7,6 +7,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Membership {
     pub workers: Vec<Arc<str>>,
+    /// The most rows that a file group may grow to, set by the worker with the least memory.
+    pub group_rows: u64,
 }
 
 impl Membership {
@@ -27,6 +29,7 @@ mod tests {
     fn a_new_worker_takes_its_share_and_nothing_else_moves() {
         let of = |names: &[&str]| Membership {
             workers: names.iter().map(|name| (*name).into()).collect(),
+            group_rows: 1,
         };
         let (before, after) = (of(&["a", "b", "c"]), of(&["d", "c", "b", "a"]));
         let mut moved = 0;

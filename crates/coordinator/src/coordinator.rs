@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use grebe_base::{Error, Result};
+use grebe_cluster::Membership;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::locks::LockManager;
-use crate::term::{Context, Term};
+use crate::term::{ClusterOptions, Term};
 use crate::{
     Caller, LockRequest, Locks, Snapshot, TableEntry, TableName, TableSpec, Write, WriteMode,
 };
@@ -34,20 +35,33 @@ impl std::fmt::Debug for Coordinator {
 }
 
 impl Coordinator {
-    pub(crate) async fn start(context: Context) -> Result<Self> {
-        let first = Term::begin(&context).await?;
-        let (terms, term) = watch::channel(Some(first));
+    /// Stands by until this node is elected, and again after each term.
+    pub fn join(options: ClusterOptions) -> Result<Self> {
+        Ok(Self::supervise(options.resolved()?, None))
+    }
+
+    /// Returns once the first term has begun.
+    pub(crate) async fn start(options: ClusterOptions) -> Result<Self> {
+        let options = options.resolved()?;
+        let leadership = Arc::clone(&options.coordination).lead().await?;
+        let first = Term::begin(&options, leadership).await?;
+        Ok(Self::supervise(options, Some(first)))
+    }
+
+    fn supervise(options: ClusterOptions, first: Option<Arc<Term>>) -> Self {
+        let (terms, term) = watch::channel(first);
         let stop = CancellationToken::new();
-        (context.env.clone()).spawn(keep_leading(context, terms, stop.clone()));
-        Ok(Self(Arc::new(Handle {
+        (options.env.clone()).spawn(keep_leading(options, terms, stop.clone()));
+        Self(Arc::new(Handle {
             term,
             locks: LockManager::default(),
             _stop_when_dropped: stop.clone().drop_guard(),
             stop,
-        })))
+        }))
     }
 
-    pub(crate) async fn shutdown(&self) {
+    /// Lets the commits under way finish, then gives up the lead.
+    pub async fn shutdown(&self) {
         self.0.stop.cancel();
         // The channel closes when the last term has ended.
         let _ = self.0.term.clone().wait_for(|_| false).await;
@@ -55,6 +69,11 @@ impl Coordinator {
 
     pub fn is_ready(&self) -> bool {
         self.0.term.borrow().as_ref().is_some_and(|it| it.leads())
+    }
+
+    /// Empty unless this coordinator leads.
+    pub fn membership(&self) -> Arc<Membership> {
+        (self.0.term.borrow().as_ref()).map_or_else(Arc::default, |term| term.membership())
     }
 
     async fn term(&self) -> Result<Arc<Term>> {
@@ -66,7 +85,7 @@ impl Coordinator {
                 .ok_or_else(|| Error::internal("a term vanished")),
             Ok(Err(_)) => Err(Error::unavailable("the server is shutting down")),
             Err(_) => Err(Error::unavailable(
-                "the coordinator is recovering after a storage failure; the server's log has the cause",
+                "this coordinator does not lead, or is still recovering; its log has the cause",
             )),
         }
     }
@@ -118,7 +137,9 @@ impl Coordinator {
 
     /// A statement asks once, for all its tables, before it takes their snapshots.
     pub async fn lock(&self, caller: &Caller, requests: Vec<LockRequest>) -> Result<Locks> {
-        self.0.locks.acquire(caller, requests).await
+        let mut locks = self.0.locks.acquire(caller, requests).await?;
+        locks.epoch = Some(self.term().await?.epoch());
+        Ok(locks)
     }
 
     pub async fn snapshot(&self, name: &TableName) -> Result<Snapshot> {
@@ -154,7 +175,7 @@ impl Coordinator {
 /// A term ends when the lead is lost or a decision's outcome is unknown. The next one finds out
 /// what happened, just as after a restart.
 async fn keep_leading(
-    context: Context,
+    context: ClusterOptions,
     terms: watch::Sender<Option<Arc<Term>>>,
     stop: CancellationToken,
 ) -> Result<()> {
@@ -166,7 +187,13 @@ async fn keep_leading(
             term.finish().await;
             continue;
         }
-        match Term::begin(&context).await {
+        let Some(elected) = stop
+            .run_until_cancelled(Arc::clone(&context.coordination).lead())
+            .await
+        else {
+            break;
+        };
+        match async { Term::begin(&context, elected?).await }.await {
             Ok(term) => drop(terms.send_replace(Some(term))),
             Err(cause) => {
                 tracing::error!(%cause, "cannot take over the warehouse");

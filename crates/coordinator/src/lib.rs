@@ -27,4 +27,5 @@ pub use names::{DEFAULT_DATABASE, TableName};
 pub use node::{MIN_MEMORY_BYTES, Node, NodeOptions};
 pub use snapshot::{QueryKind, Snapshot, TableRead, TimelineEntry};
 pub use table::TableEntry;
+pub use term::{ClusterOptions, open_control_store};
 pub use write::{Overwrite, Write, WriteMode, WriteOutcome};

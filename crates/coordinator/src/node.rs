@@ -1,14 +1,15 @@
 //! A coordinator and one worker in a single process.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use grebe_base::{Env, Error, Result};
-use grebe_cluster::WarehouseClaim;
+use grebe_cluster::{Membership, WarehouseClaim};
 use grebe_storage::{Location, Stores};
 use grebe_worker::{Peers, Worker, WorkerChannel, WorkerId};
 
 use crate::Coordinator;
-use crate::term::{Context, open_control_store};
+use crate::term::{ClusterOptions, open_control_store};
 
 pub const MIN_MEMORY_BYTES: usize = 32 << 20;
 
@@ -36,30 +37,35 @@ impl Node {
                 "memory must be at least {least}MiB"
             )));
         }
-        let warehouse = stores.resolve(&options.warehouse)?;
-        let allowed = options.allowed_locations.iter();
-        let allowed_locations = allowed
-            .map(|it| stores.resolve(it))
-            .collect::<Result<_>>()?;
-
         let id: WorkerId = "local".into();
-        let control = open_control_store(&*stores, &warehouse)?;
-        let claim = WarehouseClaim::take(&*control, id.clone()).await?;
-        control.sweep_scratch().await?;
         let peers = Arc::new(NoPeers);
-        let worker = Worker::new(id, env.clone(), stores.clone(), peers, options.memory_bytes);
+        let worker = Worker::new(
+            id.clone(),
+            env.clone(),
+            stores.clone(),
+            peers,
+            options.memory_bytes,
+        );
+        let membership = Membership {
+            workers: vec![id],
+            group_rows: worker.memory().group_rows(),
+        };
+        let control = open_control_store(&*stores, &options.warehouse)?;
+        let claim = WarehouseClaim::take(&*control, membership).await?;
+        control.sweep_scratch().await?;
 
-        let context = Context {
-            warehouse,
-            allowed_locations,
-            control,
+        let alone = ClusterOptions {
+            warehouse: options.warehouse,
+            allowed_locations: options.allowed_locations,
             stores,
             env,
             coordination: claim,
             workers: Arc::new(DirectCalls(Arc::clone(&worker))),
-            group_rows: worker.memory().group_rows(),
+            // No query and no task outlives the process that held the claim before.
+            query_time_limit: Duration::ZERO,
+            paused_node_grace: Duration::ZERO,
         };
-        let coordinator = Coordinator::start(context).await?;
+        let coordinator = Coordinator::start(alone).await?;
         Ok(Self {
             coordinator,
             worker,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use grebe_base::{Env, Error, Result, Task};
@@ -24,25 +25,39 @@ pub(crate) const CONTROL_FOLDER: &str = ".grebe";
 
 const TABLES_LOADED_AT_ONCE: usize = 8;
 
-pub(crate) fn open_control_store(
-    stores: &dyn Stores,
-    warehouse: &Location,
-) -> Result<Arc<dyn Store>> {
+/// The store of the decision log and the claims.
+pub fn open_control_store(stores: &dyn Stores, warehouse: &Location) -> Result<Arc<dyn Store>> {
     stores.open(&warehouse.join(CONTROL_FOLDER)?, "scratch")
 }
 
-/// What a coordinator is given. `coordination` and `workers` are all that differs between one
+/// What a coordinator is given. `coordination` and `workers` are the two seams between one
 /// process and a cluster.
-pub(crate) struct Context {
+pub struct ClusterOptions {
     pub warehouse: Location,
+    /// Where, besides the warehouse, a table's `LOCATION` may lie.
     pub allowed_locations: Vec<Location>,
-    pub control: Arc<dyn Store>,
     pub stores: Arc<dyn Stores>,
     pub env: Env,
     pub coordination: Arc<dyn Coordination>,
     pub workers: Arc<dyn Peers>,
-    /// The most rows that new keys may bring a file group to.
-    pub group_rows: u64,
+    /// A new leader knows nothing of the queries under way, and so cleans nothing for this long.
+    pub query_time_limit: Duration,
+    /// How long a node that lost its lease may still write a file of a rolled-back instant.
+    pub paused_node_grace: Duration,
+}
+
+impl ClusterOptions {
+    /// With symbolic links resolved, so that locations can be compared.
+    pub(crate) fn resolved(mut self) -> Result<Self> {
+        for location in self
+            .allowed_locations
+            .iter_mut()
+            .chain([&mut self.warehouse])
+        {
+            *location = self.stores.resolve(location)?;
+        }
+        Ok(self)
+    }
 }
 
 /// The catalog as it is shown: a table appears once it is published.
@@ -57,11 +72,11 @@ pub(crate) struct Term {
     pub allowed_locations: Vec<Location>,
     pub stores: Arc<dyn Stores>,
     pub env: Env,
-    pub group_rows: u64,
     /// Weak, so that a write which a client holds open cannot keep the warehouse claimed.
     coordination: Weak<dyn Coordination>,
     workers: Arc<dyn Peers>,
-    pub leadership: Arc<dyn Leadership>,
+    /// Given up when the term ends, whoever still refers to the term.
+    leadership: RwLock<Option<Arc<dyn Leadership>>>,
     log: DecisionLog<Catalog>,
     pub warehouse_id: Uuid,
     pub directory: RwLock<Directory>,
@@ -74,9 +89,12 @@ pub(crate) struct Term {
 
 impl Term {
     /// Takes over, publishes what was decided, and rolls back what was not.
-    pub async fn begin(context: &Context) -> Result<Arc<Self>> {
-        let leadership = Arc::clone(&context.coordination).lead().await?;
-        let takeover = DecisionLog::<Catalog>::take_over(context.control.clone(), &context.env);
+    pub async fn begin(
+        context: &ClusterOptions,
+        leadership: Arc<dyn Leadership>,
+    ) -> Result<Arc<Self>> {
+        let control = open_control_store(&*context.stores, &context.warehouse)?;
+        let takeover = DecisionLog::<Catalog>::take_over(control, &context.env);
         let takeover = takeover.await?;
         let (log, mut catalog) = (takeover.log, takeover.state);
         let warehouse_id = catalog
@@ -101,10 +119,9 @@ impl Term {
             allowed_locations: context.allowed_locations.clone(),
             stores: Arc::clone(&context.stores),
             env: context.env.clone(),
-            group_rows: context.group_rows,
             coordination: Arc::downgrade(&context.coordination),
             workers: Arc::clone(&context.workers),
-            leadership,
+            leadership: RwLock::new(Some(leadership)),
             log,
             warehouse_id,
             directory: RwLock::new(directory),
@@ -125,15 +142,28 @@ impl Term {
     }
 
     pub fn leads(&self) -> bool {
-        !self.ending.is_cancelled() && !self.log.is_closed() && self.leadership.holds()
+        !self.ending.is_cancelled()
+            && !self.log.is_closed()
+            && self.leadership().is_ok_and(|it| it.holds())
+    }
+
+    pub fn leadership(&self) -> Result<Arc<dyn Leadership>> {
+        self.leadership.read().clone().ok_or_else(Self::ended)
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.log.epoch()
     }
 
     pub async fn lost(&self) {
+        let Ok(leadership) = self.leadership() else {
+            return;
+        };
         tokio::select! {
             biased;
             () = self.ending.cancelled() => {}
             () = self.log.closed() => {}
-            () = self.leadership.lost() => {}
+            () = leadership.lost() => {}
         }
     }
 
@@ -143,6 +173,7 @@ impl Term {
         self.tasks.close();
         self.tasks.wait().await;
         self.log.close().await;
+        self.leadership.write().take();
     }
 
     /// Work that goes on to its end even if its caller goes away.
@@ -190,7 +221,7 @@ impl Term {
     }
 
     pub fn mark(&self) -> String {
-        format!("{}epoch {}", self.mark_prefix(), self.log.epoch())
+        format!("{}epoch {}", self.mark_prefix(), self.epoch())
     }
 
     pub fn membership(&self) -> Arc<Membership> {
@@ -198,7 +229,7 @@ impl Term {
     }
 
     pub fn worker(&self, worker: &WorkerId) -> Result<Arc<dyn WorkerChannel>> {
-        self.workers.channel(worker)
+        self.workers.channel_under(worker, self.epoch())
     }
 
     /// Frees a job's rows on the workers, in the background.
@@ -247,7 +278,7 @@ impl Term {
 }
 
 fn open_directory(
-    context: &Context,
+    context: &ClusterOptions,
     catalog: Catalog,
     unpublished: Vec<Unpublished<Decision>>,
 ) -> Result<Directory> {

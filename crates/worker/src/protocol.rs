@@ -55,6 +55,11 @@ pub trait WorkerChannel: Send + Sync {
 /// How a node reaches workers.
 pub trait Peers: Send + Sync {
     fn channel(&self, worker: &WorkerId) -> Result<Arc<dyn WorkerChannel>>;
+
+    /// For the leader of `epoch`. A worker that has seen a later epoch refuses its calls.
+    fn channel_under(&self, worker: &WorkerId, _epoch: u64) -> Result<Arc<dyn WorkerChannel>> {
+        self.channel(worker)
+    }
 }
 
 /// What the rows of a batch ask for.

@@ -128,6 +128,15 @@ impl Spool {
         }
     }
 
+    pub fn open_jobs(&self) -> usize {
+        self.jobs.lock().len()
+    }
+
+    pub fn discard_all(&self) {
+        let discarded = std::mem::take(&mut *self.jobs.lock());
+        drop(discarded);
+    }
+
     pub fn discard(&self, job: Uuid) {
         let discarded = self.jobs.lock().remove(&job);
         drop(discarded);

@@ -59,6 +59,16 @@ impl Worker {
         &self.memory
     }
 
+    /// How many writes have rows staged here.
+    pub fn open_jobs(&self) -> usize {
+        self.spool.open_jobs()
+    }
+
+    /// Frees all staged rows, for when their leader is gone.
+    pub fn discard_all(&self) {
+        self.spool.discard_all();
+    }
+
     /// Direct calls to `worker` if it is this one.
     pub fn channel_to(self: &Arc<Self>, worker: &WorkerId) -> Result<Arc<dyn WorkerChannel>> {
         if *worker == self.id {
@@ -86,10 +96,12 @@ impl Worker {
 #[async_trait]
 impl WorkerChannel for Arc<Worker> {
     async fn stage(&self, request: StageRequest, rows: RecordBatch) -> Result<StageReceipt> {
+        self.env.fault_point("worker.stage");
         self.stage_rows(request, rows).await
     }
 
     async fn place(&self, request: PlaceRequest) -> Result<Placement> {
+        self.env.fault_point("worker.place");
         self.place_lane(request).await
     }
 
@@ -102,10 +114,14 @@ impl WorkerChannel for Arc<Worker> {
     }
 
     async fn write(&self, task: WriteTask) -> Result<WriteStat> {
-        self.write_group(task).await
+        self.env.fault_point("worker.write");
+        let stat = self.write_group(task).await?;
+        self.env.fault_point("worker.written");
+        Ok(stat)
     }
 
     async fn compact(&self, task: CompactionTask) -> Result<WriteStat> {
+        self.env.fault_point("worker.compact");
         self.compact_slice(task).await
     }
 

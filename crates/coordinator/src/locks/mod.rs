@@ -93,6 +93,8 @@ impl LockRequest {
 pub struct Locks {
     queue: Arc<Mutex<Queue>>,
     ticket: Ticket,
+    /// The term in which the statement began to read. Another leader knows nothing of its locks.
+    pub(crate) epoch: Option<u64>,
 }
 
 impl Debug for Locks {
@@ -125,6 +127,7 @@ impl LockManager {
         let locks = Locks {
             queue: self.queue.clone(),
             ticket,
+            epoch: None,
         };
         if let Some(granted) = granted
             && tokio::time::timeout(caller.lock_timeout, granted)

@@ -48,13 +48,23 @@ impl Term {
     }
 
     async fn decide_and_publish(&self, table: &Table, event: Event) -> Result<()> {
-        let _lock = self.leadership.lock_commits(table.id()).await?;
+        let is_write =
+            matches!(&event, Event::Commit { instant, .. } if instant.action != Action::Compaction);
+        let reach = |point| {
+            if is_write {
+                self.env.fault_point(point);
+            }
+        };
+        let _lock = self.leadership()?.lock_commits(table.id()).await?;
+        reach("commit.locked");
         let decided = self.decide_event(table, event).await?;
+        reach("commit.decided");
         let publish = || table.publish(&decided.change);
         // Not even a shutdown cuts these attempts short: the change is final.
         let published = retry(PUBLISH_ATTEMPTS, &Default::default(), publish).await;
         published.map_err(|cause| self.abandon(&cause))?;
         decided.mark_published();
+        reach("commit.published");
         Ok(())
     }
 
@@ -131,11 +141,18 @@ impl Term {
         state.complete(instant, None).map(drop)
     }
 
-    /// Rolls back now, or else in the background. No reader is misled meanwhile, as the instant
-    /// stays pending.
-    pub async fn roll_back_eventually(self: &Arc<Self>, table: &Arc<Table>, target: Instant) {
-        if self.roll_back(table, target).await.is_ok() || !self.leads() {
-            return;
+    /// Rolls back now, and says so, or else in the background. No reader is misled meanwhile, as
+    /// the instant stays pending.
+    pub async fn roll_back_eventually(
+        self: &Arc<Self>,
+        table: &Arc<Table>,
+        target: Instant,
+    ) -> bool {
+        if !self.leads() {
+            return false;
+        }
+        if self.roll_back(table, target).await.is_ok() {
+            return true;
         }
         let (term, table) = (Arc::clone(self), Arc::clone(table));
         self.run(async move {
@@ -146,6 +163,7 @@ impl Term {
             let outcome = retry(ROLLBACK_ATTEMPTS, &term.ending, attempt).await;
             outcome.inspect_err(|cause| tracing::warn!(%cause, "cannot roll back a failed write"))
         });
+        false
     }
 
     /// Tells the owners of `slices` that they need not cache them any more.

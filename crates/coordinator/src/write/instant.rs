@@ -16,7 +16,8 @@ use grebe_worker::{
 use uuid::Uuid;
 
 use super::sizing::{Candidate, Destination, Limits, distribute};
-use super::{Overwrite, Staged, WriteMode, WriteOutcome};
+use super::staged::Staged;
+use super::{Overwrite, WriteMode, WriteOutcome};
 use crate::partitions::{ancestors, matching, may_nest};
 use crate::table::{Table, TombstoneChanges, write_action};
 use crate::term::Term;
@@ -37,6 +38,20 @@ struct Attempt<'a> {
     overwrites: bool,
 }
 
+pub(super) struct Failure {
+    pub cause: Error,
+    pub may_retry: bool,
+}
+
+impl From<Error> for Failure {
+    fn from(cause: Error) -> Self {
+        Self {
+            cause,
+            may_retry: false,
+        }
+    }
+}
+
 type Slices = Vec<Arc<FileSlice>>;
 
 impl Term {
@@ -44,7 +59,7 @@ impl Term {
         self: &Arc<Self>,
         table: &Arc<Table>,
         writes: &[&Staged],
-    ) -> Result<WriteOutcome> {
+    ) -> Result<WriteOutcome, Failure> {
         let _open = table.keep_open().await?;
         let (action, operation) = describe(table, writes);
         let overwritten = overwritten(table, writes)?;
@@ -69,11 +84,17 @@ impl Term {
             let instant = Some(self.commit(table, pending, metadata).await?);
             Ok(WriteOutcome { instant, ..outcome })
         };
-        let outcome: Result<_> = committed.await;
-        if (outcome.as_ref()).is_err_and(|it| it.kind() != ErrorKind::Unknown) {
-            self.roll_back_eventually(table, pending).await;
-        }
-        outcome
+        let cause: Error = match committed.await {
+            Ok(outcome) => return Ok(outcome),
+            Err(cause) => cause,
+        };
+        // If even the rollback fails, another attempt would only leave one more instant pending.
+        let rolled_back =
+            cause.kind() != ErrorKind::Unknown && self.roll_back_eventually(table, pending).await;
+        Err(Failure {
+            may_retry: rolled_back && cause.kind() == ErrorKind::Unavailable,
+            cause,
+        })
     }
 }
 
@@ -128,6 +149,7 @@ impl Attempt<'_> {
         } = self.instant;
         let files = begin_files(requested, action, &operation, &self.term.mark())?;
         self.table.store.put_all(files).await?;
+        self.term.env.fault_point("commit.begun");
 
         let mut metadata = CommitMetadata::new(operation, self.table.avro_schema.clone());
         let mut outcome = WriteOutcome::default();
@@ -138,6 +160,7 @@ impl Attempt<'_> {
             tombstones.added.extend(placement.tombstones.take());
             self.add_tasks(&slices, placement, &mut tasks)?;
         }
+        self.term.env.fault_point("commit.placed");
         self.mark_new_partitions(&tasks).await?;
         let write = |task: WriteTask| async move {
             let owner = self
@@ -149,6 +172,7 @@ impl Attempt<'_> {
                 .await
         };
         metadata.stats = all(tasks.into_iter().map(write)).await?;
+        self.term.env.fault_point("commit.written");
 
         for slice in self
             .overwritten
@@ -173,7 +197,7 @@ impl Attempt<'_> {
     /// For each lane, the slices that its placement numbers.
     async fn place(&self, writes: &[&Staged]) -> Result<Vec<(Slices, Placement)>> {
         let mut lanes = BTreeMap::<&str, Vec<Run>>::new();
-        for (lane, run) in writes.iter().flat_map(|write| &write.lanes) {
+        for (lane, run) in writes.iter().flat_map(|write| write.runs()) {
             lanes.entry(lane).or_default().push(run.clone());
         }
         let request = |(number, (lane, staged))| self.place_request(number, lane, staged);
@@ -271,7 +295,7 @@ impl Attempt<'_> {
             let candidates: Vec<_> = open.iter().map(candidate).collect();
             let limits = Limits {
                 file_bytes: self.table.info().target_file_bytes,
-                group_rows: self.term.group_rows,
+                group_rows: self.membership.group_rows.max(1),
                 row_bytes: stored_row_bytes,
             };
             for (destination, count) in distribute(rows.row_count(), &candidates, limits) {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use grebe_base::{Error, ErrorKind, Result};
 use tokio::sync::oneshot;
 
+use super::instant::Failure;
 use super::queue::Queue;
-use super::{Staged, WriteMode, WriteOutcome};
+use super::staged::Staged;
+use super::{WriteMode, WriteOutcome};
 use crate::Locks;
 use crate::table::Table;
 use crate::term::Term;
@@ -103,13 +105,13 @@ impl Term {
         }
     }
 
-    async fn write_together(self: &Arc<Self>, table: &Arc<Table>, waiters: Vec<Waiter>) {
-        let outcome = self.write_with_retries(table, &waiters).await;
+    async fn write_together(self: &Arc<Self>, table: &Arc<Table>, mut waiters: Vec<Waiter>) {
+        let outcome = self.write_with_retries(table, &mut waiters).await;
         let may_be_one_writes_fault = (outcome.as_ref())
             .is_err_and(|it| !matches!(it.kind(), ErrorKind::Unavailable | ErrorKind::Unknown));
         if may_be_one_writes_fault && waiters.len() > 1 {
-            for waiter in waiters {
-                let alone = std::slice::from_ref(&waiter);
+            for mut waiter in waiters {
+                let alone = std::slice::from_mut(&mut waiter);
                 let outcome = self.write_with_retries(table, alone).await;
                 waiter.answer(outcome);
             }
@@ -125,17 +127,25 @@ impl Term {
     async fn write_with_retries(
         self: &Arc<Self>,
         table: &Arc<Table>,
-        waiters: &[Waiter],
+        waiters: &mut [Waiter],
     ) -> Result<WriteOutcome> {
-        let writes: Vec<&Staged> = waiters.iter().map(|waiter| &waiter.staged).collect();
         let mut outcome = Err(Self::ended());
         for _ in 0..ATTEMPTS {
             if !self.leads() {
                 break;
             }
-            outcome = self.write_instant(table, &writes).await;
-            if !(outcome.as_ref()).is_err_and(|it| it.kind() == ErrorKind::Unavailable) {
-                break;
+            for waiter in &mut *waiters {
+                waiter.staged.replace_lost_holders().await?;
+            }
+            let writes: Vec<&Staged> = waiters.iter().map(|waiter| &waiter.staged).collect();
+            match self.write_instant(table, &writes).await {
+                Ok(written) => return Ok(written),
+                Err(Failure { cause, may_retry }) => {
+                    outcome = Err(cause);
+                    if !may_retry {
+                        break;
+                    }
+                }
             }
         }
         outcome

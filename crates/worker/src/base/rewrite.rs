@@ -216,6 +216,7 @@ impl Worker {
             let cause = format!("{path} got {} rows in place of {rows}", writer.rows);
             return Err(Error::internal(cause));
         }
+        self.env.fault_point("worker.finish");
         let size = writer.finish(&filter).await?;
 
         if let Some(old_index) = old_index {

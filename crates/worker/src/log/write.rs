@@ -51,6 +51,7 @@ impl Worker {
                 }
             }
         }
+        self.env.fault_point("worker.finish");
         let size = upload.finish().await?;
         Ok(WrittenFile { name, size, rows })
     }
