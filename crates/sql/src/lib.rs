@@ -1,0 +1,28 @@
+//! SQL over Grebe's tables.
+//!
+//! [`Session::prepare`] parses a statement (`syntax`) and makes its logical plan (`plan`) from the
+//! catalog alone. [`Session::execute`] takes the locks, then one snapshot of each table, and puts
+//! scans of those snapshots (`scan`) into the plan. DataFusion only ever runs queries: a write is a
+//! query whose rows stream into the coordinator (`write`).
+
+mod catalog;
+mod engine;
+mod error;
+mod memory;
+mod plan;
+mod prepared;
+mod results;
+mod runtime;
+mod scan;
+mod session;
+mod syntax;
+mod write;
+
+pub use engine::Engine;
+pub use prepared::Prepared;
+pub use results::{Output, RowStream};
+pub use session::Session;
+pub use write::{IfExists, IfMissing, IngestTarget};
+
+/// The name of the one catalog, for clients that expect three-part names.
+pub const CATALOG: &str = "grebe";

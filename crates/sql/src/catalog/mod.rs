@@ -1,0 +1,135 @@
+//! What SHOW, DESCRIBE and `information_schema` say about databases and tables.
+
+mod definition;
+mod rows;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use grebe_base::{Error, Result};
+use grebe_coordinator::{Coordinator, TableName};
+
+use crate::error::into_datafusion;
+
+#[derive(Debug)]
+pub(crate) enum Listing {
+    Databases {
+        pattern: Option<String>,
+    },
+    Tables {
+        database: String,
+        pattern: Option<String>,
+    },
+    Table(TableName, TableListing),
+    AllDatabases,
+    AllTables,
+    AllColumns,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum TableListing {
+    Columns,
+    Definition,
+    Properties,
+    Partitions,
+    Timeline,
+    Files,
+}
+
+impl Listing {
+    pub fn information_schema(view: &str) -> Result<Self> {
+        match view {
+            "schemata" => Ok(Self::AllDatabases),
+            "tables" => Ok(Self::AllTables),
+            "columns" => Ok(Self::AllColumns),
+            _ => Err(Error::not_found(format!(
+                "information_schema has schemata, tables and columns, but no {view}"
+            ))),
+        }
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        // A `#` marks a column of numbers.
+        let columns = match self {
+            Self::Databases { .. } => "database",
+            Self::Tables { .. } => "table_name",
+            Self::Table(_, TableListing::Columns) => {
+                "column_name data_type is_nullable role comment"
+            }
+            Self::Table(_, TableListing::Definition) => "statement",
+            Self::Table(_, TableListing::Properties) => "key value",
+            Self::Table(_, TableListing::Partitions) => "partition",
+            Self::Table(_, TableListing::Timeline) => {
+                "requested_time completion_time action state operation #inserts #updates #deletes #files #bytes"
+            }
+            Self::Table(_, TableListing::Files) => {
+                "partition file_id base_file #log_files #rows #bytes worker"
+            }
+            Self::AllDatabases => "catalog_name schema_name",
+            Self::AllTables => {
+                "table_catalog table_schema table_name table_type hudi_table_type location comment"
+            }
+            Self::AllColumns => {
+                "table_catalog table_schema table_name column_name #ordinal_position is_nullable data_type comment"
+            }
+        };
+        let fields = columns.split(' ').map(|name| match name.strip_prefix('#') {
+            Some(name) => Field::new(name, DataType::Int64, true),
+            None => Field::new(name, DataType::Utf8, true),
+        });
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    }
+
+    pub async fn rows(&self, coordinator: &Coordinator) -> Result<RecordBatch> {
+        rows::into_batch(self.schema(), rows::list(self, coordinator).await?)
+    }
+}
+
+/// A listing in a FROM clause. It is read anew each time that the query runs.
+pub(crate) struct ListingTable {
+    pub listing: Listing,
+    pub coordinator: Coordinator,
+}
+
+#[async_trait]
+impl TableProvider for ListingTable {
+    fn schema(&self) -> SchemaRef {
+        self.listing.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        let rows = self
+            .listing
+            .rows(&self.coordinator)
+            .await
+            .map_err(into_datafusion)?;
+        Ok(MemorySourceConfig::try_new_exec(
+            &[vec![rows]],
+            self.schema(),
+            projection.cloned(),
+        )?)
+    }
+}
+
+impl fmt::Debug for ListingTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.listing.fmt(f)
+    }
+}

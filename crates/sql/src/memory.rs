@@ -1,0 +1,90 @@
+//! DataFusion's share of the node's memory.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::memory_pool::{
+    FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
+use grebe_worker::Memory;
+
+pub(crate) struct QueryMemory {
+    node: Arc<Memory>,
+    /// Divides the share between operators, so that one sort cannot starve another.
+    share: FairSpillPool,
+    share_bytes: usize,
+}
+
+impl QueryMemory {
+    pub fn new(node: Arc<Memory>) -> Self {
+        // The scans below a query and the write above it need room too.
+        let share_bytes = node.limit() / 2;
+        Self {
+            node,
+            share: FairSpillPool::new(share_bytes),
+            share_bytes,
+        }
+    }
+}
+
+impl MemoryPool for QueryMemory {
+    fn name(&self) -> &str {
+        "grebe"
+    }
+
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.share.register(consumer);
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.share.unregister(consumer);
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.share.grow(reservation, bytes);
+        self.node.take(bytes);
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.share.shrink(reservation, bytes);
+        self.node.give_back(bytes);
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        if self.share.try_grow(reservation, bytes).is_ok() {
+            if self.node.try_take(bytes) {
+                return Ok(());
+            }
+            self.share.shrink(reservation, bytes);
+        }
+        Err(DataFusionError::ResourcesExhausted(format!(
+            "{} needs {bytes} more bytes, beyond {self}",
+            reservation.consumer().name()
+        )))
+    }
+
+    fn reserved(&self) -> usize {
+        self.share.reserved()
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        MemoryLimit::Finite(self.share_bytes)
+    }
+}
+
+impl fmt::Display for QueryMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the {} bytes that queries may use (half of --memory)",
+            self.share_bytes
+        )
+    }
+}
+
+impl fmt::Debug for QueryMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

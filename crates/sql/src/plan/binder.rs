@@ -1,0 +1,279 @@
+//! One walk over a statement's syntax tree, before anything recursive and unguarded sees it.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    DataType, ExactNumberInfo, Expr, Ident, ObjectName, Query, Select, Statement, TableFactor,
+    TypedString, Value, VisitMut, VisitorMut,
+};
+use datafusion::sql::sqlparser::tokenizer::Location;
+use grebe_base::{Error, Result};
+
+use super::references::Reference;
+use super::{clauses, wildcards};
+use crate::error::unsupported;
+use crate::syntax::{Assignments, Effect, Modify, Words};
+
+const MAX_EXPRESSION_DEPTH: usize = 500;
+/// Counted with each use of a WITH query written out, as the plan will have it.
+const MAX_RELATIONS: usize = 250;
+
+pub(super) struct Binding {
+    pub reference: Reference,
+    /// The name that qualifies its columns, unless it has an alias.
+    pub name: Vec<String>,
+    pub meta_columns: Vec<usize>,
+}
+
+/// A query's WITH clause. Its queries are walked first, in order.
+struct Scope {
+    names: Vec<String>,
+    recursive: bool,
+    /// The number of relations in each of the queries that have been walked.
+    sizes: Vec<usize>,
+    relations_before: usize,
+}
+
+pub(crate) struct Binder {
+    pub(super) words: Words,
+    /// By the place of the table's name in the text.
+    pub(super) bindings: HashMap<Location, Binding>,
+    database: String,
+    scopes: Vec<Scope>,
+    depth: usize,
+    relations: usize,
+}
+
+impl Binder {
+    pub fn new(words: Words, database: &str) -> Self {
+        let database = database.to_owned();
+        Self {
+            words,
+            bindings: HashMap::new(),
+            database,
+            scopes: Vec::new(),
+            depth: 0,
+            relations: 0,
+        }
+    }
+
+    pub fn visit(&mut self, node: &mut impl VisitMut) -> Result<()> {
+        node.visit(self).break_value().map_or(Ok(()), Err)
+    }
+
+    pub fn visit_modify(&mut self, modify: &mut Modify) -> Result<()> {
+        if let Some(source) = &mut modify.source {
+            self.visit(&mut source.relation)?;
+            self.visit(&mut source.on)?;
+        }
+        for clause in &mut modify.clauses {
+            self.visit(&mut clause.condition)?;
+            if let Effect::Update(Assignments::Listed { values, .. })
+            | Effect::Insert(Assignments::Listed { values, .. }) = &mut clause.effect
+            {
+                self.visit(values)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The size of the WITH query called `name`, if one is in sight.
+    fn with_query(&self, name: &str) -> Option<usize> {
+        self.scopes.iter().rev().find_map(|scope| {
+            let visible = scope.sizes.len() + usize::from(scope.recursive);
+            let index = scope
+                .names
+                .iter()
+                .take(visible)
+                .position(|known| known == name)?;
+            Some(scope.sizes.get(index).copied().unwrap_or(1))
+        })
+    }
+
+    fn table_factor(&mut self, factor: &TableFactor) -> Result<()> {
+        clauses::check_table_factor(factor)?;
+        self.relations += self.bind(factor)?;
+        if self.relations > MAX_RELATIONS {
+            return Err(too_complex(format!(
+                "{MAX_RELATIONS} tables and subqueries"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Returns the number of relations that `factor` stands for.
+    fn bind(&mut self, factor: &TableFactor) -> Result<usize> {
+        let TableFactor::Table {
+            name,
+            alias,
+            args,
+            version,
+            ..
+        } = factor
+        else {
+            return Ok(1);
+        };
+        let parts = name_parts(name)?;
+        let with_query = match parts.as_slice() {
+            [only] => self.with_query(only),
+            _ => None,
+        };
+        if version.is_some() && (args.is_some() || with_query.is_some()) {
+            return Err(Error::invalid(format!(
+                "{name} is not a table, so it has no history"
+            )));
+        }
+        let (reference, qualifier) = match (args, with_query) {
+            (None, Some(size)) => return Ok(size),
+            (None, None) => (
+                Reference::named(&parts, version.as_ref(), &self.database)?,
+                parts,
+            ),
+            (Some(call), _) => match Reference::function(&parts.join("."), call, &self.database)? {
+                Some(Reference::Table(table, kind)) => {
+                    let qualifier = vec![table.table.to_ascii_lowercase()];
+                    (Reference::Table(table, kind), qualifier)
+                }
+                Some(listing) => (listing, parts),
+                None => return Ok(1),
+            },
+        };
+        let called = alias
+            .as_ref()
+            .map(|alias| &alias.name.value)
+            .or(qualifier.last());
+        let renames = alias
+            .as_ref()
+            .is_some_and(|alias| !alias.columns.is_empty());
+        let meta_columns = match (&reference, called) {
+            (Reference::Table(..), Some(called)) if !renames => self.words.meta_columns(called),
+            _ => Vec::new(),
+        };
+        if let Some(place) = place_of(factor) {
+            self.bindings.insert(
+                place,
+                Binding {
+                    reference,
+                    name: qualifier,
+                    meta_columns,
+                },
+            );
+        }
+        Ok(1)
+    }
+}
+
+pub(super) fn place_of(factor: &TableFactor) -> Option<Location> {
+    match factor {
+        TableFactor::Table { name, .. } => Some(name.0.first()?.as_ident()?.span.start),
+        _ => None,
+    }
+}
+
+fn name_parts(name: &ObjectName) -> Result<Vec<String>> {
+    let parts = name.0.iter().map(|part| match part.as_ident() {
+        Some(word) if word.quote_style != Some('\'') => Ok(word.value.clone()),
+        _ => Err(Error::invalid(format!(
+            "{name} is not the name of a table: SQL cannot read files"
+        ))),
+    });
+    parts.collect()
+}
+
+fn too_complex(excess: String) -> Error {
+    Error::invalid(format!("the statement is too complex: more than {excess}"))
+}
+
+/// How much deeper the planned expression is than its operands.
+fn levels(expr: &Expr) -> usize {
+    match expr {
+        Expr::CompoundFieldAccess { access_chain, .. } => access_chain.len(),
+        Expr::CompoundIdentifier(parts) => parts.len(),
+        _ => 1,
+    }
+}
+
+/// Spark's ways to write a value that DataFusion spells otherwise.
+fn translate(expr: &mut Expr) {
+    match expr {
+        Expr::Function(call) if call.name.to_string() == "array" => {
+            call.name = ObjectName::from(vec![Ident::new("make_array")]);
+        }
+        Expr::Value(value) => {
+            if let Value::Number(digits, _) = &value.value
+                && digits.contains(['e', 'E'])
+            {
+                *expr = Expr::TypedString(TypedString {
+                    data_type: DataType::Double(ExactNumberInfo::None),
+                    value: Value::SingleQuotedString(digits.clone()).with_empty_span(),
+                    uses_odbc_syntax: false,
+                });
+            }
+        }
+        _ => {}
+    }
+}
+
+fn flow(result: Result<()>) -> ControlFlow<Error> {
+    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+impl VisitorMut for Binder {
+    type Break = Error;
+
+    fn pre_visit_statement(&mut self, _: &mut Statement) -> ControlFlow<Error> {
+        ControlFlow::Break(unsupported(
+            "a write inside or after a WITH clause or a query",
+        ))
+    }
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        let tables = query.with.iter().flat_map(|with| &with.cte_tables);
+        self.scopes.push(Scope {
+            names: tables.map(|table| table.alias.name.value.clone()).collect(),
+            recursive: query.with.as_ref().is_some_and(|with| with.recursive),
+            sizes: Vec::new(),
+            relations_before: self.relations,
+        });
+        flow(clauses::check_query(query))
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        if let Some(finished) = self.scopes.pop()
+            && let Some(outer) = self.scopes.last_mut()
+            && outer.sizes.len() < outer.names.len()
+        {
+            outer
+                .sizes
+                .push(self.relations - finished.relations_before + 1);
+            self.relations = finished.relations_before;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        flow(clauses::check_select(select))?;
+        flow(wildcards::hide_meta_columns(select, &self.bindings))
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        flow(self.table_factor(factor))
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.depth += levels(expr);
+        if self.depth > MAX_EXPRESSION_DEPTH {
+            return ControlFlow::Break(too_complex(format!(
+                "{MAX_EXPRESSION_DEPTH} levels in an expression; a long OR can be an IN list"
+            )));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.depth -= levels(expr);
+        translate(expr);
+        flow(clauses::check_expression(expr))
+    }
+}

@@ -1,0 +1,25 @@
+//! From a parsed query to a logical plan.
+//!
+//! The [`Binder`] finds the tables and refuses what DataFusion would pass over in silence. The
+//! [`Planner`] looks the tables up and leaves a stand-in for each in the plan, which
+//! [`Snapshots`] replaces whenever the plan runs.
+
+mod arithmetic;
+mod binder;
+mod clauses;
+mod context;
+mod operands;
+mod planner;
+mod references;
+mod sources;
+mod spelling;
+mod struct_fields;
+mod wildcards;
+
+pub(crate) use arithmetic::CheckedArithmetic;
+pub(crate) use binder::Binder;
+pub(crate) use operands::OperandTypes;
+pub(crate) use planner::Planner;
+pub(crate) use sources::Snapshots;
+pub(crate) use spelling::Aliases;
+pub(crate) use struct_fields::StructFields;

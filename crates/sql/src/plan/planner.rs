@@ -1,0 +1,217 @@
+//! Plans the queries and expressions of one statement.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, FieldRef};
+use datafusion::common::{DFSchema, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result as DataFusionResult;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning, TypePlanner,
+};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSource};
+use datafusion::sql::planner::{PlannerContext, SqlToRel};
+use datafusion::sql::sqlparser::ast::{self, Query, Statement, TableFactor};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Location;
+use grebe_base::{Error, Result};
+use grebe_coordinator::{LockMode, QueryKind, TableEntry};
+use grebe_hudi::{META_COLUMNS, PARTITION_PATH, RECORD_KEY};
+
+use super::Binder;
+use super::binder::{Binding, place_of};
+use super::context::Context;
+use super::references::Reference;
+use super::sources::TableStandIn;
+use crate::Engine;
+use crate::catalog::ListingTable;
+use crate::error::{Classify, into_datafusion};
+use crate::prepared::Tables;
+use crate::runtime::Runtime;
+use crate::syntax::{Words, arrow_type};
+
+pub(crate) struct Planner<'a> {
+    context: Context<'a>,
+    names: Arc<Names>,
+}
+
+/// What the statement's names of tables and types mean.
+struct Names {
+    words: Words,
+    scans: HashMap<Location, LogicalPlan>,
+}
+
+impl<'a> Planner<'a> {
+    /// Looks up the tables that `binder` found, and adds them to `tables`.
+    pub async fn new(engine: &'a Engine, binder: Binder, tables: &mut Tables) -> Result<Self> {
+        let mut bindings: Vec<_> = binder.bindings.into_iter().collect();
+        bindings.sort_by_key(|(place, _)| *place);
+        let mut scans = HashMap::new();
+        for (
+            place,
+            Binding {
+                reference,
+                name,
+                meta_columns,
+            },
+        ) in bindings
+        {
+            let (label, source): (_, Arc<dyn TableSource>) = match reference {
+                Reference::Table(table, kind) => {
+                    let table = tables
+                        .add(engine, &table, Some(LockMode::SharedRead))
+                        .await?;
+                    let label = label(&table, &kind);
+                    (
+                        label,
+                        Arc::new(TableStandIn::new(table, kind, &meta_columns)),
+                    )
+                }
+                Reference::Listing(listing) => {
+                    let label = format!("{listing:?}");
+                    let coordinator = engine.coordinator.clone();
+                    (
+                        label,
+                        provider_as_source(Arc::new(ListingTable {
+                            listing,
+                            coordinator,
+                        })),
+                    )
+                }
+            };
+            scans.insert(place, scan(label, source, &name)?);
+        }
+        let names = Arc::new(Names {
+            words: binder.words,
+            scans,
+        });
+        let context = Context {
+            runtime: &engine.runtime,
+            tables: [names.clone()],
+            types: names.clone(),
+        };
+        Ok(Self { context, names })
+    }
+
+    pub fn words(&self) -> &Words {
+        &self.names.words
+    }
+
+    pub fn runtime(&self) -> &Runtime {
+        self.context.runtime
+    }
+
+    pub fn query(&self, query: Query) -> Result<LogicalPlan> {
+        let statement = Statement::Query(Box::new(query));
+        SqlToRel::new(&self.context)
+            .sql_statement_to_plan(statement)
+            .classify()
+    }
+
+    pub fn expression(&self, expr: ast::Expr, scope: &DFSchema) -> Result<Expr> {
+        SqlToRel::new(&self.context)
+            .sql_to_expr(expr, scope, &mut PlannerContext::new())
+            .classify()
+    }
+
+    /// One entry of a FROM clause, with all the columns that the statement can name.
+    pub fn relation(&self, factor: TableFactor) -> Result<LogicalPlan> {
+        let parser = Parser::new(&GenericDialect).try_with_sql("SELECT * FROM placeholder");
+        let mut query = parser
+            .and_then(|mut parser| parser.parse_query())
+            .map_err(Error::internal)?;
+        if let ast::SetExpr::Select(select) = query.body.as_mut() {
+            select.from[0].relation = factor;
+        }
+        self.query(*query)
+    }
+
+    /// The table that a statement changes, with the meta columns that identify its rows.
+    pub fn target(&self, table: &Arc<TableEntry>, alias: Option<&str>) -> Result<LogicalPlan> {
+        let name = &table.definition.name;
+        let name = match alias {
+            Some(alias) => vec![alias.to_owned()],
+            None => vec![
+                name.database.to_ascii_lowercase(),
+                name.table.to_ascii_lowercase(),
+            ],
+        };
+        let named = self.words().meta_columns(&name[name.len() - 1]);
+        let wanted = |column: &usize| {
+            named.contains(column) || [RECORD_KEY, PARTITION_PATH].contains(&META_COLUMNS[*column])
+        };
+        let meta_columns: Vec<_> = (0..META_COLUMNS.len()).filter(wanted).collect();
+        let source = TableStandIn::new(Arc::clone(table), QueryKind::Snapshot, &meta_columns);
+        scan(label(table, &QueryKind::Snapshot), Arc::new(source), &name)
+    }
+}
+
+/// DataFusion takes two scans of one name for the same rows, so the name says which rows they are.
+fn label(table: &TableEntry, kind: &QueryKind) -> String {
+    let name = &table.definition.name;
+    match kind {
+        QueryKind::Snapshot => name.to_string(),
+        QueryKind::ReadOptimized => format!("{name} read-optimized"),
+        QueryKind::AsOf(time) => format!("{name} as of {time}"),
+        QueryKind::Incremental { after, until } => {
+            let after = after
+                .map(|time| format!(" after {time}"))
+                .unwrap_or_default();
+            let until = until
+                .map(|time| format!(" until {time}"))
+                .unwrap_or_default();
+            format!("{name} changes{after}{until}")
+        }
+    }
+}
+
+fn scan(label: String, source: Arc<dyn TableSource>, name: &[String]) -> Result<LogicalPlan> {
+    let name = match name {
+        [.., database, table] => TableReference::partial(database.as_str(), table.as_str()),
+        _ => TableReference::bare(name.concat()),
+    };
+    let scan = LogicalPlanBuilder::scan(TableReference::bare(label), source, None);
+    scan.and_then(|scan| scan.alias(name)?.build()).classify()
+}
+
+impl RelationPlanner for Names {
+    fn plan_relation(
+        &self,
+        factor: TableFactor,
+        _: &mut dyn RelationPlannerContext,
+    ) -> DataFusionResult<RelationPlanning> {
+        Ok(
+            match (
+                place_of(&factor).and_then(|place| self.scans.get(&place)),
+                factor,
+            ) {
+                (Some(scan), TableFactor::Table { alias, .. }) => {
+                    RelationPlanning::Planned(Box::new(PlannedRelation::new(scan.clone(), alias)))
+                }
+                (_, factor) => RelationPlanning::Original(Box::new(factor)),
+            },
+        )
+    }
+}
+
+impl TypePlanner for Names {
+    /// Types that no column can have, such as INTERVAL, are left to DataFusion.
+    fn plan_type_field(&self, declared: &ast::DataType) -> DataFusionResult<Option<FieldRef>> {
+        match arrow_type(declared, &self.words) {
+            Ok(data_type) => Ok(Some(Arc::new(Field::new("", data_type, true)))),
+            Err(error) if matches!(declared, ast::DataType::Custom(..)) => {
+                Err(into_datafusion(error))
+            }
+            Err(_) => Ok(None),
+        }
+    }
+}
+
+impl fmt::Debug for Names {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(&self.scans).finish()
+    }
+}

@@ -1,0 +1,106 @@
+//! The stand-ins for tables in a prepared plan, and their replacement by data.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::tree_node::Transformed;
+use datafusion::datasource::{TableProvider, provider_as_source};
+use datafusion::logical_expr::{LogicalPlan, TableScan, TableSource};
+use grebe_base::{Error, Result};
+use grebe_coordinator::{QueryKind, Snapshot, TableEntry, TableName};
+use grebe_hudi::META_COLUMNS;
+
+use crate::Engine;
+use crate::error::{Classify, into_datafusion};
+use crate::prepared::Tables;
+use crate::scan::TableSnapshot;
+
+pub(super) struct TableStandIn {
+    pub table: Arc<TableEntry>,
+    kind: QueryKind,
+    /// Into the table's schema with its meta columns.
+    columns: Vec<usize>,
+    schema: SchemaRef,
+}
+
+impl TableStandIn {
+    pub fn new(table: Arc<TableEntry>, kind: QueryKind, meta_columns: &[usize]) -> Self {
+        let all = table.definition.schema.with_meta().fields();
+        let columns: Vec<_> = (META_COLUMNS.len()..all.len())
+            .chain(meta_columns.iter().copied())
+            .collect();
+        let fields = columns.iter().map(|column| {
+            all[*column]
+                .as_ref()
+                .clone()
+                .with_name(all[*column].name().to_ascii_lowercase())
+        });
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Self {
+            table,
+            kind,
+            columns,
+            schema,
+        }
+    }
+
+    pub fn of(scan: &TableScan) -> Option<&Self> {
+        (scan.source.as_ref() as &dyn Any).downcast_ref()
+    }
+}
+
+impl TableSource for TableStandIn {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+}
+
+/// One snapshot of each table in a statement.
+pub(crate) struct Snapshots(HashMap<TableName, Snapshot>);
+
+impl Snapshots {
+    /// `None` if a table has been replaced by another of its name.
+    pub async fn take(engine: &Engine, tables: &Tables) -> Result<Option<Self>> {
+        let mut snapshots = HashMap::new();
+        for planned in tables.entries() {
+            let name = &planned.definition.name;
+            let snapshot = engine.coordinator.snapshot(name).await?;
+            let current = &snapshot.table().info;
+            if current.id != planned.info.id || current.schema != planned.info.schema {
+                return Ok(None);
+            }
+            snapshots.insert(name.clone(), snapshot);
+        }
+        Ok(Some(Self(snapshots)))
+    }
+
+    /// A copy of `plan` that reads these snapshots.
+    pub fn fill(&self, engine: &Engine, plan: &LogicalPlan) -> Result<LogicalPlan> {
+        let filled = plan.clone().transform_down_with_subqueries(|node| {
+            let LogicalPlan::TableScan(mut scan) = node else {
+                return Ok(Transformed::no(node));
+            };
+            if let Some(stand_in) = TableStandIn::of(&scan) {
+                let provider = self.provider(engine, stand_in).map_err(into_datafusion)?;
+                scan.source = provider_as_source(provider);
+            }
+            Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
+        });
+        Ok(filled.classify()?.data)
+    }
+
+    fn provider(&self, engine: &Engine, stand_in: &TableStandIn) -> Result<Arc<dyn TableProvider>> {
+        let name = &stand_in.table.definition.name;
+        let snapshot = self.0.get(name);
+        let snapshot =
+            snapshot.ok_or_else(|| Error::internal(format!("{name} has no snapshot")))?;
+        Ok(Arc::new(TableSnapshot {
+            read: snapshot.read(&stand_in.kind)?,
+            columns: stand_in.columns.clone(),
+            schema: stand_in.schema(),
+            worker: Arc::clone(&engine.worker),
+        }))
+    }
+}

@@ -1,0 +1,147 @@
+//! What a statement gives back.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use grebe_base::Result;
+use grebe_coordinator::{Locks, WriteOutcome};
+
+use crate::error::Classify;
+use crate::runtime::Batches;
+
+pub enum Output {
+    Rows(RowStream),
+    /// The statement has taken effect. `result` is one row that starts with `count`.
+    Done {
+        count: u64,
+        result: RecordBatch,
+    },
+}
+
+/// Holds the query's read locks until it ends. Dropping it stops the query.
+pub struct RowStream {
+    pub schema: SchemaRef,
+    pub batches: BoxStream<'static, Result<RecordBatch>>,
+}
+
+impl Output {
+    pub(crate) fn rows(schema: SchemaRef, batches: Batches, locks: Option<Locks>) -> Self {
+        let shape = Arc::clone(&schema);
+        let batches = stream::try_unfold((batches, locks), |(mut batches, locks)| async move {
+            Ok(batches
+                .next()
+                .await
+                .transpose()?
+                .map(|batch| (batch, (batches, locks))))
+        });
+        let batches = batches
+            .map(move |batch: Result<_>| with_schema(&batch?, &shape))
+            .boxed();
+        Self::Rows(RowStream { schema, batches })
+    }
+
+    pub(crate) fn batch(batch: RecordBatch) -> Self {
+        Self::Rows(RowStream {
+            schema: batch.schema(),
+            batches: stream::iter([Ok(batch)]).boxed(),
+        })
+    }
+
+    pub(crate) fn written(count: u64, outcome: &WriteOutcome) -> Result<Self> {
+        let instant = outcome.instant.map(|instant| instant.requested.to_string());
+        Self::done(write_schema(), count, instant)
+    }
+
+    pub(crate) fn message(count: u64, message: String) -> Result<Self> {
+        Self::done(message_schema(), count, Some(message))
+    }
+
+    fn done(schema: SchemaRef, count: u64, detail: Option<String>) -> Result<Self> {
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(Int64Array::from(vec![count as i64])),
+            Arc::new(StringArray::from(vec![detail])),
+        ];
+        Ok(Self::Done {
+            count,
+            result: RecordBatch::try_new(schema, columns).classify()?,
+        })
+    }
+}
+
+pub(crate) fn write_schema() -> SchemaRef {
+    count_and("instant")
+}
+
+pub(crate) fn message_schema() -> SchemaRef {
+    count_and("message")
+}
+
+fn count_and(detail: &str) -> SchemaRef {
+    let count = Field::new("count", DataType::Int64, false);
+    Arc::new(Schema::new(vec![
+        count,
+        Field::new(detail, DataType::Utf8, true),
+    ]))
+}
+
+/// The same values without views, dictionaries or runs, which not every client reads.
+pub(crate) fn plain_type(data_type: &DataType) -> DataType {
+    let plain = |field: &FieldRef| {
+        Arc::new(
+            field
+                .as_ref()
+                .clone()
+                .with_data_type(plain_type(field.data_type())),
+        )
+    };
+    match data_type {
+        DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
+        DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
+        DataType::Float16 => DataType::Float32,
+        DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
+            DataType::Decimal128(*precision, *scale)
+        }
+        DataType::Dictionary(_, values) => plain_type(values),
+        DataType::RunEndEncoded(_, values) => plain_type(values.data_type()),
+        DataType::List(element)
+        | DataType::LargeList(element)
+        | DataType::FixedSizeList(element, _)
+        | DataType::ListView(element)
+        | DataType::LargeListView(element) => DataType::List(plain(element)),
+        DataType::Map(entries, sorted) => DataType::Map(plain(entries), *sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(plain).collect()),
+        other => other.clone(),
+    }
+}
+
+/// A cast that fails where Arrow's default would give a null.
+pub(crate) fn cast_strictly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    if values.data_type() == to {
+        return Ok(Arc::clone(values));
+    }
+    cast_with_options(
+        values,
+        to,
+        &CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        },
+    )
+    .classify()
+}
+
+fn with_schema(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().zip(schema.fields());
+    let columns = columns.map(|(values, field)| cast_strictly(values, field.data_type()));
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(
+        Arc::clone(schema),
+        columns.collect::<Result<_>>()?,
+        &options,
+    )
+    .classify()
+}

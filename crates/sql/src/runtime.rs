@@ -1,0 +1,233 @@
+//! DataFusion, set up once for each engine. Nothing here is copied or changed for a statement.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, StringArray};
+use arrow::datatypes::SchemaRef;
+use chrono::{DateTime, Utc};
+use datafusion::common::alias::AliasGenerator;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::config::ConfigOptions;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::planner::ExprPlanner;
+use datafusion::optimizer::{Analyzer, OptimizerConfig};
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::SessionConfig;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use grebe_base::{Env, ErrorKind, Result};
+use grebe_worker::Memory;
+
+use crate::error::Classify;
+use crate::memory::QueryMemory;
+use crate::plan::{CheckedArithmetic, OperandTypes, StructFields};
+use crate::syntax::Explain;
+
+pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+pub(crate) struct Runtime {
+    pub state: SessionState,
+    pub expression_planners: Vec<Arc<dyn ExprPlanner>>,
+    /// The same, but it joins by sorting, which can spill where a hash join cannot.
+    spilling_state: SessionState,
+    task: Arc<TaskContext>,
+    analyzer: Analyzer,
+    overflow_checks: Analyzer,
+    env: Env,
+}
+
+impl Runtime {
+    pub fn new(memory: Arc<Memory>, env: Env) -> Result<Self> {
+        let config = config(memory.limit(), env.parallelism());
+        let pool = Arc::new(QueryMemory::new(memory));
+        let resources = RuntimeEnvBuilder::new()
+            .with_memory_pool(pool)
+            .build_arc()
+            .classify()?;
+        resources
+            .deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())
+            .classify()?;
+        let mut builder = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(resources)
+            .with_default_features();
+        *builder.file_formats() = None;
+        *builder.table_factories() = None;
+        let state = builder.build();
+
+        let mut spilling_state = state.clone();
+        spilling_state
+            .config_mut()
+            .options_mut()
+            .optimizer
+            .prefer_hash_join = false;
+        let mut expression_planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(StructFields)];
+        expression_planners.extend_from_slice(state.expr_planners());
+        let mut analyzer = state.analyzer().clone();
+        analyzer.add_function_rewrite(Arc::new(OperandTypes));
+        let mut overflow_checks = Analyzer::with_rules(Vec::new());
+        overflow_checks.add_function_rewrite(Arc::new(CheckedArithmetic));
+        let task = state.task_ctx();
+        Ok(Self {
+            state,
+            expression_planners,
+            spilling_state,
+            task,
+            analyzer,
+            overflow_checks,
+            env,
+        })
+    }
+
+    /// Settles the type of every expression, and with that the plan's schema.
+    pub fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        self.analyzer
+            .execute_and_check(plan, self.state.config_options(), |_, _| {})
+            .classify()
+    }
+
+    /// As [`Self::analyze`], for rows that will be stored: integers that overflow are an error.
+    pub fn analyze_for_write(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let options = self.state.config_options();
+        self.overflow_checks
+            .execute_and_check(self.analyze(plan)?, options, |_, _| {})
+            .classify()
+    }
+
+    pub fn now(&self) -> Option<DateTime<Utc>> {
+        DateTime::from_timestamp_millis(self.env.unix_millis())
+    }
+
+    fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let execution = Execution {
+            state: &self.state,
+            start: self.now(),
+            aliases: Arc::default(),
+        };
+        self.state
+            .optimizer()
+            .optimize(plan, &execution, |_, _| {})
+            .classify()
+    }
+
+    /// Runs an analysed plan whose tables have their snapshots.
+    pub async fn run(self: &Arc<Self>, plan: LogicalPlan) -> Result<Batches> {
+        let plan = self.optimize(plan)?;
+        let joins = has_join(&plan)?;
+        let mut batches = self.start(physical_plan(&self.state, &plan).await?)?;
+        if !joins {
+            return Ok(batches);
+        }
+        let runtime = Arc::clone(self);
+        let attempt = async move {
+            match batches.next().await {
+                Some(Err(error)) if error.kind() == ErrorKind::ResourceExhausted => {
+                    drop(batches);
+                    runtime.start(physical_plan(&runtime.spilling_state, &plan).await?)
+                }
+                Some(first) => Ok(stream::iter([first]).chain(batches).boxed()),
+                None => Ok(stream::empty().boxed()),
+            }
+        };
+        Ok(stream::once(attempt).try_flatten().boxed())
+    }
+
+    fn start(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
+        let batches = execute_stream(plan, Arc::clone(&self.task)).classify()?;
+        Ok(batches.map(Classify::classify).boxed())
+    }
+
+    pub fn explain_schema() -> SchemaRef {
+        LogicalPlan::explain_schema()
+    }
+
+    pub async fn explain(&self, plan: LogicalPlan, explain: Explain) -> Result<RecordBatch> {
+        let logical = self.optimize(plan)?;
+        let physical = physical_plan(&self.state, &logical).await?;
+        let show = |plan: DisplayableExecutionPlan| {
+            let plan = plan
+                .set_show_schema(explain.verbose)
+                .set_show_statistics(explain.verbose);
+            plan.indent(explain.verbose).to_string()
+        };
+        let (kinds, plans) = if explain.analyze {
+            self.start(Arc::clone(&physical))?
+                .try_for_each(|_| async { Ok(()) })
+                .await?;
+            let measured = show(DisplayableExecutionPlan::with_metrics(physical.as_ref()));
+            (vec!["Plan with Metrics"], vec![measured])
+        } else {
+            let physical = show(DisplayableExecutionPlan::new(physical.as_ref()));
+            (
+                vec!["logical_plan", "physical_plan"],
+                vec![logical.display_indent().to_string(), physical],
+            )
+        };
+        let columns = [kinds, plans.iter().map(|plan| plan.trim_end()).collect()];
+        let columns = columns.map(|column| Arc::new(StringArray::from(column)) as _);
+        RecordBatch::try_new(Self::explain_schema(), columns.into()).classify()
+    }
+}
+
+fn has_join(plan: &LogicalPlan) -> Result<bool> {
+    let mut found = false;
+    let search = plan.apply_with_subqueries(|node| {
+        found |= matches!(node, LogicalPlan::Join(_));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    search.classify().map(|_| found)
+}
+
+async fn physical_plan(state: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+    state
+        .query_planner()
+        .create_physical_plan(plan, state)
+        .await
+        .classify()
+}
+
+fn config(memory_bytes: usize, cores: usize) -> SessionConfig {
+    // Each partition's operators need some memory that they cannot spill.
+    let partitions = cores.min(memory_bytes >> 25).max(1);
+    let mut config = SessionConfig::new()
+        .with_create_default_catalog_and_schema(false)
+        .with_target_partitions(partitions)
+        .with_sort_spill_reservation_bytes((memory_bytes / 32 / partitions).min(10 << 20));
+    let options = config.options_mut();
+    options.sql_parser.parse_float_as_decimal = true;
+    options.sql_parser.map_string_types_to_utf8view = false;
+    options.execution.time_zone = Some("UTC".to_owned());
+    options
+        .execution
+        .use_row_number_estimates_to_optimize_partitioning = true;
+    config
+}
+
+/// What the optimizer needs that differs from one execution to the next.
+struct Execution<'a> {
+    state: &'a SessionState,
+    start: Option<DateTime<Utc>>,
+    aliases: Arc<AliasGenerator>,
+}
+
+impl OptimizerConfig for Execution<'_> {
+    fn query_execution_start_time(&self) -> Option<DateTime<Utc>> {
+        self.start
+    }
+
+    fn alias_generator(&self) -> &Arc<AliasGenerator> {
+        &self.aliases
+    }
+
+    fn options(&self) -> Arc<ConfigOptions> {
+        Arc::clone(self.state.config_options())
+    }
+
+    fn function_registry(&self) -> Option<&dyn FunctionRegistry> {
+        Some(self.state)
+    }
+}

@@ -1,0 +1,129 @@
+//! Reading a snapshot of a table.
+//!
+//! Filters only choose what to read: whole partitions by their values, slices by record key, and
+//! row groups by their statistics. DataFusion still applies every filter to the rows that come.
+
+mod exec;
+mod keys;
+mod partitions;
+mod row_groups;
+mod spread;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::Array;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::DFSchema;
+use datafusion::error::Result;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::utils::conjunction_opt;
+use datafusion::physical_plan::ExecutionPlan;
+use grebe_coordinator::TableRead;
+use grebe_hudi::KeyGenerator;
+use grebe_worker::Worker;
+
+use self::exec::{Scan, ScanExec};
+use self::row_groups::StatisticsFilter;
+use crate::error::into_datafusion;
+
+pub(crate) struct TableSnapshot {
+    pub read: TableRead,
+    /// For each field of `schema`, its place among the table's meta and user columns.
+    pub columns: Vec<usize>,
+    pub schema: SchemaRef,
+    pub worker: Arc<Worker>,
+}
+
+#[async_trait]
+impl TableProvider for TableSnapshot {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let table = &self.read.table;
+        let mut partitions = self.read.partitions();
+        let partition_count = partitions.len();
+        let filters: Vec<_> = filters
+            .iter()
+            .filter(|filter| !filter.is_volatile())
+            .cloned()
+            .map(unnormalize_col)
+            .collect();
+        let (mut keys, mut row_groups) = (None, None);
+        if !filters.is_empty() {
+            let generator =
+                KeyGenerator::new(&table.config, &table.schema).map_err(into_datafusion)?;
+            partitions::prune(session, table, &generator, &filters, &mut partitions);
+            let scope = DFSchema::try_from(self.schema())?;
+            let compiled = filters
+                .into_iter()
+                .filter_map(|filter| session.create_physical_expr(filter, &scope).ok());
+            if let Some(predicate) = conjunction_opt(compiled) {
+                keys = keys::wanted(table, &generator, &predicate).map(Arc::new);
+                row_groups = StatisticsFilter::new(predicate, self.schema()).map(Arc::new);
+            }
+        }
+        let slices = partitions
+            .iter()
+            .flat_map(|partition| self.read.slices_in(partition))
+            .collect();
+        // A look-up by key is too little work to share out.
+        let few_keys = keys
+            .as_ref()
+            .is_some_and(|keys| keys.len() <= session.config().batch_size());
+        let streams = if few_keys {
+            1
+        } else {
+            session.config().target_partitions()
+        };
+        let projection = projection
+            .cloned()
+            .unwrap_or_else(|| (0..self.columns.len()).collect());
+        let schema = self.schema.project(&projection)?;
+        let scan = Scan {
+            table: Arc::clone(table),
+            columns: projection
+                .iter()
+                .map(|index| self.columns[*index])
+                .collect(),
+            partitions: (partitions.len(), partition_count),
+            streams: spread::spread(slices, streams),
+            keys,
+            commit_times: self.read.commit_times.clone(),
+            row_groups,
+        };
+        Ok(Arc::new(ScanExec::new(
+            scan,
+            Arc::new(schema),
+            Arc::clone(&self.worker),
+        )))
+    }
+}
+
+impl fmt::Debug for TableSnapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.read.table.name)
+    }
+}

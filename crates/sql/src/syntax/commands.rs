@@ -1,0 +1,165 @@
+//! DROP, TRUNCATE, ALTER, USE, SET, SHOW and DESCRIBE.
+
+use std::time::Duration;
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+use grebe_base::{Error, Result};
+
+use super::Command;
+use super::parser::Reader;
+use crate::catalog::{Listing, TableListing};
+use crate::error::unsupported;
+
+const MAX_LOCK_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+
+const REFUSED_ALTERATIONS: &[(&str, &str)] = &[
+    ("drop partition", "ALTER TABLE DROP PARTITION"),
+    ("add partition", "ALTER TABLE ADD PARTITION"),
+    ("rename to", "ALTER TABLE RENAME TO"),
+    ("add", "ALTER TABLE ADD COLUMN"),
+    ("drop", "ALTER TABLE DROP COLUMN"),
+    ("rename", "ALTER TABLE RENAME COLUMN"),
+    ("alter", "ALTER TABLE ALTER COLUMN"),
+    ("change", "ALTER TABLE CHANGE COLUMN"),
+    ("set", "ALTER TABLE SET"),
+    ("unset", "ALTER TABLE UNSET"),
+];
+
+const REFUSED_LISTINGS: &[(&str, &str)] = &[
+    ("locks", "SHOW LOCKS"),
+    ("transactions", "SHOW TRANSACTIONS"),
+    ("compactions", "SHOW COMPACTIONS"),
+    ("workers", "SHOW WORKERS"),
+];
+
+impl Reader<'_> {
+    pub(super) fn command(&mut self) -> Result<Command> {
+        if self.take("drop database") || self.take("drop schema") {
+            let (if_exists, name) = (self.take("if exists"), self.name()?);
+            let cascade = !self.take("restrict") && self.take("cascade");
+            Ok(Command::DropDatabase {
+                name,
+                if_exists,
+                cascade,
+            })
+        } else if self.take("drop") {
+            self.expect("table")?;
+            let (if_exists, name) = (self.take("if exists"), self.table_name()?);
+            self.refuse(&[("purge", "DROP TABLE PURGE")])?;
+            Ok(Command::DropTable { name, if_exists })
+        } else if self.take("truncate") {
+            self.take("table");
+            let name = self.table_name()?;
+            Ok(Command::Truncate {
+                name,
+                partition: self.fixed_partition_clause()?,
+            })
+        } else if self.take("alter") {
+            self.alter()
+        } else if self.take("use") {
+            Ok(Command::Use(self.name()?))
+        } else if self.take("set") {
+            self.set()
+        } else {
+            Err(self.expected("a statement"))
+        }
+    }
+
+    fn alter(&mut self) -> Result<Command> {
+        self.expect("table")?;
+        let name = self.table_name()?;
+        let partition = self.fixed_partition_clause()?;
+        self.refuse(REFUSED_ALTERATIONS)?;
+        self.expect("compact")?;
+        let kind = self.text()?;
+        if !kind.eq_ignore_ascii_case("major") {
+            return Err(unsupported(format_args!("COMPACT '{kind}'")));
+        }
+        Ok(Command::Compact {
+            name,
+            partition,
+            wait: self.take("and wait"),
+        })
+    }
+
+    fn set(&mut self) -> Result<Command> {
+        let setting = self.property_name()?;
+        if !setting.eq_ignore_ascii_case("lock_timeout") {
+            return Err(Error::invalid(format!(
+                "SET {setting} is not supported: the only setting is lock_timeout"
+            )));
+        }
+        if !self.take("to") {
+            self.expect_symbol(&Token::Eq)?;
+        }
+        let text = self.constant()?;
+        let timeout = duration(&text).filter(|timeout| *timeout <= MAX_LOCK_TIMEOUT);
+        timeout.map(Command::SetLockTimeout).ok_or_else(|| {
+            Error::invalid(format!(
+                "lock_timeout cannot be '{text}': give a whole number of ms, s, min or h, up to 24h"
+            ))
+        })
+    }
+
+    pub(super) fn show(&mut self) -> Result<Listing> {
+        self.refuse(REFUSED_LISTINGS)?;
+        if self.take("databases") || self.take("schemas") {
+            return Ok(Listing::Databases {
+                pattern: self.pattern()?,
+            });
+        }
+        if self.take("tables") {
+            let named = self.take("in") || self.take("from");
+            let database = if named {
+                self.name()?
+            } else {
+                self.database.to_owned()
+            };
+            return Ok(Listing::Tables {
+                database,
+                pattern: self.pattern()?,
+            });
+        }
+        let listings = [
+            ("partitions", TableListing::Partitions),
+            ("create table", TableListing::Definition),
+            ("tblproperties", TableListing::Properties),
+            ("timeline", TableListing::Timeline),
+            ("files", TableListing::Files),
+            ("columns in", TableListing::Columns),
+            ("columns from", TableListing::Columns),
+        ];
+        match listings.into_iter().find(|(phrase, _)| self.take(phrase)) {
+            Some((_, listing)) => Ok(Listing::Table(self.table_name()?, listing)),
+            None => Err(self.expected(
+                "DATABASES, TABLES, COLUMNS IN, PARTITIONS, CREATE TABLE, TBLPROPERTIES, TIMELINE or FILES",
+            )),
+        }
+    }
+
+    fn pattern(&mut self) -> Result<Option<String>> {
+        self.take("like").then(|| self.text()).transpose()
+    }
+
+    pub(super) fn describe(&mut self) -> Result<Listing> {
+        self.take("table");
+        self.refuse(&[
+            ("extended", "DESCRIBE EXTENDED"),
+            ("formatted", "DESCRIBE FORMATTED"),
+        ])?;
+        Ok(Listing::Table(self.table_name()?, TableListing::Columns))
+    }
+}
+
+fn duration(text: &str) -> Option<Duration> {
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    let count: u64 = text[..digits].parse().ok()?;
+    let millis = match text[digits..].trim().to_ascii_lowercase().as_str() {
+        "ms" => 1,
+        "s" => 1_000,
+        "m" | "min" => 60_000,
+        "h" => 3_600_000,
+        _ => return None,
+    };
+    count.checked_mul(millis).map(Duration::from_millis)
+}

@@ -1,0 +1,85 @@
+//! Which of sqlparser's optional syntax a query may use.
+
+use std::any::TypeId;
+use std::cell::Cell;
+
+use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+
+#[derive(Debug)]
+pub(super) struct GrebeDialect {
+    /// The parser backtracks, which takes exponential time on some nested mistakes.
+    attempts_left: Cell<usize>,
+}
+
+impl GrebeDialect {
+    pub fn for_text(sql: &str) -> Self {
+        Self {
+            attempts_left: Cell::new(10_000 + 4 * sql.len()),
+        }
+    }
+}
+
+macro_rules! enable {
+    ($($feature:ident),* $(,)?) => {$(
+        fn $feature(&self) -> bool {
+            true
+        }
+    )*};
+}
+
+impl Dialect for GrebeDialect {
+    /// Parts of the parser ask for a dialect's type instead of its features.
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<GenericDialect>()
+    }
+
+    fn is_delimited_identifier_start(&self, character: char) -> bool {
+        matches!(character, '"' | '`')
+    }
+
+    fn is_identifier_start(&self, character: char) -> bool {
+        character.is_alphabetic() || character == '_'
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        character.is_alphanumeric() || character == '_'
+    }
+
+    fn parse_prefix(&self, _: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let Some(left) = self.attempts_left.get().checked_sub(1) else {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        };
+        self.attempts_left.set(left);
+        None
+    }
+
+    enable! {
+        allow_extract_custom,
+        allow_extract_single_quotes,
+        support_map_literal_syntax,
+        supports_bitwise_shift_operators,
+        supports_comma_separated_trim,
+        supports_dictionary_syntax,
+        supports_filter_during_aggregation,
+        supports_group_by_expr,
+        supports_group_by_with_modifier,
+        supports_left_associative_joins_without_parens,
+        supports_limit_comma,
+        supports_map_literal_with_angle_brackets,
+        supports_nested_comments,
+        supports_parens_around_table_factor,
+        supports_projection_trailing_commas,
+        supports_select_wildcard_except,
+        supports_select_wildcard_exclude,
+        supports_select_wildcard_replace,
+        supports_string_escape_constant,
+        supports_struct_literal,
+        supports_table_versioning,
+        supports_unicode_string_literal,
+        supports_values_as_table_factor,
+        supports_window_clause_named_window_reference,
+        supports_window_function_null_treatment_arg,
+    }
+}

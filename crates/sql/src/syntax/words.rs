@@ -1,0 +1,86 @@
+//! Names ignore case, quoted or not. DataFusion's do not, so it sees every word in lower case, and
+//! the spelling is looked up again wherever a name is stored or shown.
+
+use std::collections::HashMap;
+
+use datafusion::sql::sqlparser::ast::Ident;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
+use grebe_hudi::META_COLUMNS;
+
+#[derive(Debug, Default)]
+pub(crate) struct Words {
+    spellings: HashMap<Location, String>,
+    /// The meta columns that the statement names, each with its qualifier.
+    meta_columns: Vec<(Option<String>, usize)>,
+}
+
+impl Words {
+    /// Puts the words of `tokens` in lower case.
+    pub(super) fn fold(tokens: &mut [TokenWithSpan]) -> Self {
+        let mut words = Self::default();
+        for index in 0..tokens.len() {
+            let (before, [token, ..]) = tokens.split_at_mut(index) else {
+                break;
+            };
+            let Token::Word(word) = &mut token.token else {
+                continue;
+            };
+            if word.value.bytes().any(|byte| byte.is_ascii_uppercase()) {
+                words.spellings.insert(token.span.start, word.value.clone());
+                word.value.make_ascii_lowercase();
+            }
+            if let Some(column) = META_COLUMNS.iter().position(|name| *name == word.value) {
+                let mention = (qualifier(before), column);
+                if !words.meta_columns.contains(&mention) {
+                    words.meta_columns.push(mention);
+                }
+            }
+        }
+        words
+    }
+
+    /// A name as it was typed.
+    pub fn spelling(&self, name: &Ident) -> String {
+        self.spellings
+            .get(&name.span.start)
+            .unwrap_or(&name.value)
+            .clone()
+    }
+
+    /// The meta columns that the statement may want from the table that it calls `relation`.
+    pub fn meta_columns(&self, relation: &str) -> Vec<usize> {
+        let is_named = |column: &usize| {
+            self.meta_columns.iter().any(|(qualifier, named)| {
+                named == column
+                    && qualifier
+                        .as_ref()
+                        .is_none_or(|qualifier| qualifier == relation)
+            })
+        };
+        (0..META_COLUMNS.len()).filter(is_named).collect()
+    }
+}
+
+fn qualifier(before: &[TokenWithSpan]) -> Option<String> {
+    match before.last_chunk()?.each_ref().map(|token| &token.token) {
+        [Token::Word(word), Token::Period] => Some(word.value.clone()),
+        _ => None,
+    }
+}
+
+/// A name as SQL, in backticks unless it is a plain word.
+pub(crate) fn quote_name(name: &str) -> String {
+    let plain = name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+        && name
+            .chars()
+            .all(|next| next.is_ascii_alphanumeric() || next == '_');
+    if plain {
+        name.to_owned()
+    } else {
+        format!("`{}`", name.replace('`', "``"))
+    }
+}
+
+pub(crate) fn quote_text(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
