@@ -6,6 +6,8 @@ enum Within {
     Code,
     /// Up to this mark: a quote character, or `$tag$`. A doubled quote closes and opens again.
     Quotes(String),
+    /// `E'...'`, the one kind of string in which a backslash escapes.
+    EscapeString,
     /// Block comments nest.
     Comment { depth: usize },
 }
@@ -53,7 +55,13 @@ impl Script {
                 self.within = Within::Code;
                 length
             }
-            Within::Quotes(_) => first.len_utf8(),
+            Within::EscapeString if first == '\\' || text.starts_with("''") => {
+                text.ceil_char_boundary(2)
+            }
+            Within::EscapeString if first == '\'' => {
+                self.within = Within::Code;
+                1
+            }
             &Within::Comment { depth } if text.starts_with("*/") || text.starts_with("/*") => {
                 self.within = match (first, depth) {
                     ('*', 1) => Within::Code,
@@ -62,10 +70,18 @@ impl Script {
                 };
                 2
             }
-            Within::Comment { .. } => first.len_utf8(),
+            Within::Quotes(_) | Within::EscapeString | Within::Comment { .. } => first.len_utf8(),
             Within::Code if text.starts_with("--") => text.len(),
             Within::Code if text.starts_with("/*") => {
                 self.within = Within::Comment { depth: 1 };
+                2
+            }
+            Within::Code
+                if matches!(text.get(..2), Some("E'" | "e'"))
+                    && !self.statement.ends_with(in_name) =>
+            {
+                self.within = Within::EscapeString;
+                self.has_code = true;
                 2
             }
             Within::Code => {
@@ -80,7 +96,6 @@ impl Script {
     }
 
     fn opening_quote<'a>(&self, first: char, text: &'a str) -> Option<&'a str> {
-        let in_name = |letter: char| letter.is_alphanumeric() || letter == '_';
         match first {
             '\'' | '"' | '`' => Some(&text[..1]),
             '$' if !self
@@ -93,6 +108,10 @@ impl Script {
             _ => None,
         }
     }
+}
+
+fn in_name(letter: char) -> bool {
+    letter.is_alphanumeric() || letter == '_'
 }
 
 #[cfg(test)]
@@ -116,6 +135,7 @@ mod tests {
             "SELECT 'line;\n-- no comment;\n서울'",
             "SELECT 1 -- don't;\n+ 2",
             "SELECT /* a; /* b; */ ';\n */ 1",
+            r"SELECT E'a\';''\';\\', date'\'",
             "SELECT $$;'$$, $t$ $$; $t$, a$b$c, $1",
         ] {
             assert_eq!(split(&format!("{statement}; next")), [statement, "next"]);

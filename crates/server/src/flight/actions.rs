@@ -9,10 +9,11 @@ use arrow_flight::sql::{
 };
 use arrow_flight::{Action, ActionType};
 use grebe_base::{Error, Result};
+use grebe_sql::CATALOG;
 use prost::Message;
 
 use super::encode::schema_bytes;
-use super::{CATALOG, refuse_transaction};
+use super::refuse_transaction;
 use crate::sessions::Session;
 
 const PREPARE: &str = "CreatePreparedStatement";

@@ -8,12 +8,12 @@ use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExist
 use arrow_flight::{FlightData, FlightDescriptor};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
-use grebe_sql::{IfExists, IfMissing, IngestTarget};
+use grebe_sql::{CATALOG, IfExists, IfMissing, IngestTarget};
 use tonic::{Code, Streaming};
 
 use super::decode::Decoder;
 use super::expansion::bounded_slices;
-use super::{CATALOG, Flight, refuse_transaction};
+use super::{Flight, refuse_transaction};
 use crate::limits::Limits;
 use crate::sessions::Session;
 

@@ -9,8 +9,9 @@ use arrow::error::ArrowError;
 use arrow_flight::sql::{Command, CommandGetPrimaryKeys, CommandGetTables};
 use grebe_base::{Error, ErrorKind, Result};
 use grebe_coordinator::{Coordinator, TableEntry, TableName};
+use grebe_sql::CATALOG;
 
-use super::{CATALOG, sql_info, unsupported};
+use super::{sql_info, unsupported};
 use crate::sessions::Session;
 
 const TABLE_TYPE: &str = "TABLE";

@@ -32,9 +32,6 @@ use crate::status::to_status;
 use encode::schema_bytes;
 use ingest::Upload;
 
-/// Flight SQL has catalogs that hold schemas. Grebe has one catalog, and its databases are those.
-const CATALOG: &str = "grebe";
-
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
