@@ -29,6 +29,11 @@ pub fn file_path(partition: &str, name: &str) -> String {
     }
 }
 
+/// The partition and the name that [`file_path`] joined.
+pub(crate) fn split_path(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
 /// Path and content of a partition's [`PARTITION_METADATA`] file.
 pub fn partition_metadata(partition: &str, first_write: InstantTime) -> (String, Bytes) {
     let depth = partition.split_terminator('/').count();

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use grebe_base::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::{CommitMetadata, DataFileName, InstantTime, WriteStat};
+use crate::{CommitMetadata, DataFileName, InstantTime, Operation, WriteStat};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataFile {
@@ -34,9 +34,14 @@ pub struct FileSlice {
 }
 
 impl FileSlice {
+    /// The base file, then the logs.
+    pub fn files(&self) -> impl Iterator<Item = &DataFile> {
+        self.base.iter().chain(self.logs.iter().map(Arc::as_ref))
+    }
+
     pub fn bytes(&self) -> u64 {
-        let files = self.base.iter().chain(self.logs.iter().map(Arc::as_ref));
-        files.fold(0, |sum, file| sum.saturating_add(file.size))
+        self.files()
+            .fold(0, |sum, file| sum.saturating_add(file.size))
     }
 
     /// What a read-optimized query sees.
@@ -51,14 +56,18 @@ impl FileSlice {
         }
     }
 
-    fn add(&mut self, stat: &WriteStat, name: &DataFileName) {
+    fn add(&mut self, stat: &WriteStat, name: &DataFileName, operation: &Operation) {
         let file = DataFile {
             name: stat.file_name.clone(),
             instant: name.instant,
             size: stat.size,
             rows: stat.rows,
         };
-        if name.is_log {
+        if name.is_log && *operation == Operation::LogCompact {
+            self.logs.retain(|log| log.instant >= file.instant);
+            let place = self.logs.partition_point(|log| log.instant == file.instant);
+            self.logs.insert(place, Arc::new(file));
+        } else if name.is_log {
             let place = self.logs.partition_point(|log| log.instant <= file.instant);
             self.logs.insert(place, Arc::new(file));
             let with_inserts = self.live_rows.saturating_add(stat.inserts);
@@ -77,7 +86,8 @@ impl FileSlice {
 type Groups = BTreeMap<Arc<str>, Arc<FileSlice>>;
 
 /// Cloning is O(1), and a clone is a snapshot: `apply` copies what it changes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct FileView {
     partitions: Arc<BTreeMap<Arc<str>, Arc<Groups>>>,
 }
@@ -85,8 +95,9 @@ pub struct FileView {
 impl FileView {
     /// Takes commits in the order of their completion, and changes nothing if it fails.
     ///
-    /// A base file keeps the logs whose instant is later than its own, which were written while its
-    /// compaction was pending. So no write to a group may be under way when its compaction is planned.
+    /// The result of a compaction, a base file or a merged log, keeps the logs whose instant is later
+    /// than its own, which were written while it was pending. So no write to a group may be under
+    /// way when its compaction is planned.
     pub fn apply(&mut self, commit: &CommitMetadata) -> Result<()> {
         let names = commit.stats.iter().map(WriteStat::parsed_name);
         let names = names.collect::<Result<Vec<_>>>()?;
@@ -103,7 +114,7 @@ impl FileView {
                     live_rows: 0,
                 })
             });
-            Arc::make_mut(slice).add(stat, name);
+            Arc::make_mut(slice).add(stat, name, &commit.operation);
         }
         for (partition, file_ids) in &commit.replaced {
             if let Some(groups) = Arc::make_mut(&mut self.partitions).get_mut(partition.as_str()) {
@@ -145,7 +156,7 @@ mod tests {
 
     use super::*;
     use crate::testing::assert_fails;
-    use crate::{Operation, base_file_name, log_file_name};
+    use crate::{base_file_name, log_file_name};
 
     fn commit(partition: &str, file_name: String, rows: u64, deletes: u64) -> CommitMetadata {
         let mut commit = CommitMetadata::new(Operation::Upsert, String::new());

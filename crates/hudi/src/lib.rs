@@ -5,8 +5,8 @@
 //! of a group is its *slice*: a Parquet base file and the Avro logs written on top of it. A data
 //! file counts only once the *instant* in its name has completed on the *timeline*.
 //!
-//! Apart from [`list_timeline`], everything here turns values into bytes or bytes into values.
-//! When to write what is the business of the crates above.
+//! Apart from [`list_timeline`] and [`History`], everything here turns values into bytes or bytes
+//! into values. When to write what is the business of the crates above.
 
 mod base_file;
 mod config;
@@ -33,6 +33,7 @@ pub use schema::{
     type_name,
 };
 pub use timeline::{
-    Action, CommitMetadata, CompactionOperation, CompactionPlan, Instant, InstantTime, Operation,
-    Rollback, State, TIMELINE_FOLDER, WriteStat, begin_files, list_timeline, read_mark,
+    Action, Archival, Clean, CommitMetadata, CompactionOperation, CompactionPlan, History, Instant,
+    InstantTime, Operation, Restore, Rollback, Savepoint, State, TIMELINE_FOLDER, WriteStat,
+    begin_files, clustering_plan_avro, list_timeline, read_mark,
 };

@@ -29,7 +29,10 @@ pub enum Operation {
     Delete,
     InsertOverwrite,
     InsertOverwriteTable,
+    DeletePartition,
     Compact,
+    LogCompact,
+    Cluster,
     /// One that Grebe does not write, by Hudi's word for it.
     Other(String),
 }
@@ -42,7 +45,10 @@ impl Operation {
             Self::Delete => "DELETE",
             Self::InsertOverwrite => "INSERT_OVERWRITE",
             Self::InsertOverwriteTable => "INSERT_OVERWRITE_TABLE",
+            Self::DeletePartition => "DELETE_PARTITION",
             Self::Compact => "COMPACT",
+            Self::LogCompact => "LOG_COMPACT",
+            Self::Cluster => "CLUSTER",
             Self::Other(word) => word,
         }
     }
@@ -56,7 +62,10 @@ impl From<String> for Operation {
             Self::Delete,
             Self::InsertOverwrite,
             Self::InsertOverwriteTable,
+            Self::DeletePartition,
             Self::Compact,
+            Self::LogCompact,
+            Self::Cluster,
         ];
         let found = known.into_iter().find(|known| known.word() == word);
         found.unwrap_or(Self::Other(word))

@@ -17,6 +17,9 @@ use crate::FileSlice;
 static PLAN: LazyLock<Container> =
     LazyLock::new(|| Container::new(include_str!("avro/compaction_plan.avsc")));
 
+/// What Hudi's Java writer would run the plan of a log compaction with.
+const LOG_COMPACTOR: &str = "org.apache.hudi.table.action.compact.LogCompactionExecutionHelper";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CompactionPlan {
     pub operations: Vec<CompactionOperation>,
@@ -35,11 +38,10 @@ pub struct CompactionOperation {
 impl CompactionPlan {
     pub fn of(slices: &[Arc<FileSlice>]) -> Self {
         let operations = slices.iter().filter_map(|slice| {
-            let first_file = slice.base.as_ref().or(slice.logs.first().map(Arc::as_ref));
             Some(CompactionOperation {
                 partition: slice.partition.clone(),
                 file_id: slice.file_id.clone(),
-                base_instant: first_file?.instant,
+                base_instant: slice.files().next()?.instant,
                 base_file: slice.base.as_ref().map(|base| base.name.clone()),
                 log_files: slice.logs.iter().map(|log| log.name.clone()).collect(),
             })
@@ -50,6 +52,19 @@ impl CompactionPlan {
     }
 
     pub fn to_avro(&self) -> Result<Bytes> {
+        self.encode(None)
+    }
+
+    /// The content of the requested file of a log compaction.
+    pub fn log_compaction_avro(&self) -> Result<Bytes> {
+        self.encode(Some(record([
+            ("compactorClassName", some(text(LOG_COMPACTOR))),
+            ("strategyParams", some(map([]))),
+        ])))
+    }
+
+    fn encode(&self, strategy: Option<Value>) -> Result<Bytes> {
+        let keeps_meta_columns = Value::Boolean(strategy.is_some());
         let operations = self.operations.iter().map(|it| {
             record([
                 ("baseInstantTime", some(text(it.base_instant))),
@@ -65,6 +80,11 @@ impl CompactionPlan {
             ("extraMetadata", some(map([]))),
             // Version 1 has absolute paths.
             ("version", version(2)),
+            ("strategy", optional(strategy)),
+            (
+                "preserveHoodieMetadata",
+                Value::Union(0, keeps_meta_columns.into()),
+            ),
         ]))
     }
 

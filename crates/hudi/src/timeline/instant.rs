@@ -59,6 +59,10 @@ impl Action {
         }
     }
 
+    pub(super) fn from_word(word: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.word() == word)
+    }
+
     /// The action that the completed file is named after.
     pub fn completes_as(self) -> Self {
         match self {
@@ -111,6 +115,22 @@ impl Instant {
         }
     }
 
+    /// Every requested and inflight file that this instant may have, inflight ones first. The name
+    /// of a completed file does not say whether it began as a table service.
+    pub fn earlier_paths(&self) -> Vec<String> {
+        let actions = Action::ALL.into_iter();
+        let actions = actions.filter(|it| it.completes_as() == self.action.completes_as());
+        let in_state = |state| {
+            actions.clone().map(move |action| Self {
+                action,
+                state,
+                ..*self
+            })
+        };
+        let earlier = in_state(State::Inflight).chain(in_state(State::Requested));
+        earlier.map(|it| it.path()).collect()
+    }
+
     fn from_file_name(name: &str) -> Option<Self> {
         let (times, suffix) = name.split_once('.')?;
         let (requested, word, state) = match (times.split_once('_'), suffix.split_once('.')) {
@@ -124,7 +144,7 @@ impl Instant {
         };
         Some(Self {
             requested: requested.parse().ok()?,
-            action: Action::ALL.into_iter().find(|it| it.word() == word)?,
+            action: Action::from_word(word)?,
             state,
         })
     }

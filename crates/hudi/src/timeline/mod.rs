@@ -15,18 +15,26 @@
 //! a write so that it can tell its own unfinished work from another writer's.
 
 mod begin;
+mod clean;
+mod clustering;
 mod commit;
 mod compaction;
 mod container;
+mod history;
 mod instant;
 mod rollback;
+mod savepoint;
 #[cfg(test)]
 mod tests;
 mod time;
 
 pub use begin::{begin_files, read_mark};
+pub use clean::Clean;
+pub use clustering::clustering_plan_avro;
 pub use commit::{CommitMetadata, Operation, WriteStat};
 pub use compaction::{CompactionOperation, CompactionPlan};
+pub use history::{Archival, History};
 pub use instant::{Action, Instant, State, TIMELINE_FOLDER, list_timeline};
 pub use rollback::Rollback;
+pub use savepoint::{Restore, Savepoint};
 pub use time::InstantTime;

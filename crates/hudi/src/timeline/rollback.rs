@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::container::{Container, map, record, some, text, texts, version};
 use super::{Instant, InstantTime};
+use crate::file_names::split_path;
 
 static PLAN: LazyLock<Container> =
     LazyLock::new(|| Container::new(include_str!("avro/rollback_plan.avsc")));
@@ -28,7 +29,7 @@ pub struct Rollback {
 impl Rollback {
     /// The content of the requested file.
     pub fn plan_avro(&self, table: &Location) -> Result<Bytes> {
-        let by_partition = self.absolute_files(table)?;
+        let by_partition = absolute_files(table, &self.files)?;
         let requests = by_partition.iter().map(|(partition, files)| {
             record([
                 ("partitionPath", text(partition)),
@@ -39,7 +40,7 @@ impl Rollback {
             ])
         });
         PLAN.encode(&record([
-            ("instantToRollback", some(self.target_value())),
+            ("instantToRollback", some(instant_info(&self.target))),
             ("RollbackRequests", some(Value::Array(requests.collect()))),
             ("version", version(1)),
         ]))
@@ -47,7 +48,11 @@ impl Rollback {
 
     /// The content of the completed file.
     pub fn metadata_avro(&self, table: &Location) -> Result<Bytes> {
-        let by_partition = self.absolute_files(table)?;
+        METADATA.encode(&self.metadata(table)?)
+    }
+
+    pub(super) fn metadata(&self, table: &Location) -> Result<Value> {
+        let by_partition = absolute_files(table, &self.files)?;
         let partitions = by_partition.iter().map(|(partition, files)| {
             let outcome = record([
                 ("partitionPath", text(partition)),
@@ -59,31 +64,40 @@ impl Rollback {
             (*partition, outcome)
         });
         let target_time = text(self.target.requested);
-        METADATA.encode(&record([
+        Ok(record([
             ("startRollbackTime", text(self.requested)),
             ("timeTakenInMillis", Value::Long(0)),
             ("totalFilesDeleted", Value::Int(self.files.len() as i32)),
             ("commitsRollback", Value::Array(vec![target_time])),
             ("partitionMetadata", map(partitions)),
             ("version", version(1)),
-            ("instantsRollback", Value::Array(vec![self.target_value()])),
+            (
+                "instantsRollback",
+                Value::Array(vec![instant_info(&self.target)]),
+            ),
         ]))
     }
+}
 
-    fn target_value(&self) -> Value {
-        record([
-            ("commitTime", text(self.target.requested)),
-            ("action", text(self.target.action)),
-        ])
-    }
+pub(super) fn instant_info(instant: &Instant) -> Value {
+    record([
+        ("commitTime", text(instant.requested)),
+        ("action", text(instant.action)),
+    ])
+}
 
-    fn absolute_files(&self, table: &Location) -> Result<BTreeMap<&str, Vec<String>>> {
-        let mut by_partition = BTreeMap::<&str, Vec<String>>::new();
-        for file in &self.files {
-            let partition = file.rsplit_once('/').map_or("", |(folder, _)| folder);
-            let absolute = table.join(file)?.to_string();
-            by_partition.entry(partition).or_default().push(absolute);
-        }
-        Ok(by_partition)
+/// The full paths of `files`, which are given from the table's root, by partition.
+pub(super) fn absolute_files<'a>(
+    table: &Location,
+    files: &'a [String],
+) -> Result<BTreeMap<&'a str, Vec<String>>> {
+    let mut by_partition = BTreeMap::<&str, Vec<String>>::new();
+    for file in files {
+        let absolute = table.join(file)?.to_string();
+        by_partition
+            .entry(split_path(file).0)
+            .or_default()
+            .push(absolute);
     }
+    Ok(by_partition)
 }

@@ -165,7 +165,7 @@ fn commits_survive_avro() {
     commit
         .replaced
         .insert("b".to_owned(), vec!["old-0".to_owned()]);
-    commit.operation = Operation::Other("CLUSTER".to_owned());
+    commit.operation = Operation::Other("BULK_INSERT".to_owned());
     let bytes = commit.to_avro(Action::ReplaceCommit).unwrap();
     assert_eq!(CommitMetadata::from_avro(&bytes), Ok(commit.clone()));
     assert_fails(
