@@ -8,6 +8,8 @@ use async_stream::try_stream;
 use futures::{Stream, TryStreamExt};
 use grebe_base::{Error, Result};
 
+use crate::table::FILE_NAME_COLUMN;
+
 /// For library calls on data that is already checked, where only a fault of ours can fail.
 pub(crate) trait OrInternal<T> {
     fn or_internal(self) -> Result<T>;
@@ -54,6 +56,13 @@ pub(crate) fn repeat_text(text: &str, rows: usize) -> ArrayRef {
     let offsets = OffsetBuffer::from_repeated_length(text.len(), rows);
     let values = Buffer::from_vec(text.repeat(rows).into_bytes());
     std::sync::Arc::new(StringArray::new(offsets, values, None))
+}
+
+/// Rows with meta columns, as they go into the file `name`.
+pub(crate) fn with_file_name(rows: RecordBatch, name: &str) -> Result<RecordBatch> {
+    let (schema, mut columns, count) = rows.into_parts();
+    columns[FILE_NAME_COLUMN] = repeat_text(name, count);
+    RecordBatch::try_new(schema, columns).or_internal()
 }
 
 /// Copies nothing if `rows` is the whole batch in order.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use grebe_base::Result;
+use grebe_hudi::InstantTime;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
@@ -16,8 +17,10 @@ use crate::memory::Memory;
 pub(crate) enum Item {
     Footer,
     BaseIndex,
-    /// The merge of the logs that lie on a base file.
-    MergedSlice,
+    /// The merge of the logs that start with this one, on the base file of the given instant.
+    MergedSlice {
+        base: Option<InstantTime>,
+    },
     Tombstones,
     LogBlock {
         offset: u64,

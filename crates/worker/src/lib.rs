@@ -1,4 +1,4 @@
-//! Work on file groups: staging, placing and writing rows, compacting, and merged scans.
+//! Work on file groups: staging, placing and writing rows, table services, and merged scans.
 //!
 //! A worker keeps nothing that matters. Every request names the files that it is about, so all
 //! state here is a cache of committed files or a copy of rows that are not committed yet, and
@@ -8,7 +8,7 @@
 mod base;
 mod batches;
 mod cache;
-mod compact;
+mod changes;
 mod index;
 mod log;
 mod memory;
@@ -16,6 +16,10 @@ mod ordering;
 mod place;
 mod protocol;
 mod scan;
+mod services;
+mod sort;
+mod source;
+mod spill;
 mod spool;
 mod stage;
 mod table;
@@ -23,6 +27,7 @@ mod tombstones;
 mod worker;
 mod write;
 
+pub use changes::{ChangeRequest, change_schema};
 pub use memory::Memory;
 pub use protocol::*;
 pub use scan::{Part, RowGroupFilter, ScanCounters, ScanRequest};

@@ -93,6 +93,11 @@ impl Memory {
         ((self.limit / 4).min(TASK_BYTES).max(self.limit / 16) / BYTES_PER_KEY) as u64
     }
 
+    /// The most that a sort holds before it spills.
+    pub(crate) fn sort_bytes(&self) -> usize {
+        (self.limit / 8).min(TASK_BYTES)
+    }
+
     /// The most rows in a file group, so that its index and merged state fit in the cache.
     pub fn group_rows(&self) -> u64 {
         (self.limit as u64 / 400).min(4_000_000)
@@ -108,6 +113,39 @@ pub(crate) struct StagedBytes {
 impl Drop for StagedBytes {
     fn drop(&mut self) {
         self.memory.staged.fetch_sub(self.bytes, Relaxed);
+        self.memory.give_back(self.bytes);
+    }
+}
+
+/// A share of the pool, given back on drop.
+pub(crate) struct Reservation {
+    memory: Arc<Memory>,
+    bytes: usize,
+}
+
+impl Reservation {
+    pub fn new(memory: &Arc<Memory>) -> Self {
+        let memory = Arc::clone(memory);
+        Self { memory, bytes: 0 }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Accounts for `bytes` that are in use, and says whether the pool had room for them.
+    pub fn grow(&mut self, bytes: usize) -> bool {
+        let had_room = self.memory.try_take(bytes);
+        if !had_room {
+            self.memory.take(bytes);
+        }
+        self.bytes += bytes;
+        had_room
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
         self.memory.give_back(self.bytes);
     }
 }

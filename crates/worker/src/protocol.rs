@@ -45,6 +45,9 @@ pub trait WorkerChannel: Send + Sync {
     /// Folds a slice into a base file. Every attempt writes the same rows in the same order.
     async fn compact(&self, task: CompactionTask) -> Result<WriteStat>;
 
+    /// Writes the durable files of one piece of a table service.
+    async fn service(&self, task: ServiceTask) -> Result<ServiceOutput>;
+
     /// Frees the runs of a job.
     async fn discard(&self, job: Uuid) -> Result<()>;
 
@@ -134,6 +137,8 @@ pub struct PlaceRequest {
     /// Every slice that may hold a key of the lane, with its owner.
     pub slices: Vec<(WorkerId, CurrentSlice)>,
     pub tombstones: Vec<TombstoneFile>,
+    /// Tombstones up to this time, in Unix milliseconds, hold off nothing.
+    pub tombstones_expired_through: i64,
     /// An overwrite's rows win over stored ones, whatever their ordering values.
     pub overwrites: bool,
 }
@@ -180,7 +185,10 @@ pub struct TombstoneFile {
     pub lane: String,
     /// From the table's root.
     pub path: String,
+    pub size: u64,
     pub rows: u64,
+    /// The time of its latest tombstone, in Unix milliseconds.
+    pub newest: i64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -214,10 +222,44 @@ pub struct WriteTask {
     pub new_rows: Option<Run>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CompactionTask {
     pub table: Arc<TableInfo>,
     pub instant: InstantTime,
     pub number: u32,
     pub slice: Arc<FileSlice>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ServiceTask {
+    /// Writes one log that stands for all the logs of the slice.
+    MergeLogs(CompactionTask),
+    /// Rewrites slices of one partition as new file groups. Rows keep their commit times.
+    Cluster {
+        table: Arc<TableInfo>,
+        instant: InstantTime,
+        /// Each new group takes the next task number.
+        first_number: u32,
+        inputs: Vec<Arc<FileSlice>>,
+        /// Rows are spread evenly over these groups. One that gets none is not written.
+        file_ids: Vec<String>,
+        /// The columns to sort by: ascending, nulls first.
+        order: Vec<String>,
+    },
+    /// Writes one file with those tombstones of a lane that can still hold off a row.
+    MergeTombstones {
+        table: Arc<TableInfo>,
+        instant: InstantTime,
+        number: u32,
+        files: Vec<TombstoneFile>,
+        /// In Unix milliseconds.
+        expired_through: i64,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ServiceOutput {
+    Files(Vec<WriteStat>),
+    /// `None` if all had expired.
+    Tombstones(Option<TombstoneFile>),
 }

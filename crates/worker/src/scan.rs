@@ -41,6 +41,26 @@ pub struct ScanRequest {
     pub counters: Arc<ScanCounters>,
 }
 
+impl ScanRequest {
+    /// Every row of the slice.
+    pub(crate) fn whole(
+        table: &Arc<TableInfo>,
+        slice: &Arc<FileSlice>,
+        columns: Vec<usize>,
+    ) -> Self {
+        Self {
+            table: Arc::clone(table),
+            slice: Arc::clone(slice),
+            columns,
+            part: Part::WHOLE,
+            keys: None,
+            commit_times: None,
+            row_groups: None,
+            counters: Arc::default(),
+        }
+    }
+}
+
 /// The parts of a slice are disjoint, and together whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Part {
@@ -102,14 +122,26 @@ impl Worker {
                 request.counters.slices_pruned_by_key.fetch_add(once_for_slice, Relaxed);
                 return;
             }
-            let base = worker.scan_base(&request, &view, keyed.as_ref());
-            let logs = worker.scan_logs(&request, &view, keyed.as_ref());
-            let logs = bundle(logs, BATCH_ROWS, LOG_BATCH_BYTES).map(|small| concat(&small?));
-            let mut batches = std::pin::pin!(base.chain(logs));
+            let mut batches = std::pin::pin!(worker.scan_view(&request, &view, keyed.as_ref()));
             while let Some(batch) = batches.try_next().await? {
                 yield batch;
             }
         })
+    }
+
+    /// The rows that are visible in `view`, or those of them whose numbers are in `only`.
+    pub(crate) fn scan_view<'a>(
+        &'a self,
+        request: &'a ScanRequest,
+        view: &'a MergedView,
+        only: Option<&'a RoaringBitmap>,
+    ) -> impl Stream<Item = Result<RecordBatch>> + 'a {
+        let logs = bundle(
+            self.scan_logs(request, view, only),
+            BATCH_ROWS,
+            LOG_BATCH_BYTES,
+        );
+        (self.scan_base(request, view, only)).chain(logs.map(|small| concat(&small?)))
     }
 
     fn scan_base<'a>(

@@ -1,24 +1,19 @@
-//! Runs of uncommitted rows: in memory while there is room, and otherwise in a temporary file
-//! that has no name, so that a crash leaves nothing to sweep.
+//! Runs of uncommitted rows: in memory while there is room, and otherwise in a temporary file.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::buffer::Buffer;
-use arrow::ipc::reader::StreamDecoder;
-use arrow::ipc::writer::StreamWriter;
 use async_stream::try_stream;
 use grebe_base::{Env, Error, Result};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use crate::batches::{OrInternal, batch_bytes};
+use crate::batches::batch_bytes;
 use crate::memory::{Memory, StagedBytes};
 use crate::protocol::{Batches, Run, WorkerId};
+use crate::spill::SpillFile;
 
 /// What a batch takes for each column beyond its values, which matters for tiny ones.
 const COLUMN_OVERHEAD_BYTES: usize = 256;
@@ -140,44 +135,5 @@ impl Spool {
     pub fn discard(&self, job: Uuid) {
         let discarded = self.jobs.lock().remove(&job);
         drop(discarded);
-    }
-}
-
-/// Created at its first write.
-#[derive(Default)]
-struct SpillFile(Mutex<Option<File>>);
-
-impl SpillFile {
-    fn write(&self, batch: &RecordBatch) -> Result<Range<u64>> {
-        let buffer = Vec::with_capacity(batch_bytes(batch) + 4096);
-        let mut encoder = StreamWriter::try_new(buffer, batch.schema_ref()).or_internal()?;
-        encoder.write(batch).or_internal()?;
-        let encoded = encoder.into_inner().or_internal()?;
-        self.with_file(|file| {
-            let start = file.seek(SeekFrom::End(0))?;
-            file.write_all(&encoded)?;
-            Ok(start..start + encoded.len() as u64)
-        })
-    }
-
-    fn read(&self, extent: Range<u64>) -> Result<RecordBatch> {
-        let mut encoded = vec![0; (extent.end - extent.start) as usize];
-        self.with_file(|file| {
-            file.seek(SeekFrom::Start(extent.start))?;
-            file.read_exact(&mut encoded)
-        })?;
-        let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(encoded));
-        (batch.or_internal()?).ok_or_else(|| Error::internal("a spilled batch is cut short"))
-    }
-
-    fn with_file<T>(&self, work: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
-        let outcome = match &mut *self.0.lock() {
-            Some(file) => work(file),
-            none => tempfile::tempfile().and_then(|file| work(none.insert(file))),
-        };
-        outcome.map_err(|cause| {
-            let folder = std::env::temp_dir();
-            Error::exhausted(format!("cannot spill to {}: {cause}", folder.display()))
-        })
     }
 }

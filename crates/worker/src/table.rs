@@ -11,6 +11,7 @@ use uuid::Uuid;
 pub(crate) const SIDE_FOLDER: &str = ".hoodie/.aux/grebe";
 
 pub(crate) const COMMIT_TIME_COLUMN: usize = 0;
+pub(crate) const SEQUENCE_COLUMN: usize = 1;
 pub(crate) const KEY_COLUMN: usize = 2;
 pub(crate) const FILE_NAME_COLUMN: usize = 4;
 

@@ -125,6 +125,11 @@ impl WorkerChannel for Arc<Worker> {
         self.compact_slice(task).await
     }
 
+    async fn service(&self, task: ServiceTask) -> Result<ServiceOutput> {
+        self.env.fault_point("worker.service");
+        self.run_service(task).await
+    }
+
     async fn discard(&self, job: Uuid) -> Result<()> {
         self.spool.discard(job);
         Ok(())
@@ -132,7 +137,7 @@ impl WorkerChannel for Arc<Worker> {
 
     async fn forget(&self, table: Uuid, slices: Vec<Arc<FileSlice>>) -> Result<()> {
         for slice in slices {
-            for file in slice.base.iter().chain(slice.logs.iter().map(|log| &**log)) {
+            for file in slice.files() {
                 let path = file_path(&slice.partition, &file.name);
                 self.memory.cache.forget_file(table, &path);
             }

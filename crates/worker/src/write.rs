@@ -12,6 +12,7 @@ use roaring::RoaringBitmap;
 
 use crate::base::{Edits, Replacements};
 use crate::batches::{OrInternal, repeat_text, text_column};
+use crate::log::LogWriter;
 use crate::place::positions_of;
 use crate::protocol::{Run, WriteTask};
 use crate::worker::Worker;
@@ -59,6 +60,19 @@ impl Worker {
         })
     }
 
+    async fn write_log(self: &Arc<Self>, task: &WriteTask) -> Result<WrittenFile> {
+        let mut log =
+            LogWriter::new(self, &task.table, &task.slice, task.instant, task.number).await?;
+        // Deletes go first, because a row may follow the delete of its own key.
+        log.add_deletes(self.read_runs(task.changes.deleted_keys.clone()))
+            .await?;
+        let rows = self.read_runs(task.changes.rows.iter().chain(&task.new_rows).cloned());
+        let mut stamp = Stamp::new(task, &task.slice.file_id, 0);
+        log.add_rows(rows, move |routed| stamp.apply(routed))
+            .await?;
+        log.finish().await
+    }
+
     async fn copy_on_write(self: &Arc<Self>, task: &Arc<WriteTask>) -> Result<WrittenFile> {
         let name = base_file_name(&task.slice.file_id, task.number, task.instant);
         let stamped = |run: &Option<Run>, first_row| {
@@ -87,7 +101,7 @@ impl Worker {
 }
 
 /// Gives routed rows their meta columns.
-pub(crate) struct Stamp {
+struct Stamp {
     schema: SchemaRef,
     commit_time: String,
     sequence_prefix: String,
@@ -97,7 +111,7 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    pub fn new(task: &WriteTask, file_name: &str, first_row: u64) -> Self {
+    fn new(task: &WriteTask, file_name: &str, first_row: u64) -> Self {
         Self {
             schema: Arc::clone(task.table.schema.with_meta()),
             commit_time: task.instant.to_string(),
@@ -108,7 +122,7 @@ impl Stamp {
         }
     }
 
-    pub fn apply(&mut self, routed: &RecordBatch) -> Result<RecordBatch> {
+    fn apply(&mut self, routed: &RecordBatch) -> Result<RecordBatch> {
         let rows = routed.num_rows();
         let user_columns = routed.num_columns().saturating_sub(2);
         let sequence = self.sequence_numbers(rows);

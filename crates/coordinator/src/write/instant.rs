@@ -256,6 +256,8 @@ impl Attempt<'_> {
                 true => Vec::new(),
                 false => state.tombstones_of(lane, self.instant.requested, retention),
             },
+            tombstones_expired_through: (self.instant.requested.unix_millis())
+                .saturating_sub_unsigned(retention.as_millis().try_into().unwrap_or(u64::MAX)),
             overwrites: self.overwrites,
         })
     }

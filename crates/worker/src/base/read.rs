@@ -1,66 +1,23 @@
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use grebe_base::{Error, Result};
 use grebe_hudi::{COMMIT_TIME, ColumnMapping, DataFile, InstantTime, KeyFilter, file_path};
-use grebe_storage::Store;
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowSelection};
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
+use parquet::file::metadata::ParquetMetaData;
 
 use crate::cache::{Item, Key};
 use crate::scan::RowGroupFilter;
+use crate::source::Source;
 use crate::table::{COMMIT_TIME_COLUMN, TableInfo};
 use crate::worker::Worker;
 
 pub(crate) const BATCH_ROWS: usize = 8192;
-
-/// A committed file, whose every fault is damage.
-#[derive(Clone)]
-struct Source {
-    table: Arc<TableInfo>,
-    store: Arc<dyn Store>,
-    path: Arc<str>,
-}
-
-impl Source {
-    async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let read = self.store.get_ranges(&self.path, ranges).await;
-        read.map_err(Error::missing_is_data_loss)
-    }
-
-    fn damaged(&self, cause: impl std::fmt::Display) -> Error {
-        self.table.damaged(&self.path, cause)
-    }
-
-    /// The Parquet decoder panics on some malformed files.
-    fn decode<T, E: std::fmt::Display>(&self, step: impl FnOnce() -> Result<T, E>) -> Result<T> {
-        match catch_unwind(AssertUnwindSafe(step)) {
-            Ok(decoded) => decoded.map_err(|cause| self.damaged(cause)),
-            Err(_) => Err(self.damaged("it is not valid Parquet")),
-        }
-    }
-
-    async fn footer(&self, size: u64) -> Result<ParquetMetaData> {
-        let mut decoder = self.decode(|| ParquetMetaDataPushDecoder::try_new(size))?;
-        decoder = decoder.with_page_index_policy(PageIndexPolicy::Optional);
-        loop {
-            match self.decode(|| decoder.try_decode())? {
-                DecodeResult::Data(metadata) => return Ok(metadata),
-                DecodeResult::Finished => return Err(self.damaged("it has no footer")),
-                DecodeResult::NeedsData(ranges) => {
-                    let data = self.read(&ranges).await?;
-                    self.decode(|| decoder.push_ranges(ranges, data))?;
-                }
-            }
-        }
-    }
-}
 
 pub(crate) struct BaseFile {
     source: Source,
@@ -79,11 +36,7 @@ impl Worker {
     ) -> Result<Arc<BaseFile>> {
         let path = file_path(partition, &base.name);
         let open = async {
-            let source = Source {
-                table: Arc::clone(table),
-                store: self.store(table)?,
-                path: path.as_str().into(),
-            };
+            let source = self.source(table, &path)?;
             let footer = Arc::new(source.footer(base.size).await?);
             // The key filter, once it is decoded, is no larger than its text in the footer.
             let bytes = 2 * footer.memory_size();

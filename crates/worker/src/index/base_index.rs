@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, RecordBatch, UInt32Array};
 use grebe_base::{Error, Result};
 use grebe_hudi::{FileSlice, file_path};
 use hashbrown::DefaultHashBuilder;
@@ -146,6 +146,21 @@ impl Worker {
         }
         let build = self.build_index(table, &file);
         self.memory.cached(key, build).await.map(Some)
+    }
+
+    /// For each of `keys`, its row number in the slice's base file if it has one.
+    pub(crate) async fn base_positions(
+        &self,
+        table: &Arc<TableInfo>,
+        slice: &FileSlice,
+        keys: &Keys,
+    ) -> Result<UInt32Array> {
+        let index = self.base_index_for(table, slice, keys).await?;
+        Ok(keys
+            .ids
+            .iter()
+            .map(|id| index.as_ref()?.position(*id))
+            .collect())
     }
 
     async fn build_index(&self, table: &TableInfo, file: &BaseFile) -> Result<(BaseIndex, usize)> {

@@ -5,7 +5,7 @@ use siphasher::sip128::SipHasher13;
 ///
 /// The hash's key is secret and new in each process, so nobody can choose two record keys that
 /// collide, and by chance a billion of them do so with probability under 10^-18.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct KeyId(u64, u64);
 
 #[derive(Clone, Copy)]

@@ -64,6 +64,8 @@ pub(crate) struct MergedView {
     /// The base rows that are replaced or deleted, and the log rows that are visible.
     pub toggled: Arc<RoaringBitmap>,
     pub blocks: Vec<BlockRows>,
+    /// Each delete block, by its log and offset.
+    pub deletes: Vec<(Arc<DataFile>, u64)>,
 }
 
 struct MergedLog {
@@ -71,6 +73,7 @@ struct MergedLog {
     /// Whole blocks are merged, so a merge that is cancelled can go on from here.
     merged_bytes: u64,
     blocks: Vec<BlockRows>,
+    delete_offsets: Vec<u64>,
     /// The bits that this log flipped. Flipping them back gives an earlier snapshot's view.
     flips: Vec<u32>,
 }
@@ -101,7 +104,14 @@ impl MergedSlice {
             flip(Arc::make_mut(&mut toggled), *row);
         }
         let blocks = logs.iter().flat_map(|log| &log.blocks).cloned().collect();
-        MergedView { toggled, blocks }
+        let deletes = logs.iter().flat_map(|log| {
+            (log.delete_offsets.iter()).map(|offset| (Arc::clone(&log.file), *offset))
+        });
+        MergedView {
+            toggled,
+            blocks,
+            deletes: deletes.collect(),
+        }
     }
 
     fn memory_bytes(&self) -> usize {
@@ -154,9 +164,11 @@ impl Worker {
         slice: &FileSlice,
         exact: bool,
     ) -> Result<OwnedMutexGuard<MergedSlice>> {
-        let anchor = slice.base.as_ref().map_or(&slice.file_id, |it| &it.name);
+        // A log compaction changes the first log, so readers of the older list keep their own state.
+        let anchor = slice.logs.first().map_or(&slice.file_id, |it| &it.name);
+        let base = slice.base.as_ref().map(|it| it.instant);
         let path = file_path(&slice.partition, anchor);
-        let key = Key::new(table.id, &path, Item::MergedSlice);
+        let key = Key::new(table.id, &path, Item::MergedSlice { base });
         let empty = async { Ok((Mutex::new(MergedSlice::default()), 0)) };
         let shared = self.memory.cached(key.clone(), empty).await?;
         let mut state = Arc::clone(&shared).lock_owned().await;
@@ -174,6 +186,7 @@ impl Worker {
                     file: Arc::clone(log),
                     merged_bytes: 0,
                     blocks: Vec::new(),
+                    delete_offsets: Vec::new(),
                     flips: Vec::new(),
                 });
             }
@@ -230,6 +243,8 @@ impl Worker {
                 rows: first as u32..end,
             });
             rows = Some((first as u32, orderings));
+        } else {
+            state.logs[at].delete_offsets.push(offset);
         }
         state.merge(&keys.ids, rows, base.as_deref());
         state.logs[at].merged_bytes += block.stored_bytes;

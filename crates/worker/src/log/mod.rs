@@ -4,3 +4,4 @@ mod read;
 mod write;
 
 pub(crate) use read::LogBlock;
+pub(crate) use write::LogWriter;

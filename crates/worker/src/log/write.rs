@@ -1,98 +1,171 @@
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, RecordBatch, StringArray};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use grebe_base::Result;
-use grebe_hudi::{BlockContent, BlockEncoder, Positions, file_path, log_file_name};
+use grebe_hudi::{
+    BlockContent, BlockEncoder, FileSlice, InstantTime, Positions, file_path, log_file_name,
+};
+use grebe_storage::Upload;
 
 use super::LogBlock;
 use crate::batches::{bundle, concat, take_rows, text_column};
 use crate::place::positions_of;
-use crate::protocol::WriteTask;
+use crate::protocol::Batches;
+use crate::table::TableInfo;
 use crate::worker::Worker;
-use crate::write::{Stamp, WrittenFile};
+use crate::write::WrittenFile;
 
 const BLOCK_ROWS: usize = 32_768;
 const BLOCK_BYTES: usize = 4 << 20;
 
-impl Worker {
-    pub(crate) async fn write_log(self: &Arc<Self>, task: &Arc<WriteTask>) -> Result<WrittenFile> {
-        let (table, slice) = (&task.table, &task.slice);
-        let name = log_file_name(&slice.file_id, task.number, task.instant);
-        let path = file_path(&slice.partition, &name);
-        let encoder = Arc::new(BlockEncoder::new(&table.config.name, &table.schema)?);
-        let mut upload = self.store(table)?.upload(&path).await?;
-        let (mut offset, mut rows) = (0, 0);
+/// Writes one log. The last column of each batch that it takes has the positions in the base file.
+pub(crate) struct LogWriter<'a> {
+    worker: &'a Worker,
+    table: &'a TableInfo,
+    blocks: Arc<Blocks>,
+    upload: Box<dyn Upload>,
+    file: WrittenFile,
+}
 
-        // Deletes go first, because a row may follow the delete of its own key.
-        let deletes = self.read_runs(task.changes.deleted_keys.clone());
-        let data = self.read_runs(task.changes.rows.iter().chain(&task.new_rows).cloned());
-        for (routed, is_data) in [(deletes, false), (data, true)] {
-            let mut bundles = std::pin::pin!(bundle(routed, BLOCK_ROWS, BLOCK_BYTES));
-            while let Some(batches) = bundles.try_next().await? {
-                let (task, encoder) = (Arc::clone(task), Arc::clone(&encoder));
-                let stamp = is_data.then(|| Stamp::new(&task, &task.slice.file_id, rows));
-                if is_data {
-                    rows += batches.iter().map(|it| it.num_rows() as u64).sum::<u64>();
-                }
-                let encode = move || encode_blocks(&task, &encoder, &concat(&batches)?, stamp);
-                for (bytes, content) in self.env.blocking(encode).await? {
-                    let block = LogBlock {
-                        content,
-                        stored_bytes: bytes.len() as u64,
-                    };
-                    upload.write(bytes).await?;
-                    // Only a commit can lead a reader to this entry, so it is safe to add now.
-                    let key = LogBlock::cache_key(table, &path, offset);
-                    offset += block.stored_bytes;
-                    let size = block.memory_bytes();
-                    self.memory.remember(key, Arc::new(block), size);
-                }
+impl<'a> LogWriter<'a> {
+    pub async fn new(
+        worker: &'a Worker,
+        table: &'a TableInfo,
+        slice: &Arc<FileSlice>,
+        instant: InstantTime,
+        number: u32,
+    ) -> Result<Self> {
+        let name = log_file_name(&slice.file_id, number, instant);
+        let path = file_path(&slice.partition, &name);
+        Ok(Self {
+            worker,
+            table,
+            blocks: Arc::new(Blocks {
+                encoder: BlockEncoder::new(&table.config.name, &table.schema)?,
+                slice: Arc::clone(slice),
+                instant,
+            }),
+            upload: worker.store(table)?.upload(&path).await?,
+            file: WrittenFile {
+                name,
+                size: 0,
+                rows: 0,
+            },
+        })
+    }
+
+    /// The first column has the keys.
+    pub async fn add_deletes(&mut self, keys: Batches) -> Result<()> {
+        let content = |keys: &RecordBatch| Ok(BlockContent::Deletes(text_column(keys, 0)?.clone()));
+        self.add(keys, content).await
+    }
+
+    /// `stored` gives records the table's columns, meta columns included.
+    pub async fn add_rows(
+        &mut self,
+        records: Batches,
+        mut stored: impl FnMut(&RecordBatch) -> Result<RecordBatch> + Send + 'static,
+    ) -> Result<()> {
+        self.add(records, move |records| {
+            stored(records).map(BlockContent::Rows)
+        })
+        .await
+    }
+
+    pub async fn finish(mut self) -> Result<WrittenFile> {
+        // A file of no bytes is not a log.
+        if self.file.size == 0 {
+            let nothing = BlockContent::Deletes(StringArray::new_null(0));
+            self.write(self.blocks.encode(&nothing, None)?, nothing)
+                .await?;
+        }
+        self.worker.env.fault_point("worker.finish");
+        self.file.size = self.upload.finish().await?;
+        Ok(self.file)
+    }
+
+    async fn add(
+        &mut self,
+        records: Batches,
+        mut content: impl FnMut(&RecordBatch) -> Result<BlockContent> + Send + 'static,
+    ) -> Result<()> {
+        let mut bundles = std::pin::pin!(bundle(records, BLOCK_ROWS, BLOCK_BYTES));
+        while let Some(batches) = bundles.try_next().await? {
+            let blocks = Arc::clone(&self.blocks);
+            let encode = move || Ok((blocks.of(&concat(&batches)?, &mut content)?, content));
+            let encoded;
+            (encoded, content) = self.worker.env.blocking(encode).await?;
+            for (bytes, content) in encoded {
+                self.write(bytes, content).await?;
             }
         }
-        self.env.fault_point("worker.finish");
-        let size = upload.finish().await?;
-        Ok(WrittenFile { name, size, rows })
+        Ok(())
+    }
+
+    async fn write(&mut self, bytes: Bytes, content: BlockContent) -> Result<()> {
+        if let BlockContent::Rows(rows) = &content {
+            self.file.rows += rows.num_rows() as u64;
+        }
+        let block = LogBlock {
+            content,
+            stored_bytes: bytes.len() as u64,
+        };
+        self.upload.write(bytes).await?;
+        // Only a commit can lead a reader to this entry, so it is safe to add now.
+        let path = file_path(&self.blocks.slice.partition, &self.file.name);
+        let key = LogBlock::cache_key(self.table, &path, self.file.size);
+        self.file.size += block.stored_bytes;
+        let size = block.memory_bytes();
+        self.worker.memory.remember(key, Arc::new(block), size);
+        Ok(())
     }
 }
 
-/// Spark wants a position for every record of a block, in order, or none at all. So records
-/// of keys that the base file lacks get a block of their own.
-fn encode_blocks(
-    task: &WriteTask,
-    encoder: &BlockEncoder,
-    routed: &RecordBatch,
-    mut stamp: Option<Stamp>,
-) -> Result<Vec<(Bytes, BlockContent)>> {
-    let positions = positions_of(routed)?;
-    let (mut based, baseless): (Vec<u32>, Vec<u32>) =
-        (0..routed.num_rows() as u32).partition(|row| positions.is_valid(*row as usize));
-    based.sort_unstable_by_key(|row| positions.value(*row as usize));
+/// Encodes the blocks of one log, on any thread.
+struct Blocks {
+    encoder: BlockEncoder,
+    slice: Arc<FileSlice>,
+    instant: InstantTime,
+}
 
-    let mut blocks = Vec::new();
-    for (rows, base) in [(based, task.slice.base.as_ref()), (baseless, None)] {
-        if rows.is_empty() {
-            continue;
+impl Blocks {
+    /// Spark wants a position for every record of a block, in order, or none at all. So records
+    /// of keys that the base file lacks get a block of their own.
+    fn of(
+        &self,
+        records: &RecordBatch,
+        mut content: impl FnMut(&RecordBatch) -> Result<BlockContent>,
+    ) -> Result<Vec<(Bytes, BlockContent)>> {
+        let positions = positions_of(records)?;
+        let (mut based, baseless): (Vec<u32>, Vec<u32>) =
+            (0..records.num_rows() as u32).partition(|row| positions.is_valid(*row as usize));
+        based.sort_unstable_by_key(|row| positions.value(*row as usize));
+
+        let mut blocks = Vec::new();
+        for (rows, base) in [(based, self.slice.base.as_ref()), (baseless, None)] {
+            if rows.is_empty() {
+                continue;
+            }
+            let records = take_rows(records, rows)?;
+            let positions = positions_of(&records)?;
+            let positions = base.map(|base| Positions {
+                base_instant: base.instant,
+                rows: positions.values(),
+            });
+            let content = content(&records)?;
+            blocks.push((self.encode(&content, positions)?, content));
         }
-        let records = take_rows(routed, rows)?;
-        let positions = positions_of(&records)?;
-        let positions = base.map(|base| Positions {
-            base_instant: base.instant,
-            rows: positions.values(),
-        });
-        blocks.push(match &mut stamp {
-            Some(stamp) => {
-                let rows = stamp.apply(&records)?;
-                let bytes = encoder.data_block(task.instant, &rows, positions)?;
-                (bytes, BlockContent::Rows(rows))
-            }
-            None => {
-                let (partition, keys) = (&task.slice.partition, text_column(&records, 0)?);
-                let bytes = encoder.delete_block(task.instant, partition, keys, positions)?;
-                (bytes, BlockContent::Deletes(keys.clone()))
-            }
-        });
+        Ok(blocks)
     }
-    Ok(blocks)
+
+    fn encode(&self, content: &BlockContent, positions: Option<Positions>) -> Result<Bytes> {
+        match content {
+            BlockContent::Rows(rows) => self.encoder.data_block(self.instant, rows, positions),
+            BlockContent::Deletes(keys) => {
+                (self.encoder).delete_block(self.instant, &self.slice.partition, keys, positions)
+            }
+        }
+    }
 }

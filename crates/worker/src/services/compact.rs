@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
 use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::Result;
 use grebe_hudi::{WriteStat, base_file_name};
 
 use crate::base::{Edits, Replacements};
-use crate::batches::{OrInternal, repeat_text, text_column};
+use crate::batches::{text_column, with_file_name};
 use crate::index::MergedView;
 use crate::protocol::CompactionTask;
-use crate::table::{FILE_NAME_COLUMN, KEY_COLUMN};
+use crate::table::KEY_COLUMN;
 use crate::worker::Worker;
 
 impl Worker {
@@ -50,7 +49,7 @@ impl Worker {
     }
 
     /// In log order, each with the position of the base row that it replaces.
-    fn surviving_log_rows(
+    pub(super) fn surviving_log_rows(
         self: &Arc<Self>,
         task: &Arc<CompactionTask>,
         view: &Arc<MergedView>,
@@ -65,13 +64,8 @@ impl Worker {
                 let visible = worker.visible_log_rows(table, slice, block, &view.toggled, &columns);
                 let Some(rows) = visible.await? else { continue };
                 let keys = worker.key_hasher.identify(text_column(&rows, KEY_COLUMN)?.clone());
-                let index = worker.base_index_for(table, slice, &keys).await?;
-                let position = |id: &_| index.as_ref()?.position(*id);
-                let positions: UInt32Array = keys.ids.iter().map(position).collect();
-
-                let (schema, mut columns, count) = rows.into_parts();
-                columns[FILE_NAME_COLUMN] = repeat_text(&file_name, count);
-                yield (RecordBatch::try_new(schema, columns).or_internal()?, positions);
+                let positions = worker.base_positions(table, slice, &keys).await?;
+                yield (with_file_name(rows, &file_name)?, positions);
             }
         })
     }

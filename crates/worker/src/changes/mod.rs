@@ -1,0 +1,149 @@
+//! The change feed of one commit, worked out from the slices before and after it.
+//!
+//! Each side gives the rows that the other lacks. Sorting them together by key then pairs the two
+//! images of an update, wherever its row has moved.
+
+mod image;
+mod pair;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use async_stream::try_stream;
+use futures::{StreamExt, TryStreamExt, stream};
+use grebe_hudi::{FileSlice, InstantTime, META_COLUMNS};
+use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
+
+pub use self::pair::change_schema;
+use self::pair::{KEY, Pairs, Side, version_rows};
+use crate::base::BATCH_ROWS;
+use crate::batches::{OrInternal, bundle, concat, text_column};
+use crate::memory::Reservation;
+use crate::protocol::Batches;
+use crate::scan::ScanRequest;
+use crate::table::{COMMIT_TIME_COLUMN, KEY_COLUMN, SEQUENCE_COLUMN, TableInfo};
+use crate::worker::Worker;
+
+/// Rows become JSON this many bytes at a time.
+const IMAGE_BATCH_BYTES: usize = 256 << 10;
+
+/// The file groups of one lane that one commit wrote or replaced.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChangeRequest {
+    pub table: Arc<TableInfo>,
+    pub instant: InstantTime,
+    pub before: Vec<Arc<FileSlice>>,
+    pub after: Vec<Arc<FileSlice>>,
+}
+
+impl Worker {
+    /// One row of [`change_schema`] for each key that the commit changed.
+    pub fn changes(self: &Arc<Self>, request: ChangeRequest) -> Batches {
+        let worker = Arc::clone(self);
+        Box::pin(try_stream! {
+            let mut old = worker.versions(&request, Side::Before);
+            let new = worker.versions(&request, Side::After);
+            let mut versions = match old.try_next().await? {
+                // Only inserts, so there is nothing to pair.
+                None => new,
+                Some(first) => {
+                    let all = stream::iter([Ok(first)]).chain(old).chain(new);
+                    worker.sort(all.boxed(), vec![KEY])
+                }
+            };
+            let mut pairs = Pairs::new(request.instant);
+            while let Some(versions) = versions.try_next().await? {
+                if let Some(changes) = pairs.add(&versions)? {
+                    yield changes;
+                }
+            }
+            if let Some(changes) = pairs.finish()? {
+                yield changes;
+            }
+        })
+    }
+
+    /// At least the rows of one side that the other lacks, as [`version_rows`] gives them.
+    fn versions(self: &Arc<Self>, request: &ChangeRequest, side: Side) -> Batches {
+        let (slices, others) = match side {
+            Side::Before => (&request.before, &request.after),
+            Side::After => (&request.after, &request.before),
+        };
+        let others: HashMap<_, _> = others
+            .iter()
+            .map(|it| ((&it.partition, &it.file_id), it))
+            .collect();
+        let (table, instant) = (&request.table, request.instant);
+        let user_columns = META_COLUMNS.len()..table.schema.with_meta().fields().len();
+        let columns: Vec<_> = [KEY_COLUMN, SEQUENCE_COLUMN]
+            .into_iter()
+            .chain(user_columns)
+            .collect();
+        let rows_of = |slice: &Arc<FileSlice>| {
+            let mut scan = ScanRequest::whole(table, slice, columns.clone());
+            match others.get(&(&slice.partition, &slice.file_id)) {
+                None => self.scan(scan),
+                Some(other) if share_numbering(slice, other) => self.rows_hidden_in(scan, other),
+                Some(after) if side == Side::Before => self.rows_not_carried(scan, after, instant),
+                Some(_) => {
+                    scan.commit_times = Some(Arc::new(BTreeSet::from([instant])));
+                    self.scan(scan)
+                }
+            }
+        };
+        let scans: Vec<_> = slices.iter().map(rows_of).collect();
+        let bundles = bundle(stream::iter(scans).flatten(), BATCH_ROWS, IMAGE_BATCH_BYTES);
+        bundles
+            .map(move |rows| version_rows(&concat(&rows?)?, side))
+            .boxed()
+    }
+
+    /// The rows of the scan's slice that are not visible in `other`, which numbers them alike.
+    fn rows_hidden_in(self: &Arc<Self>, scan: ScanRequest, other: &Arc<FileSlice>) -> Batches {
+        let (worker, other) = (Arc::clone(self), Arc::clone(other));
+        Box::pin(try_stream! {
+            let (view, _) = worker.view_for(&scan.table, &scan.slice, None).await?;
+            let (other, _) = worker.view_for(&scan.table, &other, None).await?;
+            let differing = &*view.toggled ^ &*other.toggled;
+            for await rows in worker.scan_view(&scan, &view, Some(&differing)) {
+                yield rows?;
+            }
+        })
+    }
+
+    /// The rows of the scan's slice that `instant` did not carry over when it rewrote it as `after`.
+    fn rows_not_carried(
+        self: &Arc<Self>,
+        scan: ScanRequest,
+        after: &Arc<FileSlice>,
+        instant: InstantTime,
+    ) -> Batches {
+        let (worker, instant) = (Arc::clone(self), instant.to_string());
+        let after = ScanRequest::whole(&scan.table, after, vec![KEY_COLUMN, COMMIT_TIME_COLUMN]);
+        Box::pin(try_stream! {
+            // No larger than the group's index.
+            let (mut carried, mut room) = (HashSet::new(), Reservation::new(&worker.memory));
+            for await rows in worker.scan(after) {
+                let rows: RecordBatch = rows?;
+                let stamped = text_column(&rows, 0)?.iter().zip(text_column(&rows, 1)?);
+                let older = stamped.filter(|(_, time)| *time != Some(&instant));
+                carried.extend(older.filter_map(|(key, _)| Some(worker.key_hasher.id(key?))));
+                room.grow(carried.allocation_size().saturating_sub(room.bytes()));
+            }
+            for await rows in worker.scan(scan) {
+                let rows = rows?;
+                let is_gone = |key: &str| !carried.contains(&worker.key_hasher.id(key));
+                let gone = BooleanArray::from_unary(text_column(&rows, 0)?, is_gone);
+                yield filter_record_batch(&rows, &gone).or_internal()?;
+            }
+        })
+    }
+}
+
+/// Whether one slice is the other with more logs.
+fn share_numbering(one: &FileSlice, other: &FileSlice) -> bool {
+    one.base == other.base && one.logs.iter().zip(&other.logs).all(|(a, b)| a == b)
+}

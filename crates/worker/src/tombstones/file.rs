@@ -1,0 +1,121 @@
+//! A tombstone file has the record key, the ordering fields and the time of each delete event.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, Int64Array, RecordBatch};
+use arrow::compute::max;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use futures::{StreamExt, TryStreamExt};
+use grebe_base::{Error, Result};
+use grebe_hudi::InstantTime;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+
+use crate::batches::OrInternal;
+use crate::index::{IndexEntries, KeyHasher, KeyId};
+use crate::ordering::OrderingKey;
+use crate::protocol::{Batches, TombstoneFile};
+use crate::table::{SIDE_FOLDER, TableInfo};
+use crate::worker::Worker;
+
+/// In Unix milliseconds. No column of a table can have this name.
+const TIME_COLUMN: &str = "_hoodie_commit_time";
+const ROW_GROUP_ROWS: usize = 65_536;
+const ROW_GROUP_BYTES: usize = 2 << 20;
+
+pub(super) struct Tombstone {
+    pub key: KeyId,
+    pub time: i64,
+    pub value: OrderingKey,
+}
+
+/// How the paths of an instant's tombstone files start.
+pub fn tombstone_prefix(instant: InstantTime) -> String {
+    format!("{SIDE_FOLDER}/tombstones/{instant}_")
+}
+
+fn file_schema(table: &TableInfo) -> Result<SchemaRef> {
+    let indexed = table.schema.with_meta().project(&table.index_columns()?);
+    let mut fields = indexed.or_internal()?.fields().to_vec();
+    fields.push(Arc::new(Field::new(TIME_COLUMN, DataType::Int64, false)));
+    Ok(Arc::new(Schema::new(fields)))
+}
+
+pub(super) fn times_of(rows: &RecordBatch) -> Result<&Int64Array> {
+    let times = rows.columns().last().and_then(|it| it.as_primitive_opt());
+    times.ok_or_else(|| Error::internal("tombstones have no times"))
+}
+
+pub(super) fn tombstones_in(
+    rows: &RecordBatch,
+    hasher: &KeyHasher,
+) -> Result<impl Iterator<Item = Tombstone> + use<>> {
+    let times = times_of(rows)?.clone();
+    let mut indexed = rows.clone();
+    indexed.remove_column(rows.num_columns() - 1);
+    let (keys, values) = IndexEntries::of(&indexed, hasher)?.into_parts();
+    Ok((0..).zip(keys).map(move |(row, key)| Tombstone {
+        key,
+        time: times.value(row),
+        value: values.get(row),
+    }))
+}
+
+impl Worker {
+    /// Writes nothing if there are no rows.
+    pub(super) async fn write_tombstone_file(
+        &self,
+        table: &TableInfo,
+        lane: &str,
+        instant: InstantTime,
+        number: u32,
+        mut rows: Batches,
+    ) -> Result<Option<TombstoneFile>> {
+        let mut file = TombstoneFile {
+            lane: lane.to_owned(),
+            path: format!("{}{number}", tombstone_prefix(instant)),
+            size: 0,
+            rows: 0,
+            newest: i64::MIN,
+        };
+        let schema = file_schema(table)?;
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_dictionary_enabled(false)
+            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
+            .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
+        let writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()));
+        let mut writer = writer.or_internal()?;
+        let mut upload = self.store(table)?.upload(&file.path).await?;
+        while let Some(batch) = rows.try_next().await? {
+            file.rows += batch.num_rows() as u64;
+            file.newest = file.newest.max(max(times_of(&batch)?).unwrap_or(i64::MIN));
+            let batch = RecordBatch::try_new(schema.clone(), batch.columns().to_vec());
+            writer.write(&batch.or_internal()?).or_internal()?;
+            let encoded = std::mem::take(writer.inner_mut());
+            upload.write(encoded.into()).await?;
+        }
+        if file.rows == 0 {
+            return Ok(None);
+        }
+        upload
+            .write(writer.into_inner().or_internal()?.into())
+            .await?;
+        file.size = upload.finish().await?;
+        Ok(Some(file))
+    }
+
+    pub(super) fn read_tombstone_file(
+        &self,
+        table: &Arc<TableInfo>,
+        file: &TombstoneFile,
+    ) -> Result<Batches> {
+        let (source, schema) = (self.source(table, &file.path)?, file_schema(table)?);
+        let rows = source.clone().into_rows(file.size).map(move |rows| {
+            let columns = rows?.columns().to_vec();
+            source.decode(|| RecordBatch::try_new(schema.clone(), columns))
+        });
+        Ok(rows.boxed())
+    }
+}

@@ -1,0 +1,69 @@
+//! Merging the tombstone files of a lane.
+
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, Int64Array, RecordBatch};
+use arrow::compute::filter_record_batch;
+use futures::{StreamExt, stream};
+use grebe_base::Result;
+use grebe_hudi::InstantTime;
+
+use super::file::{Tombstone, times_of, tombstones_in};
+use crate::batches::OrInternal;
+use crate::protocol::TombstoneFile;
+use crate::stage::positional_batch;
+use crate::table::TableInfo;
+use crate::worker::Worker;
+
+impl Worker {
+    /// Leaves out the tombstones that have expired, and those that a later one of the same key equals
+    /// or exceeds.
+    pub(crate) async fn merge_tombstones(
+        &self,
+        table: &Arc<TableInfo>,
+        instant: InstantTime,
+        number: u32,
+        mut files: Vec<TombstoneFile>,
+        expired_through: i64,
+    ) -> Result<Option<TombstoneFile>> {
+        files.retain(|file| file.newest > expired_through);
+        let Some(lane) = files.first().map(|file| &file.lane) else {
+            return Ok(None);
+        };
+        let _working_space = self
+            .memory
+            .admit(files.iter().map(|it| it.size).sum())
+            .await;
+        let readers = files
+            .iter()
+            .map(|file| self.read_tombstone_file(table, file));
+        let rows = stream::iter(readers.collect::<Result<Vec<_>>>()?).flatten();
+        let aged = rows.map(move |rows| unexpired_with_age(&rows?, expired_through));
+
+        let (hasher, mut greatest) = (self.key_hasher, None::<Tombstone>);
+        let needed = self.sort(aged.boxed(), vec![1, 0]).map(move |rows| {
+            let mut rows = rows?;
+            rows.remove_column(0);
+            let is_needed = |it: Tombstone| {
+                let outdone = (greatest.as_ref())
+                    .is_some_and(|top| top.key == it.key && top.value >= it.value);
+                if !outdone {
+                    greatest = Some(it);
+                }
+                Some(!outdone)
+            };
+            let needed: BooleanArray = tombstones_in(&rows, &hasher)?.map(is_needed).collect();
+            filter_record_batch(&rows, &needed).or_internal()
+        });
+        self.write_tombstone_file(table, lane, instant, number, needed.boxed())
+            .await
+    }
+}
+
+/// Puts a column before the key that sorts the latest tombstone first.
+fn unexpired_with_age(rows: &RecordBatch, expired_through: i64) -> Result<RecordBatch> {
+    let unexpired = BooleanArray::from_unary(times_of(rows)?, |time| time > expired_through);
+    let rows = filter_record_batch(rows, &unexpired).or_internal()?;
+    let ages: Int64Array = times_of(&rows)?.unary(|time| !time);
+    positional_batch([&[Arc::new(ages) as _], rows.columns()].concat())
+}
