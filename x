@@ -48,9 +48,17 @@ use_python() {
     PATH=$venv/bin:$PATH
 }
 
+build_grebe() {
+    # Naming a test turns on the crate features that tests use, so DataFusion is built only once.
+    cargo build --locked --workspace --bin grebe --test engine
+    GREBE=$(realpath "${CARGO_TARGET_DIR:-target}/debug/grebe")
+    export GREBE
+}
+
 task_demo() {
     need_rust
-    cargo run --locked --bin grebe -- demo "$@"
+    build_grebe
+    "$GREBE" demo "$@"
 }
 
 task_test() {
@@ -71,8 +79,8 @@ task_interop() {
         mv "$cache/download/${HUDI_JAR##*/}" "$HUDI_JAR"
     fi
     use_python interop --requirement tests/interop/requirements.txt
-    cargo build --locked --bin grebe
-    GREBE=$(realpath "${CARGO_TARGET_DIR:-target}/debug/grebe") pytest tests/interop "$@"
+    build_grebe
+    pytest tests/interop "$@"
 }
 
 task_lint() {

@@ -1,0 +1,302 @@
+//! A node on a simulated disk, and the calls that the SQL layer would make of it.
+
+use std::mem::discriminant;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{RecordBatch, StringArray};
+use futures::TryStreamExt;
+use grebe_base::{Env, ManualClock, Result};
+use grebe_coordinator::{
+    Caller, Change, Coordinator, LockMode, LockRequest, MIN_MEMORY_BYTES, Node, NodeOptions,
+    Overwrite, QueryKind, Snapshot, TableRead, WriteMode, WriteOutcome,
+};
+use grebe_hudi::{FileSlice, State};
+use grebe_storage::testing::SimulatedDisk;
+use grebe_storage::{Location, Store};
+use grebe_worker::{Part, ScanRequest};
+use rand::rngs::StdRng;
+use rand::{RngCore, SeedableRng};
+
+use crate::model::{Edit, Scope, Statement};
+use crate::rows::{
+    Row, SCANNED_COLUMNS, Shape, Stored, delete_batch, stored_rows, table_name, update_batch,
+    upsert_batch,
+};
+
+pub const WAREHOUSE: &str = "/lake";
+
+/// 2030-01-01T00:00:00Z.
+pub const START_MILLIS: i64 = 1_893_456_000_000;
+
+pub fn caller() -> Caller {
+    Caller::new(1)
+}
+
+/// What outlasts a node.
+#[derive(Clone)]
+pub struct Machine {
+    pub disk: SimulatedDisk,
+    pub clock: Arc<ManualClock>,
+    seed: u64,
+    /// Gives each process a seed of its own.
+    seeds: Env,
+}
+
+impl Machine {
+    pub fn new(seed: u64) -> Self {
+        let clock = ManualClock::at(START_MILLIS);
+        Self {
+            disk: SimulatedDisk::new(seed),
+            seeds: Env::simulated(seed, clock.clone()),
+            seed,
+            clock,
+        }
+    }
+
+    /// A copy of the disk as it is now, with nothing running on it, and with luck of its own.
+    pub fn fork(&self, salt: u64) -> Self {
+        let seed = StdRng::seed_from_u64(self.seed).next_u64() ^ salt;
+        Self {
+            disk: self.disk.fork(seed),
+            clock: self.clock.clone(),
+            ..Self::new(seed)
+        }
+    }
+
+    pub async fn boot(&self) -> Result<Lake> {
+        let seed = u128::from_le_bytes(self.seeds.random_bytes()) as u64;
+        let env = Env::simulated(seed, self.clock.clone());
+        let node = Node::start(NodeOptions {
+            warehouse: Location::parse(WAREHOUSE)?,
+            allowed_locations: Vec::new(),
+            memory_bytes: MIN_MEMORY_BYTES,
+            stores: self.disk.stores(&env),
+            env,
+        });
+        Ok(Lake {
+            node: node.await?,
+            machine: self.clone(),
+        })
+    }
+
+    /// A folder of the warehouse as another program sees it, the engine's unfinished puts included.
+    pub fn files(&self, folder: &str) -> Arc<dyn Store> {
+        let location = Location::parse(WAREHOUSE).unwrap().join(folder).unwrap();
+        let stores = self.disk.stores(&self.seeds);
+        stores.open(&location, ".test-scratch").unwrap()
+    }
+
+    pub fn table_files(&self) -> Arc<dyn Store> {
+        self.files("default/t")
+    }
+}
+
+pub struct Lake {
+    pub machine: Machine,
+    pub node: Node,
+}
+
+/// How to scan each slice.
+#[derive(Clone, Default)]
+pub struct ScanOptions {
+    pub extra_parts: usize,
+    pub keys: Option<Arc<StringArray>>,
+}
+
+impl Lake {
+    pub async fn with_table(seed: u64, shape: Shape) -> Self {
+        let lake = Machine::new(seed).boot().await.unwrap();
+        let spec = shape.spec();
+        lake.coordinator().create_table(&spec).await.unwrap();
+        lake
+    }
+
+    pub fn coordinator(&self) -> &Coordinator {
+        &self.node.coordinator
+    }
+
+    pub async fn restart(self) -> Self {
+        self.node.shutdown().await;
+        self.machine.boot().await.unwrap()
+    }
+
+    pub async fn upsert(&self, rows: impl IntoIterator<Item = Row>) -> WriteOutcome {
+        let edits = rows.into_iter().map(Edit::Upsert).collect();
+        self.execute(&Statement::Blind(edits)).await.unwrap()
+    }
+
+    pub async fn execute(&self, statement: &Statement) -> Result<WriteOutcome> {
+        let (coordinator, caller) = (self.coordinator(), caller());
+        let locks = match statement {
+            Statement::Blind(_) => None,
+            Statement::Merge(_) | Statement::Overwrite(..) => {
+                let request = LockRequest::table(table_name(), LockMode::ExclWrite);
+                Some(coordinator.lock(&caller, vec![request]).await?)
+            }
+        };
+        let table = coordinator.table(&table_name()).await?;
+        let (mode, batches) = match statement {
+            Statement::Blind(edits) | Statement::Merge(edits) => {
+                let partitioned = !table.info.config.partition_fields.is_empty();
+                (WriteMode::Merge, batches(edits, partitioned))
+            }
+            Statement::Overwrite(scope, rows) => {
+                let overwrite = match scope {
+                    Scope::Table => Overwrite::Table,
+                    Scope::Written => Overwrite::Written,
+                    Scope::Partition(part) => {
+                        Overwrite::Matching(vec![("part".into(), Some(part.to_string()))])
+                    }
+                };
+                let edits: Vec<_> = rows.iter().copied().map(Edit::Upsert).collect();
+                (WriteMode::Overwrite(overwrite), batches(&edits, false))
+            }
+        };
+        let mut write = coordinator.begin_write(&table, mode).await?;
+        for (change, batch) in batches {
+            write.push(change, batch).await?;
+        }
+        match locks {
+            Some(locks) => write.commit_under(locks).await,
+            None => write.commit(&caller).await,
+        }
+    }
+
+    pub async fn compact(&self, wait: bool) -> Result<usize> {
+        let (caller, table) = (caller(), table_name());
+        self.coordinator().compact(&caller, &table, &[], wait).await
+    }
+
+    /// Waits for a node that lost its storage to recover.
+    pub async fn ready(&self) {
+        eventually("the node is ready", async || self.coordinator().is_ready()).await;
+    }
+
+    /// Waits for background compactions and rollbacks.
+    pub async fn settle(&self) {
+        eventually("nothing is pending", async || {
+            let timeline = self.snapshot().await.timeline();
+            (timeline.iter()).all(|entry| matches!(entry.instant.state, State::Completed(_)))
+        })
+        .await;
+    }
+
+    pub async fn snapshot(&self) -> Snapshot {
+        self.coordinator().snapshot(&table_name()).await.unwrap()
+    }
+
+    pub async fn slices(&self) -> Vec<Arc<FileSlice>> {
+        slices(&self.snapshot().await.read(&QueryKind::Snapshot).unwrap())
+    }
+
+    /// The current rows, in order.
+    pub async fn rows(&self) -> Result<Vec<Row>> {
+        let read = self.snapshot().await.read(&QueryKind::Snapshot)?;
+        let rows = self
+            .scan(&read, &slices(&read), &ScanOptions::default())
+            .await?;
+        Ok(rows.iter().map(|stored| stored.row).collect())
+    }
+
+    pub async fn scan(
+        &self,
+        read: &TableRead,
+        slices: &[Arc<FileSlice>],
+        options: &ScanOptions,
+    ) -> Result<Vec<Stored>> {
+        let batches = self.scan_columns(read, slices, &SCANNED_COLUMNS, options);
+        let mut rows: Vec<_> = batches.await?.iter().flat_map(stored_rows).collect();
+        rows.sort();
+        Ok(rows)
+    }
+
+    pub async fn scan_columns(
+        &self,
+        read: &TableRead,
+        slices: &[Arc<FileSlice>],
+        columns: &[&str],
+        options: &ScanOptions,
+    ) -> Result<Vec<RecordBatch>> {
+        let schema = read.table.schema.with_meta();
+        let columns = columns.iter().map(|name| schema.index_of(name).unwrap());
+        let count = 1 + options.extra_parts;
+        let mut batches = Vec::new();
+        for slice in slices {
+            for index in 0..count {
+                let scan = self.node.worker.scan(ScanRequest {
+                    table: read.table.clone(),
+                    slice: slice.clone(),
+                    columns: columns.clone().collect(),
+                    part: Part { index, count },
+                    keys: options.keys.clone(),
+                    commit_times: read.commit_times.clone(),
+                    row_groups: None,
+                    counters: Arc::default(),
+                });
+                batches.extend(scan.try_collect::<Vec<_>>().await?);
+            }
+        }
+        Ok(batches)
+    }
+}
+
+pub async fn yield_times(count: u32) {
+    for _ in 0..count {
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Enough turns of the scheduler for work that does not sleep.
+pub async fn let_background_work_run() {
+    yield_times(200).await;
+}
+
+/// The limit only turns a hang into a failure.
+async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
+    for _ in 0..30_000 {
+        if holds().await {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    panic!("gave up waiting until {what}");
+}
+
+pub fn slices(read: &TableRead) -> Vec<Arc<FileSlice>> {
+    let partitions = read.partitions().into_iter();
+    partitions.flat_map(|path| read.slices_in(path)).collect()
+}
+
+/// A batch for each run of edits of one kind. Short statements are cut into short batches, so that
+/// the rows of one key meet both within a batch and across two.
+fn batches(edits: &[Edit], partitioned: bool) -> Vec<(Change, RecordBatch)> {
+    let same_kind = |a: &Edit, b: &Edit| discriminant(&change(a)) == discriminant(&change(b));
+    let runs = edits.chunk_by(same_kind);
+    let runs = runs.flat_map(|run| run.chunks((edits.len() / 3).max(8)));
+    runs.map(|run| {
+        let rows: Vec<_> = run.iter().map(Edit::row).collect();
+        let keys: Vec<_> = run.iter().filter_map(Edit::record_key).collect();
+        let batch = match change(&run[0]) {
+            Change::Upsert => {
+                let is_deleted = run.iter().map(|edit| matches!(edit, Edit::DeleteEvent(_)));
+                upsert_batch(&rows, is_deleted.collect())
+            }
+            Change::Update => update_batch(&rows, &keys),
+            Change::Delete => {
+                let paths = rows.iter().map(|row| row.partition_path(partitioned));
+                delete_batch(&keys, paths.collect())
+            }
+        };
+        (change(&run[0]), batch)
+    })
+    .collect()
+}
+
+fn change(edit: &Edit) -> Change {
+    match edit {
+        Edit::Upsert(_) | Edit::DeleteEvent(_) => Change::Upsert,
+        Edit::Update(..) => Change::Update,
+        Edit::Delete(..) => Change::Delete,
+    }
+}

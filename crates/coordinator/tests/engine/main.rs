@@ -1,0 +1,34 @@
+//! The coordinator and a worker together, on a simulated disk and clock.
+//!
+//! A run follows from its seed. `GREBE_TEST_SEEDS=100..200` widens the seeded tests, and
+//! `GREBE_TEST_SEEDS=137` replays one seed.
+
+#![allow(clippy::unwrap_used, clippy::disallowed_methods)]
+
+mod behaviour;
+mod busy_faults;
+mod costs;
+mod dice;
+mod faults;
+mod lake;
+mod large_writes;
+mod model;
+mod random_histories;
+mod rows;
+mod subject;
+mod trials;
+
+use std::ops::Range;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("GREBE_TEST_SEEDS") else {
+        return 0..1;
+    };
+    let number = |text: &str| text.parse().expect("GREBE_TEST_SEEDS is N or N..M");
+    let seeds = match text.split_once("..") {
+        Some((start, end)) => number(start)..number(end),
+        None => number(&text)..number(&text) + 1,
+    };
+    assert!(!seeds.is_empty(), "GREBE_TEST_SEEDS names no seed");
+    seeds
+}
