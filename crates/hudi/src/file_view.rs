@@ -206,6 +206,22 @@ mod tests {
     }
 
     #[test]
+    fn a_merged_log_replaces_only_the_logs_before_it() {
+        let mut merged = log(4, 9, 0);
+        merged.operation = Operation::LogCompact;
+        let view = view_of(&[
+            base("p", 1, 5),
+            log(2, 2, 1),
+            log(3, 1, 0),
+            log(5, 1, 0),
+            merged,
+        ]);
+        let slice = view.slice("p", "g").unwrap();
+        let files: Vec<_> = slice.files().map(|it| it.instant.unix_millis()).collect();
+        assert_eq!((files, slice.live_rows), (vec![1, 4, 5], 8));
+    }
+
+    #[test]
     fn a_replace_commit_ends_groups_but_not_their_partition() {
         let mut replace = base("q", 2, 1);
         replace
@@ -214,6 +230,8 @@ mod tests {
         let view = view_of(&[base("p", 1, 5), replace]);
         assert_eq!(view.partitions().collect::<Vec<_>>(), ["p", "q"]);
         assert_eq!((view.slices_in("p").count(), view.slices().count()), (0, 1));
+        let stored = serde_json::to_string(&view).unwrap();
+        assert_eq!(serde_json::from_str::<FileView>(&stored).unwrap(), view);
     }
 
     #[test]

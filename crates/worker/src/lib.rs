@@ -23,6 +23,8 @@ mod spill;
 mod spool;
 mod stage;
 mod table;
+#[cfg(test)]
+mod tests;
 mod tombstones;
 mod worker;
 mod write;

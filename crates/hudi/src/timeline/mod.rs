@@ -25,6 +25,8 @@ mod instant;
 mod rollback;
 mod savepoint;
 #[cfg(test)]
+mod service_tests;
+#[cfg(test)]
 mod tests;
 mod time;
 

@@ -4,6 +4,8 @@
 //! goes up a level, as a counter carries, so their number grows with the logarithm of the history.
 
 mod file;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -1,0 +1,9 @@
+//! The worker's services, driven as the coordinator drives them but with sizes and states that a
+//! whole node seldom reaches.
+
+mod changes;
+mod cluster;
+mod merge_logs;
+mod rig;
+mod sort;
+mod tombstones;

@@ -1,0 +1,74 @@
+use grebe_base::ErrorKind;
+use grebe_hudi::TableType;
+
+use super::rig::Rig;
+use crate::{ServiceOutput, ServiceTask, WorkerChannel};
+
+async fn merge(rig: &mut Rig) -> grebe_base::Result<()> {
+    let task = ServiceTask::MergeTombstones {
+        table: rig.table.clone(),
+        instant: rig.next_instant(),
+        number: 0,
+        files: rig.tombstones.clone(),
+        expired_through: rig.expired_through,
+    };
+    match rig.worker.service(task).await? {
+        ServiceOutput::Tombstones(file) => rig.tombstones = Vec::from_iter(file),
+        other => panic!("the service gave {other:?}"),
+    }
+    Ok(())
+}
+
+async fn admits(rig: &mut Rig, id: i64, ts: i64) -> bool {
+    rig.upsert(&[(id, "", ts)]).await;
+    let is_in = rig.rows().await.contains_key(&id);
+    rig.delete([id]).await;
+    is_in
+}
+
+/// With many tombstones, they are sorted on disk and are not cached.
+#[tokio::test]
+async fn each_tombstone_of_a_merged_file_expires_at_its_own_time() {
+    for others in [0, 50_000] {
+        let mut rig = Rig::new(TableType::MergeOnRead);
+        rig.delete_events(
+            [(1, 10), (2, 3)]
+                .into_iter()
+                .chain((0..others).map(|at| (10 + at, 1))),
+        )
+        .await;
+        rig.delete_events([(1, 5), (2, 7)]).await;
+        merge(&mut rig).await.unwrap();
+        let file = &rig.tombstones[0];
+        assert_eq!((file.rows, file.newest), (3 + others as u64, 2));
+
+        for (expired_through, floors) in [(0, [10, 7]), (1, [5, 7])] {
+            rig.expired_through = expired_through;
+            for (id, floor) in (1..).zip(floors) {
+                assert!(!admits(&mut rig, id, floor - 1).await);
+                assert!(admits(&mut rig, id, floor).await);
+            }
+        }
+        merge(&mut rig).await.unwrap();
+        assert_eq!(rig.tombstones[0].rows, 2);
+        rig.expired_through = 2;
+        assert!(admits(&mut rig, 1, 0).await);
+        merge(&mut rig).await.unwrap();
+        assert_eq!(rig.tombstones, []);
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_tombstone_file_is_named() {
+    let mut rig = Rig::new(TableType::CopyOnWrite);
+    rig.delete_events([(1, 10)]).await;
+    let file = rig.tombstones[0].clone();
+    let store = rig.worker.store(&rig.table).unwrap();
+    store
+        .put(&file.path, vec![7; file.size as usize].into())
+        .await
+        .unwrap();
+    let error = merge(&mut rig).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::DataLoss);
+    assert!(error.message().contains(&file.path), "{error}");
+}
