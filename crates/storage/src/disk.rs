@@ -23,7 +23,7 @@ pub(crate) trait Disk: Debug + Send + Sync {
     /// Follows no symbolic link, and is not atomic.
     fn remove_tree(&self, folder: &Path) -> io::Result<()>;
     /// Creates the file if need be.
-    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn Send + Sync>>>;
+    fn try_lock(&self, path: &Path, sharing: Sharing) -> io::Result<Option<Box<dyn Send + Sync>>>;
     fn canonicalize(&self, path: &Path) -> io::Result<PathBuf>;
 }
 
@@ -31,6 +31,12 @@ pub(crate) trait Disk: Debug + Send + Sync {
 pub(crate) enum Kind {
     File { size: u64 },
     Folder,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    Exclusive,
+    Shared,
 }
 
 pub(crate) trait NewFile: Send {

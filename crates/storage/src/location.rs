@@ -5,23 +5,103 @@ use grebe_base::{Error, Result};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-/// An absolute path with no `.`, `..` or empty segment, so that equal text means an equal place
-/// (symbolic links aside: see [`Stores::resolve`](crate::Stores::resolve)).
+const AZURE_HOST: &str = ".dfs.core.windows.net";
+
+/// An absolute path, or a URL in object storage, with no `.`, `..` or empty segment, so that
+/// equal text means an equal place (symbolic links aside: see [`Stores::resolve`](crate::Stores::resolve)).
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Location(String);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Service<'a> {
+    S3,
+    Gcs,
+    Azure { account: Option<&'a str> },
+}
+
+/// The parts of a location in object storage.
+pub(crate) struct BucketUrl<'a> {
+    pub service: Service<'a>,
+    /// All that comes before the key.
+    pub origin: &'a str,
+    pub bucket: &'a str,
+    pub key: &'a str,
+}
+
 impl Location {
-    /// Takes a `file:` URL, or a literal path, which may be relative to the working directory.
+    /// Takes a URL, or a literal path, which may be relative to the working directory. The path in
+    /// a bucket's URL is literal too, as it is for Hadoop.
     pub fn parse(text: &str) -> Result<Self> {
-        let location = match scheme(text) {
+        let location = match scheme(text).map(str::to_ascii_lowercase).as_deref() {
             None => Self::from_path(Path::new(text)),
-            Some(scheme) if scheme.eq_ignore_ascii_case("file") => Self::from_url(text),
+            Some("file") => Self::from_url(text),
+            // These messages leave the text out, since it may hold a key.
+            Some("s3" | "s3a") => return Self::in_bucket("s3", text),
+            Some("abfs" | "abfss") => return Self::in_bucket("abfss", text),
+            Some(scheme @ ("gs" | "az")) => return Self::in_bucket(scheme, text),
             Some(scheme) => Err(Error::invalid(format!(
-                "{scheme}:// storage is not supported; use a local path"
+                "{scheme}:// storage is not supported; use a path, s3://, gs://, az:// or abfss://"
             ))),
         };
         location.map_err(|error| error.context(format_args!("location {text:?}")))
+    }
+
+    fn in_bucket(scheme: &str, text: &str) -> Result<Self> {
+        let rest = text.split_once("://").map_or("", |(_, rest)| rest);
+        let (authority, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let origin = Self(format!("{scheme}://{authority}"));
+        let is_name = |name: &str| {
+            let is_name_char = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+            name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_name_char)
+        };
+        let is_sound = origin.bucket_url().is_some_and(|url| match url.service {
+            Service::Azure { account } => is_name(url.bucket) && account.is_none_or(is_name),
+            Service::S3 | Service::Gcs => is_name(url.bucket),
+        });
+        if !is_sound || key.contains(|c: char| c == '?' || c.is_control()) {
+            let form = match scheme {
+                "abfss" => format!("CONTAINER@ACCOUNT{AZURE_HOST}"),
+                "az" => "CONTAINER".to_owned(),
+                _ => "BUCKET".to_owned(),
+            };
+            return Err(Error::invalid(format!(
+                "write this location as {scheme}://{form}/PATH, with no credentials, port or query"
+            )));
+        }
+        let mut segments = key.split('/').filter(|it| !it.is_empty());
+        segments.try_fold(origin, |location, segment| location.join(segment))
+    }
+
+    pub(crate) fn in_azure(account: &str, container: &str, key: &str) -> Result<Self> {
+        Self::parse(&format!("abfss://{container}@{account}{AZURE_HOST}/{key}"))
+    }
+
+    /// Whether this is a path on a file system, which has locks.
+    pub fn is_local(&self) -> bool {
+        self.0.starts_with('/')
+    }
+
+    pub(crate) fn bucket_url(&self) -> Option<BucketUrl<'_>> {
+        let (scheme, rest) = self.0.split_once("://")?;
+        let (authority, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let (service, bucket) = match scheme {
+            "s3" => (Service::S3, authority),
+            "gs" => (Service::Gcs, authority),
+            "az" => (Service::Azure { account: None }, authority),
+            "abfss" => {
+                let (container, host) = authority.split_once('@')?;
+                let account = Some(host.strip_suffix(AZURE_HOST)?);
+                (Service::Azure { account }, container)
+            }
+            _ => return None,
+        };
+        Some(BucketUrl {
+            service,
+            origin: &self.0[..self.0.len() - rest.len() + authority.len()],
+            bucket,
+            key,
+        })
     }
 
     fn from_url(text: &str) -> Result<Self> {
@@ -125,9 +205,33 @@ mod tests {
     }
 
     #[test]
+    fn a_url_in_a_bucket_is_normalised_but_not_decoded() {
+        for text in ["s3://b/w/a%20b", "S3A://b//w/a%20b/"] {
+            assert_eq!(at(text).to_string(), "s3://b/w/a%20b");
+        }
+        let table = at("abfs://c@acme.dfs.core.windows.net/w/t");
+        let url = table.bucket_url().unwrap();
+        let account = Some("acme");
+        assert_eq!(url.service, Service::Azure { account });
+        assert_eq!(url.origin, "abfss://c@acme.dfs.core.windows.net");
+        assert_eq!((url.bucket, url.key), ("c", "w/t"));
+
+        assert_eq!(at("s3://b/w/t").relative_to(&at("s3://b/")).unwrap(), "w/t");
+        for other in ["s3://bb", "gs://b", "s3://b/ww", "/"] {
+            assert_eq!(at("s3://b/w/t").relative_to(&at(other)), None, "{other}");
+        }
+    }
+
+    #[test]
     fn bad_locations_are_refused_by_cause() {
         for (text, cause) in [
-            ("s3://bucket/x", "s3:// storage is not supported"),
+            ("ftp://host/x", "ftp:// storage is not supported"),
+            ("s3:/bucket", "s3://BUCKET/PATH"),
+            ("gs:///x", "gs://BUCKET/PATH"),
+            ("s3://bucket/a/../b", "\"..\" segment"),
+            ("s3://id:hunter2@bucket/x", "no credentials"),
+            ("az://container/x?sig=hunter2", "no credentials"),
+            ("abfss://container@example.com/x", "CONTAINER@ACCOUNT"),
             ("file://host/x", "no host"),
             ("file:///x?y", "%3F"),
             ("file:///x%00", "NUL"),
@@ -135,6 +239,7 @@ mod tests {
         ] {
             let error = Location::parse(text).unwrap_err();
             assert!(error.message().contains(cause), "{error}");
+            assert!(!error.message().contains("hunter2"), "{error}");
         }
     }
 

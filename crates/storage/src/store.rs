@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use grebe_base::Result;
+use grebe_base::{Error, Result};
 
 use crate::Location;
 
@@ -42,7 +42,8 @@ pub trait Store: Debug + Send + Sync {
     /// before the call returns may keep any subset of them.
     async fn put_all(&self, files: Vec<(String, Bytes)>) -> Result<()>;
 
-    /// Returns false if the file exists. Either way it is then durable.
+    /// Returns false if the file exists. Either way it is then durable. In object storage the file
+    /// may be this call's own, put by an attempt whose reply was lost: read it to tell.
     async fn put_if_absent(&self, path: &str, content: Bytes) -> Result<bool>;
 
     /// A put whose content comes in pieces.
@@ -51,9 +52,13 @@ pub trait Store: Debug + Send + Sync {
     /// Every file below `folder` (`""` is the root), sorted by path. A missing folder is empty.
     async fn list(&self, folder: &str) -> Result<Vec<FileInfo>>;
 
-    /// Deletes in order; a missing file is no error. A power loss before the call returns may keep
-    /// any subset of a run of paths that share a folder, but never reorders two runs.
+    /// A missing file is no error. A run of paths that share a folder goes in bulk, in any order,
+    /// and a crash may keep any subset of it. Two runs are never reordered.
     async fn delete(&self, paths: &[String]) -> Result<()>;
+
+    /// Like `delete`, but readers see the files go one by one. In object storage that costs a
+    /// request for each.
+    async fn delete_in_order(&self, paths: &[String]) -> Result<()>;
 
     /// Deletes the root folder and all in it, following no symbolic link.
     async fn delete_all(&self) -> Result<()>;
@@ -65,7 +70,11 @@ pub trait Store: Debug + Send + Sync {
     async fn sync_folder(&self, folder: &str) -> Result<()>;
 
     /// Locks the file until the guard is dropped or the process dies. `None` if it is held.
+    /// Only a [local](Location::is_local) store has locks.
     async fn try_lock(&self, path: &str) -> Result<Option<Box<dyn Send + Sync>>>;
+
+    /// A lock that excludes only `try_lock`.
+    async fn try_lock_shared(&self, path: &str) -> Result<Option<Box<dyn Send + Sync>>>;
 }
 
 /// Dropped before `finish`, it leaves nothing. After a failed or cancelled write, `finish` fails.
@@ -84,4 +93,23 @@ pub trait Stores: Debug + Send + Sync {
 
     /// Resolves the symbolic links in the part of `location` that exists.
     fn resolve(&self, location: &Location) -> Result<Location>;
+
+    /// How many requests of each kind have gone to object storage, retries included.
+    fn requests(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
+}
+
+/// Some imitations of S3 ignore the condition. Two leaders could then both decide. This leaves
+/// an empty file named `probe`.
+pub async fn check_create_if_absent(store: &dyn Store) -> Result<()> {
+    let create = || store.put_if_absent("probe", Bytes::new());
+    if create().await? && create().await? {
+        return Err(Error::invalid(format!(
+            "the storage behind {} overwrote a file that it was told to create only if absent \
+             (If-None-Match), so commits would not be safe on it",
+            store.location()
+        )));
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::disk::{Disk, Kind, NewFile, OpenFile, if_present};
+use crate::disk::{Disk, Kind, NewFile, OpenFile, Sharing, if_present};
 
 #[derive(Debug)]
 pub(crate) struct SystemDisk;
@@ -60,9 +60,17 @@ impl Disk for SystemDisk {
         fs::remove_dir_all(folder)
     }
 
-    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn Send + Sync>>> {
-        let file = File::options().create(true).append(true).open(path)?;
-        match file.try_lock() {
+    fn try_lock(&self, path: &Path, sharing: Sharing) -> io::Result<Option<Box<dyn Send + Sync>>> {
+        let file = File::options()
+            .create(true)
+            .read(true)
+            .append(true)
+            .open(path)?;
+        let locked = match sharing {
+            Sharing::Exclusive => file.try_lock(),
+            Sharing::Shared => file.try_lock_shared(),
+        };
+        match locked {
             Ok(()) => Ok(Some(Box::new(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),

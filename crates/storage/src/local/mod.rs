@@ -45,6 +45,7 @@ impl LocalStores {
 
 impl Stores for LocalStores {
     fn open(&self, location: &Location, scratch: &str) -> Result<Arc<dyn Store>> {
+        local_path(location)?;
         Ok(Arc::new(LocalStore {
             volume: self.0.clone(),
             scratch: location.join(scratch)?.into_path().into(),
@@ -53,7 +54,7 @@ impl Stores for LocalStores {
     }
 
     fn resolve(&self, location: &Location) -> Result<Location> {
-        let path = location.as_path();
+        let path = local_path(location)?;
         for (missing, ancestor) in path.ancestors().enumerate() {
             let resolved = if_present(self.0.disk.canonicalize(ancestor));
             if let Some(mut resolved) = resolved.map_err(failed("resolve", ancestor))? {
@@ -63,6 +64,13 @@ impl Stores for LocalStores {
         }
         Ok(location.clone())
     }
+}
+
+fn local_path(location: &Location) -> Result<&Path> {
+    if !location.is_local() {
+        return Err(Error::invalid(format!("{location} is not a local path")));
+    }
+    Ok(location.as_path())
 }
 
 fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {

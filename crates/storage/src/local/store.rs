@@ -11,7 +11,7 @@ use grebe_base::{Error, Result, Task};
 use super::draft::{Draft, in_folder};
 use super::upload::LocalUpload;
 use super::{Volume, failed, folder_of};
-use crate::disk::{Kind, OpenFile, if_present};
+use crate::disk::{Kind, OpenFile, Sharing, if_present};
 use crate::{FileInfo, Location, Store, Upload};
 
 #[derive(Debug)]
@@ -39,6 +39,15 @@ impl LocalStore {
     ) -> Task<T> {
         let volume = self.volume.clone();
         self.volume.env.blocking(move || work(&volume))
+    }
+
+    async fn lock(&self, path: &str, sharing: Sharing) -> Result<Option<Box<dyn Send + Sync>>> {
+        let path = self.file(path)?;
+        self.run(move |volume| {
+            in_folder(volume, &path, || volume.disk.try_lock(&path, sharing))
+                .map_err(failed("lock", &path))
+        })
+        .await
     }
 }
 
@@ -174,6 +183,10 @@ impl Store for LocalStore {
         .await
     }
 
+    async fn delete_in_order(&self, paths: &[String]) -> Result<()> {
+        self.delete(paths).await
+    }
+
     async fn delete_all(&self) -> Result<()> {
         let root = self.folder("")?;
         self.run(move |volume| {
@@ -210,11 +223,11 @@ impl Store for LocalStore {
     }
 
     async fn try_lock(&self, path: &str) -> Result<Option<Box<dyn Send + Sync>>> {
-        let path = self.file(path)?;
-        self.run(move |volume| {
-            in_folder(volume, &path, || volume.disk.try_lock(&path)).map_err(failed("lock", &path))
-        })
-        .await
+        self.lock(path, Sharing::Exclusive).await
+    }
+
+    async fn try_lock_shared(&self, path: &str) -> Result<Option<Box<dyn Send + Sync>>> {
+        self.lock(path, Sharing::Shared).await
     }
 }
 

@@ -2,10 +2,11 @@ use std::os::unix::fs::symlink;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use grebe_base::{Env, ErrorKind, ManualClock, Result};
+use grebe_base::{Env, ErrorKind, ManualClock};
 use tempfile::TempDir;
 
 use super::upload::BUFFER_BYTES;
+use crate::contract::{self, paths, upload};
 use crate::testing::{Fault, SimulatedDisk};
 use crate::{Location, Store, system_stores};
 
@@ -27,22 +28,9 @@ fn simulated(disk: &SimulatedDisk) -> Arc<dyn Store> {
     disk.stores(&env).open(&root, SCRATCH).unwrap()
 }
 
-async fn paths(store: &dyn Store, folder: &str) -> Vec<String> {
-    let files = store.list(folder).await.unwrap();
-    files.into_iter().map(|file| file.path).collect()
-}
-
 async fn content(store: &dyn Store, path: &str) -> Option<Bytes> {
     store.size(path).await.unwrap()?;
     Some(store.get(path).await.unwrap())
-}
-
-async fn upload(store: &dyn Store, path: &str, content: &Bytes) -> Result<u64> {
-    let mut upload = store.upload(path).await?;
-    for piece in content.chunks(BUFFER_BYTES / 2) {
-        upload.write(content.slice_ref(piece)).await?;
-    }
-    upload.finish().await
 }
 
 fn large() -> Bytes {
@@ -53,67 +41,33 @@ fn large() -> Bytes {
 async fn both_disks_keep_the_contract() {
     let folder = TempDir::new().unwrap();
     for store in [real(&folder, "a/b"), simulated(&SimulatedDisk::new(0))] {
-        let store = &*store;
-        assert!(paths(store, "").await.is_empty());
-        let missing = store.get("p/x").await.unwrap_err();
-        assert_eq!(missing.kind(), ErrorKind::NotFound);
-        let full_path = format!("{}/p/x", store.location());
-        assert!(missing.message().contains(&full_path));
-
-        store.put("p/x", "old".into()).await.unwrap();
-        store.put("p/x", "0123456789".into()).await.unwrap();
-        assert!(!store.put_if_absent("p/x", "no".into()).await.unwrap());
-        assert!(store.put_if_absent("p/q/%2F", Bytes::new()).await.unwrap());
-        let parts = store.get_ranges("p/x", &[8..10, 0..1, 3..3]).await;
-        assert_eq!(parts.unwrap(), ["89", "0", ""]);
-        let past_end = store.get_ranges("p/x", &[0..1, 0..u64::MAX]).await;
-        assert_eq!(past_end.unwrap_err().kind(), ErrorKind::DataLoss);
-        assert_eq!(store.size("p/x").await, Ok(Some(10)));
-        assert_eq!(store.size("p").await, Ok(None));
-        let escape = store.put("../x", Bytes::new()).await;
-        assert_eq!(escape.unwrap_err().kind(), ErrorKind::InvalidArgument);
-
-        let large = large();
-        assert_eq!(upload(store, "p.1", &large).await, Ok(large.len() as u64));
-        assert!(store.get("p.1").await.unwrap() == large);
-        let mut unfinished = store.upload("unfinished").await.unwrap();
-        unfinished.write(large).await.unwrap();
-        assert_eq!(paths(store, "").await, ["p.1", "p/q/%2F", "p/x"]);
-        assert_eq!(paths(store, "p/q").await, ["p/q/%2F"]);
-        drop(unfinished);
-
-        let doomed = ["p/x", "no/such", "p.1"].map(String::from);
-        store.delete(&doomed).await.unwrap();
-        assert_eq!(paths(store, "").await, ["p/q/%2F"]);
-
-        let lock = store.try_lock("locks/l").await.unwrap().unwrap();
-        assert!(store.try_lock("locks/l").await.unwrap().is_none());
-        drop(lock);
-        assert!(store.try_lock("locks/l").await.unwrap().is_some());
-
-        store.delete_all().await.unwrap();
-        store.delete_all().await.unwrap();
-        store.put("p/x", "again".into()).await.unwrap();
-        assert_eq!(paths(store, "").await, ["p/x"]);
+        contract::check(store, large()).await;
     }
 }
 
 #[tokio::test]
-async fn one_of_many_racing_creators_wins() {
+async fn a_lock_is_shared_only_among_those_who_share_it() {
     let folder = TempDir::new().unwrap();
-    let store = real(&folder, "t");
-    let racers: Vec<_> = (0..8u8)
-        .map(|racer| {
-            let store = store.clone();
-            let put = async move { store.put_if_absent("a/b/c", vec![racer].into()).await };
-            Env::system().spawn(put)
-        })
-        .collect();
-    let mut winners = Vec::new();
-    for (racer, task) in (0u8..).zip(racers) {
-        winners.extend(task.await.unwrap().then_some(racer));
+    for store in [real(&folder, "t"), simulated(&SimulatedDisk::new(0))] {
+        let alone = async || store.try_lock("locks/l").await.unwrap();
+        let shared = async || store.try_lock_shared("locks/l").await.unwrap();
+        let lock = alone().await.unwrap();
+        assert!(alone().await.is_none() && shared().await.is_none());
+        drop(lock);
+        // A process that another test is starting holds a copy of the lock until it calls exec.
+        let first = contract::eventually(shared).await;
+        let second = shared().await.unwrap();
+        drop(first);
+        assert!(alone().await.is_none());
+        drop(second);
+        contract::eventually(alone).await;
     }
-    assert_eq!(store.get("a/b/c").await.unwrap(), winners);
+}
+
+#[tokio::test]
+async fn creators_that_lose_a_race_leave_no_draft() {
+    let folder = TempDir::new().unwrap();
+    contract::one_of_many_racing_creators_wins(&real(&folder, "t")).await;
     let drafts = std::fs::read_dir(folder.path().join("t").join(SCRATCH));
     assert_eq!(drafts.unwrap().count(), 0);
 }

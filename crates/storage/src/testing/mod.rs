@@ -3,7 +3,7 @@
 mod process;
 mod tree;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -13,6 +13,8 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use crate::Stores;
+pub use crate::cloud::memory_bucket;
+use crate::disk::Sharing;
 use crate::local::LocalStores;
 use process::Process;
 use tree::{NodeId, Tree};
@@ -68,7 +70,7 @@ impl SimulatedDisk {
             tree,
             random: StdRng::seed_from_u64(seed),
             crashes: 0,
-            locked: BTreeSet::new(),
+            locked: BTreeMap::new(),
             planned: None,
             failing_read: None,
             active: None,
@@ -120,7 +122,7 @@ struct State {
     tree: Tree,
     random: StdRng,
     crashes: u64,
-    locked: BTreeSet<NodeId>,
+    locked: BTreeMap<NodeId, Vec<Sharing>>,
     planned: Option<(u64, Fault)>,
     failing_read: Option<u64>,
     active: Option<Fault>,

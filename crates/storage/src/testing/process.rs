@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::tree::NodeId;
 use super::{Space, State, crashed};
-use crate::disk::{Disk, Kind, NewFile, OpenFile, if_present};
+use crate::disk::{Disk, Kind, NewFile, OpenFile, Sharing, if_present};
 
 #[derive(Clone, Debug)]
 pub(super) struct Process {
@@ -106,15 +106,17 @@ impl Disk for Process {
         (self.state()?).mutate(Space::NotNeeded, |state| state.tree.set(folder, None))
     }
 
-    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn Send + Sync>>> {
+    fn try_lock(&self, path: &Path, sharing: Sharing) -> io::Result<Option<Box<dyn Send + Sync>>> {
         let mut state = self.state()?;
         let file = match if_present(state.tree.find_file(path))? {
             Some(file) => file,
             None => state.mutate(Space::Needed, |state| state.tree.add_file(path))?,
         };
-        if !state.locked.insert(NodeId::File(file)) {
+        let holders = state.locked.entry(NodeId::File(file)).or_default();
+        if (holders.iter()).any(|held| [*held, sharing].contains(&Sharing::Exclusive)) {
             return Ok(None);
         }
+        holders.push(sharing);
         Ok(Some(Box::new(Lock(self.handle(file)))))
     }
 
@@ -168,8 +170,10 @@ struct Lock(Handle);
 impl Drop for Lock {
     fn drop(&mut self) {
         // A crash has already freed the locks of a dead process, and another may hold them now.
-        if let Ok(mut state) = self.0.process.state() {
-            state.locked.remove(&NodeId::File(self.0.file));
+        if let Ok(mut state) = self.0.process.state()
+            && let Some(holders) = state.locked.get_mut(&NodeId::File(self.0.file))
+        {
+            holders.pop();
         }
     }
 }

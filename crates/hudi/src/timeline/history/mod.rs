@@ -196,9 +196,11 @@ impl Archival {
         store.delete(&earlier.collect::<Vec<_>>()).await?;
         let mut by_age = self.instants.clone();
         by_age.sort_by_key(|instant| instant.requested);
-        let mut paths: Vec<_> = by_age.iter().map(Instant::path).collect();
+        // A reader who met a gap in the timeline would take that instant's files for uncommitted.
+        let completed: Vec<_> = by_age.iter().map(Instant::path).collect();
+        store.delete_in_order(&completed).await?;
         let dropped = version.checked_sub(KEPT_VERSIONS).filter(|it| *it > 0);
-        paths.extend(dropped.map(manifest_path));
+        let mut paths = Vec::from_iter(dropped.map(manifest_path));
         paths.extend(self.obsolete.iter().map(|name| path_of(name)));
         store.delete(&paths).await
     }

@@ -1,0 +1,190 @@
+//! Builds a bucket's client.
+//!
+//! Left without keys, each of `object_store`'s builders turns to a metadata address. So no builder
+//! is finished here unless it has keys, or the instance role is switched on.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use grebe_base::{Error, Result};
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
+use url::{Host, Url};
+
+use super::CloudOptions;
+use super::requests::RequestCounter;
+use crate::location::{BucketUrl, Service};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// A commit waits for these retries, and its caller can retry too.
+const RETRY: RetryConfig = RetryConfig {
+    backoff: BackoffConfig {
+        init_backoff: Duration::from_millis(50),
+        max_backoff: Duration::from_millis(500),
+        base: 3.0,
+    },
+    max_retries: 3,
+    retry_timeout: Duration::from_secs(20),
+};
+
+/// What ECS and EKS set to give a container its role.
+const AWS_ROLE_VARIABLES: [&str; 6] = [
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_ROLE_ARN",
+    "AWS_ROLE_SESSION_NAME",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+];
+
+/// What AKS and App Service set.
+const AZURE_ROLE_VARIABLES: [&str; 5] = [
+    "AZURE_CLIENT_ID",
+    "AZURE_TENANT_ID",
+    "AZURE_FEDERATED_TOKEN_FILE",
+    "AZURE_AUTHORITY_HOST",
+    "IDENTITY_ENDPOINT",
+];
+
+pub(super) fn client(
+    url: &BucketUrl,
+    options: &CloudOptions,
+    counter: RequestCounter,
+) -> Result<Box<dyn ObjectStore>> {
+    let built = match url.service {
+        Service::S3 => (s3(options)?.with_bucket_name(url.bucket))
+            .with_retry(RETRY)
+            .with_http_connector(counter)
+            .build()
+            .map(|it| Box::new(it) as _),
+        Service::Gcs => (gcs(options)?.with_bucket_name(url.bucket))
+            .with_retry(RETRY)
+            .with_http_connector(counter)
+            .build()
+            .map(|it| Box::new(it) as _),
+        Service::Azure { account } => (azure(options, account)?.with_container_name(url.bucket))
+            .with_retry(RETRY)
+            .with_http_connector(counter)
+            .build()
+            .map(|it| Box::new(it) as _),
+    };
+    built.map_err(|cause| Error::invalid(options.redact(cause.to_string())))
+}
+
+fn s3(options: &CloudOptions) -> Result<AmazonS3Builder> {
+    let s3 = &options.s3;
+    let mut builder = AmazonS3Builder::new().with_client_options(http(&s3.endpoint, options)?);
+    if let Some(endpoint) = &s3.endpoint {
+        builder = builder.with_endpoint(endpoint);
+    }
+    if let Some(region) = &s3.region {
+        builder = builder.with_region(plain_word("region", region)?);
+    }
+    if let Some(token) = &s3.session_token {
+        builder = builder.with_token(plain_word("session token", token.expose())?);
+    }
+    match (&s3.access_key_id, &s3.secret_access_key) {
+        (Some(id), Some(secret)) => Ok(builder
+            .with_access_key_id(plain_word("access key id", id)?)
+            .with_secret_access_key(secret.expose())),
+        (None, None) if options.instance_role => Ok(role_settings(&AWS_ROLE_VARIABLES)
+            .fold(builder, |it, (key, value)| it.with_config(key, value))),
+        (None, None) => Err(no_credentials(
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+        )),
+        _ => Err(Error::invalid(
+            "an access key id and its secret access key must be given together",
+        )),
+    }
+}
+
+fn gcs(options: &CloudOptions) -> Result<GoogleCloudStorageBuilder> {
+    let gcs = &options.gcs;
+    let http = http(&gcs.endpoint, options)?;
+    let mut builder = GoogleCloudStorageBuilder::new().with_client_options(http);
+    if let Some(endpoint) = &gcs.endpoint {
+        builder = builder.with_base_url(endpoint.trim_end_matches('/'));
+    }
+    match &gcs.service_account_file {
+        Some(path) => Ok(builder.with_service_account_path(path)),
+        None if options.instance_role => Ok(builder),
+        None => Err(no_credentials("GOOGLE_APPLICATION_CREDENTIALS")),
+    }
+}
+
+fn azure(options: &CloudOptions, account: Option<&str>) -> Result<MicrosoftAzureBuilder> {
+    let azure = &options.azure;
+    let account = account.or(azure.account.as_deref()).ok_or_else(|| {
+        Error::invalid("no storage account: set AZURE_STORAGE_ACCOUNT, or use an abfss:// URL")
+    })?;
+    let mut builder = MicrosoftAzureBuilder::new()
+        .with_client_options(http(&azure.endpoint, options)?)
+        .with_account(plain_word("storage account", account)?);
+    if let Some(endpoint) = &azure.endpoint {
+        builder = builder.with_endpoint(endpoint.clone());
+    }
+    match (&azure.access_key, &azure.sas_token) {
+        (Some(key), _) => Ok(builder.with_access_key(key.expose())),
+        (None, Some(token)) => Ok(builder.with_config(AzureConfigKey::SasKey, token.expose())),
+        (None, None) if options.instance_role => Ok(role_settings(&AZURE_ROLE_VARIABLES)
+            .fold(builder, |it, (key, value)| it.with_config(key, value))),
+        (None, None) => Err(no_credentials(
+            "AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN",
+        )),
+    }
+}
+
+fn no_credentials(variables: &str) -> Error {
+    Error::invalid(format!(
+        "no credentials: set {variables}, or pass --instance-role to use this machine's identity"
+    ))
+}
+
+/// The signers panic on text that cannot go in a header or a host name.
+fn plain_word<'a>(what: &str, text: &'a str) -> Result<&'a str> {
+    if text.is_empty() || !text.bytes().all(|it| it.is_ascii_graphic()) {
+        return Err(Error::invalid(format!(
+            "the {what} is empty, or has a space, a line break or a letter outside ASCII"
+        )));
+    }
+    Ok(text)
+}
+
+fn role_settings<Key: FromStr>(variables: &[&str]) -> impl Iterator<Item = (Key, String)> {
+    variables.iter().filter_map(|name| {
+        let key = name.to_ascii_lowercase().parse().ok()?;
+        Some((key, std::env::var(name).ok()?))
+    })
+}
+
+fn http(endpoint: &Option<String>, options: &CloudOptions) -> Result<ClientOptions> {
+    let client = ClientOptions::new()
+        .with_connect_timeout(CONNECT_TIMEOUT)
+        .with_timeout(REQUEST_TIMEOUT);
+    let Some(endpoint) = endpoint else {
+        return Ok(client);
+    };
+    let url = Url::parse(plain_word("endpoint", endpoint)?).ok();
+    let url = url.filter(|it| matches!(it.scheme(), "http" | "https"));
+    let Some(url) = url.filter(|it| it.password().is_none() && it.query().is_none()) else {
+        return Err(Error::invalid(
+            "the endpoint must be an http:// or https:// URL, with no password and no query",
+        ));
+    };
+    let is_loopback = match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    };
+    let is_plain = url.scheme() == "http";
+    if is_plain && !is_loopback && !options.allow_http {
+        return Err(Error::invalid(format!(
+            "the endpoint {endpoint} is not encrypted: use https://, or pass --allow-http"
+        )));
+    }
+    Ok(client.with_allow_http(is_plain))
+}

@@ -1,0 +1,136 @@
+//! Stores in S3, Google Cloud Storage and Azure Blob Storage.
+//!
+//! An object appears whole, and is durable once its request succeeds, so these stores need no
+//! scratch folder and no syncs. They have no locks.
+
+mod connect;
+mod options;
+mod requests;
+mod store;
+#[cfg(test)]
+mod tests;
+mod upload;
+
+use std::collections::HashMap;
+use std::fmt::{self, Debug};
+use std::sync::Arc;
+
+use grebe_base::{Env, Error, Result};
+use object_store::ObjectStore;
+use object_store::memory::InMemory;
+use parking_lot::Mutex;
+
+use crate::location::{BucketUrl, Service};
+use crate::{Location, Store, Stores};
+pub use options::{AzureOptions, CloudOptions, GcsOptions, S3Options, Secret};
+use requests::RequestCounter;
+use store::CloudStore;
+
+/// Some services answer a bad signature with the whole request, spelled out in hexadecimal.
+const MAX_CAUSE_CHARS: usize = 600;
+
+/// A client, with its connections and cached tokens.
+struct Bucket {
+    objects: Box<dyn ObjectStore>,
+    options: Arc<CloudOptions>,
+    env: Env,
+}
+
+impl Bucket {
+    fn failed(&self, verb: &str, place: &Location, cause: &object_store::Error) -> Error {
+        let mut text = cause.to_string();
+        // The HTTP client says "error sending request", and keeps the reason at the chain's end.
+        let chain = std::iter::successors(Some(cause as &dyn std::error::Error), |it| it.source());
+        let reason = chain.last().map(ToString::to_string);
+        if let Some(reason) = reason.filter(|it| !text.contains(it)) {
+            text = format!("{text}: {reason}");
+        }
+        let text = self.options.redact(text);
+        let text: String = text.chars().take(MAX_CAUSE_CHARS).collect();
+        Error::unavailable(format!("cannot {verb} {place}: {text}"))
+    }
+}
+
+impl Debug for Bucket {
+    /// A client's own `Debug` may show its keys.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Bucket")
+    }
+}
+
+/// A store of the cloud kind at `s3://memory`, whose objects are in memory.
+pub fn memory_bucket(env: &Env) -> Result<Arc<dyn Store>> {
+    let bucket = Arc::new(Bucket {
+        objects: Box::new(InMemory::new()),
+        options: Arc::default(),
+        env: env.clone(),
+    });
+    let root = Location::parse("s3://memory")?;
+    Ok(Arc::new(CloudStore { bucket, root }))
+}
+
+/// Opens URLs itself, and passes paths on.
+#[derive(Debug)]
+pub(crate) struct CloudStores {
+    local: Arc<dyn Stores>,
+    options: Arc<CloudOptions>,
+    buckets: Mutex<HashMap<String, Arc<Bucket>>>,
+    requests: RequestCounter,
+    env: Env,
+}
+
+impl CloudStores {
+    pub(crate) fn new(local: Arc<dyn Stores>, options: CloudOptions, env: &Env) -> Self {
+        Self {
+            local,
+            options: Arc::new(options),
+            buckets: Mutex::default(),
+            requests: RequestCounter::default(),
+            env: env.clone(),
+        }
+    }
+
+    fn bucket(&self, url: &BucketUrl) -> Result<Arc<Bucket>> {
+        let mut buckets = self.buckets.lock();
+        if let Some(bucket) = buckets.get(url.origin) {
+            return Ok(Arc::clone(bucket));
+        }
+        let objects = connect::client(url, &self.options, self.requests.clone());
+        let bucket = Arc::new(Bucket {
+            objects: objects.map_err(|error| error.context(url.origin))?,
+            options: Arc::clone(&self.options),
+            env: self.env.clone(),
+        });
+        buckets.insert(url.origin.to_owned(), Arc::clone(&bucket));
+        Ok(bucket)
+    }
+}
+
+impl Stores for CloudStores {
+    fn open(&self, location: &Location, scratch: &str) -> Result<Arc<dyn Store>> {
+        match location.bucket_url() {
+            None => self.local.open(location, scratch),
+            Some(url) => Ok(Arc::new(CloudStore {
+                bucket: self.bucket(&url)?,
+                root: location.clone(),
+            })),
+        }
+    }
+
+    /// An `az://` URL becomes the `abfss://` URL of the same place, which names its account.
+    fn resolve(&self, location: &Location) -> Result<Location> {
+        let Some(url) = location.bucket_url() else {
+            return self.local.resolve(location);
+        };
+        match (url.service, &self.options.azure.account) {
+            (Service::Azure { account: None }, Some(account)) => {
+                Location::in_azure(account, url.bucket, url.key)
+            }
+            _ => Ok(location.clone()),
+        }
+    }
+
+    fn requests(&self) -> Vec<(&'static str, u64)> {
+        self.requests.totals()
+    }
+}

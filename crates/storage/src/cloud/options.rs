@@ -1,0 +1,73 @@
+use std::fmt::{self, Debug};
+
+/// How to reach object storage. By default there are no credentials, and every URL is refused.
+#[derive(Clone, Debug, Default)]
+pub struct CloudOptions {
+    pub s3: S3Options,
+    pub gcs: GcsOptions,
+    pub azure: AzureOptions,
+    /// Allows an `http://` endpoint that is not on loopback.
+    pub allow_http: bool,
+    /// Where no key is given, asks the machine, container or pod for its identity.
+    pub instance_role: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct S3Options {
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    pub access_key_id: Option<String>,
+    pub secret_access_key: Option<Secret>,
+    pub session_token: Option<Secret>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct GcsOptions {
+    pub endpoint: Option<String>,
+    /// The path of a service account's JSON key.
+    pub service_account_file: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AzureOptions {
+    pub endpoint: Option<String>,
+    /// For `az://` URLs, which do not name one.
+    pub account: Option<String>,
+    pub access_key: Option<Secret>,
+    pub sas_token: Option<Secret>,
+}
+
+impl CloudOptions {
+    pub(super) fn redact(&self, text: String) -> String {
+        let secrets = [
+            &self.s3.secret_access_key,
+            &self.s3.session_token,
+            &self.azure.access_key,
+            &self.azure.sas_token,
+        ];
+        let secrets = secrets.into_iter().flatten().map(Secret::expose);
+        (secrets.filter(|it| !it.is_empty())).fold(text, |text, it| text.replace(it, "<secret>"))
+    }
+}
+
+/// Text that `Debug` does not show.
+#[derive(Clone)]
+pub struct Secret(String);
+
+impl Secret {
+    pub(super) fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}

@@ -1,0 +1,91 @@
+//! Against a loopback server with set answers: what MinIO cannot be made to say, and the requests
+//! that go to Google and Azure.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use grebe_base::{Env, ErrorKind};
+use parking_lot::Mutex;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpListener;
+
+use super::{SECRET, open, s3_at};
+use crate::{CloudOptions, check_create_if_absent, stores_with};
+
+/// Answers requests that have no body with these statuses, and the request's own head as the body.
+/// Gives its endpoint and the heads, in lower case.
+async fn serve(statuses: &'static [u16]) -> (String, Arc<Mutex<Vec<String>>>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    let heads = Arc::new(Mutex::new(Vec::new()));
+    let seen = Arc::clone(&heads);
+    Env::system().spawn(async move {
+        for status in statuses {
+            let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+            let mut head = String::new();
+            while stream.read_line(&mut head).await.unwrap() > "\r\n".len() {}
+            seen.lock().push(head.to_lowercase());
+            let reply = format!(
+                "HTTP/1.1 {status} X\r\nconnection: close\r\netag: \"1\"\r\n\
+                 last-modified: Thu, 01 Jan 2026 00:00:00 GMT\r\ncontent-length: {}\r\n\r\n{head}",
+                head.len()
+            );
+            stream.write_all(reply.as_bytes()).await.unwrap();
+        }
+        Ok(())
+    });
+    (endpoint, heads)
+}
+
+#[tokio::test]
+async fn google_and_azure_are_asked_to_create_only_if_absent() {
+    let key_file = tempfile::NamedTempFile::new().unwrap();
+    let key = r#"{"private_key":"","private_key_id":"","client_email":"","disable_oauth":true}"#;
+    std::fs::write(&key_file, key).unwrap();
+    for (url, condition) in [
+        ("gs://bucket/t", "x-goog-if-generation-match: 0"),
+        ("az://bucket/t", "if-none-match: *"),
+    ] {
+        let (endpoint, heads) = serve(&[200, 412, 200]).await;
+        let mut options = CloudOptions::default();
+        options.gcs.endpoint = Some(endpoint.clone());
+        options.gcs.service_account_file = key_file.path().to_str().map(str::to_owned);
+        options.azure.endpoint = Some(endpoint);
+        options.azure.account = Some("acme".to_owned());
+        options.azure.access_key = Some(SECRET.to_owned().into());
+        let store = open(&*stores_with(&Env::system(), options), url).unwrap();
+        assert_eq!(store.put_if_absent("x", Bytes::new()).await, Ok(true));
+        assert_eq!(store.put_if_absent("x", Bytes::new()).await, Ok(false));
+        assert!(!format!("{store:?}").contains(SECRET));
+        let head = heads.lock()[0].replace("%2f", "/");
+        assert!(head.starts_with("put /bucket/t/x "), "{head}");
+        assert!(head.contains(condition), "{head}");
+    }
+}
+
+#[tokio::test]
+async fn a_conflict_with_a_put_that_failed_is_not_taken_for_the_file() {
+    let (endpoint, _) = serve(&[409, 404, 200]).await;
+    let store = open(&*stores_with(&Env::system(), s3_at(&endpoint)), "s3://b").unwrap();
+    assert_eq!(store.put_if_absent("x", Bytes::new()).await, Ok(true));
+}
+
+#[tokio::test]
+async fn retries_are_few_and_an_echoed_token_is_hidden() {
+    let (endpoint, heads) = serve(&[503; 10]).await;
+    let mut options = s3_at(&endpoint);
+    options.s3.session_token = Some("hunter2".to_owned().into());
+    let store = open(&*stores_with(&Env::system(), options), "s3://b").unwrap();
+    let error = store.get("x").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert_eq!(heads.lock().len(), 4);
+    assert!(error.message().contains("token: <secret>"), "{error}");
+}
+
+#[tokio::test]
+async fn a_server_that_ignores_the_condition_is_found_out() {
+    let (endpoint, _) = serve(&[200, 200]).await;
+    let store = open(&*stores_with(&Env::system(), s3_at(&endpoint)), "s3://b").unwrap();
+    let error = check_create_if_absent(&*store).await.unwrap_err();
+    assert!(error.message().contains("only if absent"), "{error}");
+}
