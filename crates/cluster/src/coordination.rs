@@ -6,8 +6,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use grebe_base::{Error, Result};
-use grebe_storage::Store;
+use grebe_base::Result;
 use uuid::Uuid;
 
 use crate::Membership;
@@ -31,40 +30,26 @@ pub trait Leadership: Send + Sync {
     async fn lock_commits(&self, table: Uuid) -> Result<Box<dyn Send + Sync>>;
 }
 
-/// Coordination for a single process: a file lock, which the operating system frees when the
-/// process ends.
-pub struct WarehouseClaim {
-    membership: Arc<Membership>,
-    _lock: Box<dyn Send + Sync>,
-}
+/// Coordination for a single process, which has nobody to ask. A
+/// [`WarehouseClaim`](crate::WarehouseClaim) keeps it single.
+pub struct SoleLeader(Arc<Membership>);
 
-impl WarehouseClaim {
-    pub async fn take(control: &dyn Store, membership: Membership) -> Result<Arc<Self>> {
-        let Some(lock) = control.try_lock("lock").await? else {
-            return Err(Error::already_exists(format!(
-                "another Grebe process is using this warehouse: it holds {}/lock",
-                control.location()
-            )));
-        };
-        Ok(Arc::new(Self {
-            membership: Arc::new(membership),
-            _lock: lock,
-        }))
+impl SoleLeader {
+    pub fn new(membership: Membership) -> Arc<Self> {
+        Arc::new(Self(Arc::new(membership)))
     }
 }
 
 #[async_trait]
-impl Coordination for WarehouseClaim {
+impl Coordination for SoleLeader {
     async fn lead(self: Arc<Self>) -> Result<Arc<dyn Leadership>> {
-        Ok(Arc::new(SoleLeader))
+        Ok(self)
     }
 
     fn membership(&self) -> Arc<Membership> {
-        Arc::clone(&self.membership)
+        Arc::clone(&self.0)
     }
 }
-
-struct SoleLeader;
 
 #[async_trait]
 impl Leadership for SoleLeader {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use grebe_base::{Env, Error, Result};
-use grebe_cluster::{Membership, WarehouseClaim};
+use grebe_cluster::{Claimant, Membership, SoleLeader, WarehouseClaim};
 use grebe_storage::{Location, Stores};
 use grebe_worker::{Peers, Worker, WorkerChannel, WorkerId};
 
@@ -12,6 +12,8 @@ use crate::Coordinator;
 use crate::term::{ClusterOptions, open_control_store};
 
 pub const MIN_MEMORY_BYTES: usize = 32 << 20;
+const LEASE: Duration = Duration::from_secs(10);
+const PAUSED_NODE_GRACE: Duration = Duration::from_secs(600);
 
 pub struct NodeOptions {
     pub warehouse: Location,
@@ -25,6 +27,7 @@ pub struct NodeOptions {
 pub struct Node {
     pub coordinator: Coordinator,
     pub worker: Arc<Worker>,
+    claim: Arc<WarehouseClaim>,
 }
 
 impl Node {
@@ -51,30 +54,40 @@ impl Node {
             group_rows: worker.memory().group_rows(),
         };
         let control = open_control_store(&*stores, &options.warehouse)?;
-        let claim = WarehouseClaim::take(&*control, membership).await?;
+        let claim = WarehouseClaim::take(control.clone(), Claimant::Alone, LEASE, &env).await?;
         control.sweep_scratch().await?;
+        // A file lock outlasts any pause, but a heartbeat's former holder may yet wake.
+        let paused_node_grace = match options.warehouse.is_local() {
+            true => Duration::ZERO,
+            false => PAUSED_NODE_GRACE,
+        };
 
         let alone = ClusterOptions {
             warehouse: options.warehouse,
             allowed_locations: options.allowed_locations,
             stores,
             env,
-            coordination: claim,
+            coordination: claim.guard(SoleLeader::new(membership)),
             workers: Arc::new(DirectCalls(Arc::clone(&worker))),
-            // No query and no task outlives the process that held the claim before.
+            // Whoever held the claim before answers no more queries.
             query_time_limit: Duration::ZERO,
-            paused_node_grace: Duration::ZERO,
+            paused_node_grace,
         };
-        let coordinator = Coordinator::start(alone).await?;
+        let started = Coordinator::start(alone).await;
+        if started.is_err() {
+            claim.release().await;
+        }
         Ok(Self {
-            coordinator,
+            coordinator: started?,
             worker,
+            claim,
         })
     }
 
     /// Lets the commits under way finish, then frees the warehouse.
     pub async fn shutdown(self) {
         self.coordinator.shutdown().await;
+        self.claim.release().await;
     }
 }
 

@@ -1,0 +1,260 @@
+//! A claim that needs no lock and compares no clocks.
+//!
+//! Each claimant keeps rewriting a file of its own under `claims/`. It writes that file before it
+//! lists the others, so of two that start together at least one sees the other. A rival is alive
+//! if its file changes, and dead if the file stays the same for the lease that it states, timed by
+//! the watcher. A holder counts its lease from before it sent a beat, so it gives up first.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::try_join_all;
+use grebe_base::{Env, Error, ErrorKind, Result};
+use grebe_storage::Store;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Claimant, in_use};
+
+const FOLDER: &str = "claims";
+const BEATS_PER_LEASE: u32 = 4;
+const POLL: Duration = Duration::from_millis(250);
+
+/// No failover waits for a coordinator's claim, so slow storage need not cost it the lead.
+const CLUSTER_LEASES: u32 = 3;
+
+#[derive(Serialize, Deserialize)]
+struct Beat {
+    lease_millis: u32,
+    count: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Standing {
+    /// Rises after each lapse, during which somebody else may have come, written and gone.
+    tenure: u64,
+    until: Instant,
+}
+
+pub(super) struct Heartbeat {
+    standing: watch::Receiver<Standing>,
+    /// Dropping it stops the heart too.
+    stop: watch::Sender<()>,
+}
+
+impl Heartbeat {
+    pub async fn start(
+        store: Arc<dyn Store>,
+        claimant: Claimant,
+        lease: Duration,
+        env: &Env,
+    ) -> Result<Self> {
+        let until = Instant::now();
+        let (sender, standing) = watch::channel(Standing { tenure: 0, until });
+        let (stop, stopped) = watch::channel(());
+        let heart = Heart {
+            store,
+            claimant,
+            lease: match claimant {
+                Claimant::Alone => lease,
+                Claimant::Cluster => lease * CLUSTER_LEASES,
+            },
+            env: env.clone(),
+            standing: sender,
+            stopped,
+        };
+        let task = env.spawn(heart.run());
+        let heartbeat = Self { standing, stop };
+        tokio::select! {
+            () = heartbeat.held() => Ok(heartbeat),
+            ended = task => Err(ended.err().unwrap_or_else(|| Error::internal("a claim ended"))),
+        }
+    }
+
+    /// Returns once the file is deleted.
+    pub async fn stop(&self) {
+        self.stop.send_replace(());
+        self.stop.closed().await;
+    }
+
+    pub fn tenure(&self) -> Option<Tenure> {
+        let (number, standing) = (self.standing.borrow().tenure, self.standing.clone());
+        Some(Tenure { number, standing }).filter(Tenure::holds)
+    }
+
+    /// Never returns after a stop.
+    pub async fn held(&self) {
+        let mut standing = self.standing.clone();
+        if (standing.wait_for(|it| Instant::now() < it.until).await).is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+/// An unbroken time of holding the claim.
+pub(super) struct Tenure {
+    number: u64,
+    standing: watch::Receiver<Standing>,
+}
+
+impl Tenure {
+    pub fn holds(&self) -> bool {
+        let standing = self.standing.borrow();
+        standing.tenure == self.number && Instant::now() < standing.until
+    }
+
+    pub async fn lapsed(&self) {
+        while self.holds() {
+            let until = self.standing.borrow().until;
+            sleep_until(until).await;
+        }
+    }
+}
+
+struct Heart {
+    store: Arc<dyn Store>,
+    claimant: Claimant,
+    lease: Duration,
+    env: Env,
+    standing: watch::Sender<Standing>,
+    stopped: watch::Receiver<()>,
+}
+
+impl Heart {
+    async fn run(self) -> Result<()> {
+        loop {
+            // A new name each time: a watcher who found the last one dead may yet delete it.
+            let path = format!("{}{}", prefix(self.claimant), self.env.new_uuid());
+            let outcome = self.hold(&path).await;
+            self.standing.send_modify(|it| it.until = Instant::now());
+            if let Err(cause) = self.store.delete(&[path]).await {
+                tracing::debug!(%cause, "a claim is left to lapse");
+            }
+            let cause = match outcome {
+                Err(cause) if self.standing.borrow().tenure > 0 => cause,
+                stopped_or_refused => return stopped_or_refused,
+            };
+            tracing::warn!(%cause, "this process has lost its claim on the warehouse");
+            // Random, or two that try together could turn each other away for ever.
+            let pause = match cause.kind() {
+                ErrorKind::AlreadyExists => self.lease * u32::from(self.env.random_bytes()[0]) / 64,
+                _ => POLL,
+            };
+            if self.is_stopped_within(pause).await {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn is_stopped_within(&self, pause: Duration) -> bool {
+        (tokio::time::timeout(pause, self.stopped.clone().changed()).await).is_ok()
+    }
+
+    /// One tenure, from its first beat until it is stopped (`Ok`), refused or lapses.
+    async fn hold(&self, path: &str) -> Result<()> {
+        let mut until = self.beat(path, 0).await?;
+        let (admit, admitted) = watch::channel(false);
+        let files = self.store.list(FOLDER).await?;
+        let (rivals, peers): (Vec<_>, Vec<_>) = (files.iter().map(|it| it.path.as_str()))
+            .filter(|other| *other != path)
+            .partition(|other| {
+                self.claimant == Claimant::Alone || !other.starts_with(prefix(Claimant::Cluster))
+            });
+        let watch_others = async {
+            try_join_all(rivals.iter().map(|rival| self.outlast(rival))).await?;
+            admit.send_replace(true);
+            // Only so that the files of killed coordinators do not pile up.
+            futures::future::join_all(peers.iter().map(|peer| self.outlast(peer))).await;
+            std::future::pending::<Result<()>>().await
+        };
+        // Beats go on meanwhile, or two who start together would each find the other dead.
+        let keep_beating = async {
+            let (mut admitted, mut is_admitted) = (admitted, false);
+            let mut pause = self.lease / BEATS_PER_LEASE;
+            for count in 1.. {
+                tokio::select! {
+                    _ = admitted.changed(), if !is_admitted => {
+                        is_admitted = true;
+                        self.standing.send_modify(|it| (it.tenure, it.until) = (it.tenure + 1, until));
+                        continue;
+                    }
+                    is_stopped = self.is_stopped_within(pause) => if is_stopped { break },
+                }
+                let renewed = self.beat(path, count).await;
+                // Judged under the lock that readers take, so a tenure that has lapsed stays so.
+                let mut is_in_time = false;
+                self.standing.send_modify(|it| {
+                    is_in_time = Instant::now() < until;
+                    if let (true, Ok(renewed)) = (is_in_time && is_admitted, &renewed) {
+                        it.until = *renewed;
+                    }
+                });
+                if !is_in_time {
+                    let late = Error::unavailable("a heartbeat took longer than the lease");
+                    return Err(renewed.err().unwrap_or(late));
+                }
+                (until, pause) = match renewed {
+                    Ok(renewed) => (renewed, self.lease / BEATS_PER_LEASE),
+                    Err(_) => (until, POLL),
+                };
+            }
+            Ok(())
+        };
+        tokio::select! {
+            refused = watch_others => refused,
+            ended = keep_beating => ended,
+        }
+    }
+
+    /// Gives the time until which nobody can take this claimant for dead.
+    async fn beat(&self, path: &str, count: u64) -> Result<Instant> {
+        let lease_millis = u32::try_from(self.lease.as_millis())
+            .map_err(|_| Error::invalid("the lease is too long"))?;
+        let beat = serde_json::to_vec(&Beat {
+            lease_millis,
+            count,
+        });
+        let sent = Instant::now();
+        (self.store.put(path, beat.map_err(Error::internal)?.into())).await?;
+        Ok(sent + self.lease)
+    }
+
+    /// Returns once the claimant at `path` has left or is dead, and fails if it is alive.
+    async fn outlast(&self, path: &str) -> Result<()> {
+        let Some(first) = self.read(path).await? else {
+            return Ok(());
+        };
+        let stated = serde_json::from_slice::<Beat>(&first);
+        let lease = stated.map_or(self.lease, |it| {
+            Duration::from_millis(it.lease_millis.into())
+        });
+        // The tenth allows for clocks that run at different rates.
+        let deadline = Instant::now() + lease + lease / 10;
+        loop {
+            sleep(POLL.max(lease / 40)).await;
+            let is_last_look = Instant::now() >= deadline;
+            match self.read(path).await? {
+                None => return Ok(()),
+                Some(beat) if beat != first => return Err(in_use(&*self.store, path)),
+                Some(_) if is_last_look => return self.store.delete(&[path.to_owned()]).await,
+                Some(_) => {}
+            }
+        }
+    }
+
+    async fn read(&self, path: &str) -> Result<Option<Bytes>> {
+        match self.store.get(path).await {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+}
+
+fn prefix(claimant: Claimant) -> &'static str {
+    match claimant {
+        Claimant::Alone => "claims/alone-",
+        Claimant::Cluster => "claims/cluster-",
+    }
+}
