@@ -107,7 +107,11 @@ async fn run_all(client: &Client, statements: Vec<String>, format: Format) -> Re
         };
         let summary = tokio::select! {
             biased;
-            _ = interrupt.recv() => return Err(Failure::Interrupted),
+            _ = interrupt.recv() => {
+                // Ends the line on which the terminal has echoed `^C`.
+                note("");
+                return Err(Failure::Interrupted);
+            }
             summary = run => summary?,
         };
         if format == Format::Table {

@@ -188,7 +188,7 @@ async fn bad_rows_get_a_clear_error_and_change_nothing() {
         ]);
         let good = batch(&[(1, "b", 1), (2, "c", 1)]);
         for (batches, words) in [
-            (vec![wrong_type], [table, "ts", "Utf8"]),
+            (vec![wrong_type], [table, "ts", "STRING"]),
             (vec![unknown_column], [table, "colour", "column"]),
             (vec![good.clone(), null_key], [table, "id", "row 4"]),
             (vec![good, null_ordering], [table, "ts", "row 3"]),

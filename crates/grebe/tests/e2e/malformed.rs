@@ -140,7 +140,7 @@ async fn compressed_batches_are_read_within_the_limit() {
         let mut body = bomb[1].data_body.to_vec();
         let declared = body
             .windows(8)
-            .position(|bytes| bytes == long.len().to_le_bytes())
+            .rposition(|bytes| bytes == long.len().to_le_bytes())
             .unwrap();
         body[declared..declared + 8].copy_from_slice(&100_u64.to_le_bytes());
         bomb[1].data_body = body.into();

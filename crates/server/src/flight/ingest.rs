@@ -146,7 +146,7 @@ impl Upload {
             message_bytes,
             query_time,
         } = self.limits;
-        // The ADBC driver leaves the call open when its source fails, so silence must end too.
+        // A stalled client holds staged rows, and perhaps a table that it has half created.
         let received = tokio::time::timeout(query_time, self.messages.message()).await;
         match received.map_err(|_| silent(query_time))? {
             Ok(Some(message)) if message.app_metadata == ABORT => {

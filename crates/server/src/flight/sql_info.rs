@@ -89,10 +89,6 @@ const NUMBERS: &[(SqlInfo, i32)] = &[
         FlightSqlServerTransaction,
         SqlSupportedTransaction::None as i32,
     ),
-    (
-        SqlDefaultTransactionIsolation,
-        SqlTransactionIsolationLevel::SqlTransactionNone as i32,
-    ),
     (SqlIdentifierCase, CASE_IGNORED),
     (SqlQuotedIdentifierCase, CASE_IGNORED),
     (SqlNullOrdering, SqlNullOrdering::SqlNullsSortedHigh as i32),
@@ -156,6 +152,11 @@ pub fn answer(command: CommandGetSqlInfo) -> Result<RecordBatch> {
     info.append(
         SqlMaxStatements,
         crate::limits::STATEMENTS_PER_SESSION as i64,
+    );
+    // The specification says 32 bits, but JDBC reads 64.
+    info.append(
+        SqlDefaultTransactionIsolation,
+        SqlTransactionIsolationLevel::SqlTransactionNone as i64,
     );
     info.append(SqlSupportsConvert, BTreeMap::<i32, Vec<i32>>::new());
     command.into_builder(&info.build()?).build()
