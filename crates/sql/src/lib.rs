@@ -16,6 +16,8 @@ mod runtime;
 mod scan;
 mod session;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use engine::Engine;

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::Location;
 use grebe_base::{Error, Result};
 
 use super::references::Reference;
-use super::{clauses, wildcards};
+use super::{clauses, repeats, wildcards};
 use crate::error::unsupported;
 use crate::syntax::{Assignments, Effect, Modify, Words};
 
@@ -39,6 +39,8 @@ pub(crate) struct Binder {
     pub(super) words: Words,
     /// By the place of the table's name in the text.
     pub(super) bindings: HashMap<Location, Binding>,
+    /// Functions that are called with a clause that only aggregates and windows have.
+    pub(super) aggregate_calls: Vec<String>,
     database: String,
     scopes: Vec<Scope>,
     depth: usize,
@@ -51,6 +53,7 @@ impl Binder {
         Self {
             words,
             bindings: HashMap::new(),
+            aggregate_calls: Vec::new(),
             database,
             scopes: Vec::new(),
             depth: 0,
@@ -197,8 +200,8 @@ fn levels(expr: &Expr) -> usize {
 /// Spark's ways to write a value that DataFusion spells otherwise.
 fn translate(expr: &mut Expr) {
     match expr {
-        Expr::Function(call) if call.name.to_string() == "array" => {
-            call.name = ObjectName::from(vec![Ident::new("make_array")]);
+        Expr::Function(call) if matches!(call.name.to_string().as_str(), "array" | "map") => {
+            call.name = ObjectName::from(vec![Ident::new(format!("make_{}", call.name))]);
         }
         Expr::Value(value) => {
             if let Value::Number(digits, _) = &value.value
@@ -254,6 +257,7 @@ impl VisitorMut for Binder {
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         flow(clauses::check_select(select))?;
+        repeats::name_repeats(&mut select.projection);
         flow(wildcards::hide_meta_columns(select, &self.bindings))
     }
 
@@ -274,6 +278,11 @@ impl VisitorMut for Binder {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.depth -= levels(expr);
         translate(expr);
+        if let Expr::Function(call) = expr
+            && clauses::has_aggregate_clause(call)
+        {
+            self.aggregate_calls.push(call.name.to_string());
+        }
         flow(clauses::check_expression(expr))
     }
 }

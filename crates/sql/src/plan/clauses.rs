@@ -2,7 +2,8 @@
 //! that a new one has to be decided here before the crate compiles.
 
 use datafusion::sql::sqlparser::ast::{
-    Cte, Expr, FunctionArguments, GroupByExpr, OrderByKind, Query, Select, TableAlias, TableFactor,
+    Cte, Expr, Function, FunctionArguments, GroupByExpr, OrderByKind, Query, Select, TableAlias,
+    TableFactor,
 };
 use grebe_base::Result;
 
@@ -207,4 +208,24 @@ pub(super) fn check_expression(expr: &Expr) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+pub(super) fn has_aggregate_clause(call: &Function) -> bool {
+    let Function {
+        name: _,
+        uses_odbc_syntax: _,
+        parameters: _,
+        args,
+        filter,
+        null_treatment,
+        over,
+        within_group,
+    } = call;
+    let in_arguments = matches!(args, FunctionArguments::List(list)
+        if list.duplicate_treatment.is_some() || !list.clauses.is_empty());
+    in_arguments
+        || filter.is_some()
+        || null_treatment.is_some()
+        || over.is_some()
+        || !within_group.is_empty()
 }

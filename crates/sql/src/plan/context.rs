@@ -76,6 +76,12 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        // `map` has Spark's meaning, so DataFusion's goes by the name that Spark has for it.
+        let name = if name == "map_from_arrays" {
+            "map"
+        } else {
+            name
+        };
         self.runtime.state.scalar_functions().get(name).cloned()
     }
 

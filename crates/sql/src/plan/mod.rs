@@ -11,6 +11,7 @@ mod context;
 mod operands;
 mod planner;
 mod references;
+mod repeats;
 mod sources;
 mod spelling;
 mod struct_fields;

@@ -28,7 +28,7 @@ use super::references::Reference;
 use super::sources::TableStandIn;
 use crate::Engine;
 use crate::catalog::ListingTable;
-use crate::error::{Classify, into_datafusion};
+use crate::error::{Classify, into_datafusion, unsupported};
 use crate::prepared::Tables;
 use crate::runtime::Runtime;
 use crate::syntax::{Words, arrow_type};
@@ -47,6 +47,16 @@ struct Names {
 impl<'a> Planner<'a> {
     /// Looks up the tables that `binder` found, and adds them to `tables`.
     pub async fn new(engine: &'a Engine, binder: Binder, tables: &mut Tables) -> Result<Self> {
+        let scalar_functions = engine.runtime.state.scalar_functions();
+        if let Some(name) = binder
+            .aggregate_calls
+            .iter()
+            .find(|name| scalar_functions.contains_key(*name))
+        {
+            return Err(unsupported(format_args!(
+                "DISTINCT, ORDER BY, FILTER or OVER on the scalar function {name}"
+            )));
+        }
         let mut bindings: Vec<_> = binder.bindings.into_iter().collect();
         bindings.sort_by_key(|(place, _)| *place);
         let mut scans = HashMap::new();

@@ -75,7 +75,9 @@ fn read<T>(
         .iter()
         .find(|token| matches!(token.token, Token::Placeholder(_)))
     {
-        return Err(unsupported(format_args!("the parameter {}", found.token)));
+        return Err(Error::invalid(format!(
+            "parameters are not supported yet: found {found}"
+        )));
     }
     let words = Words::fold(&mut tokens);
     let parser = Parser::new(&dialect).with_tokens_with_locations(tokens);
