@@ -3,9 +3,11 @@
 mod claim;
 mod coordination;
 mod decisions;
+mod etcd;
 mod membership;
 
 pub use claim::{Claimant, WarehouseClaim};
 pub use coordination::{Coordination, Leadership, SoleLeader};
-pub use decisions::{DecidedState, DecisionLog, Takeover, Unpublished};
+pub use decisions::{DecidedState, DecisionLog, Takeover, Unpublished, is_undecided};
+pub use etcd::*;
 pub use membership::Membership;

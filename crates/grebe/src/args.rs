@@ -7,6 +7,8 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
+use crate::cluster_flags::{CoordinatorArgs, WorkerArgs};
+
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
 pub const DEFAULT_MEMORY_BYTES: usize = 2 << 30;
 pub const DEFAULT_QUERY_SECONDS: u32 = 600;
@@ -34,6 +36,10 @@ pub enum Command {
     Demo,
     /// Serve a warehouse
     Serve(ServeArgs),
+    /// Serve a warehouse as one of a cluster's coordinators
+    Coordinator(CoordinatorArgs),
+    /// Write, compact and scan file groups for a cluster
+    Worker(WorkerArgs),
     /// Run statements, or open a shell
     Sql(SqlArgs),
     /// Write Parquet files to a table, as one commit
@@ -209,7 +215,7 @@ pub fn parse() -> Args {
     args
 }
 
-fn parse_size(text: &str) -> Result<usize, String> {
+pub fn parse_size(text: &str) -> Result<usize, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit_bytes = match unit.to_ascii_lowercase().as_str() {
         "" | "b" => 1.0,

@@ -1,8 +1,11 @@
 //! The `grebe` command.
 
 mod args;
+mod cluster;
+mod cluster_flags;
 mod demo;
 mod failure;
+mod faults;
 mod load;
 mod output;
 mod parquet_files;
@@ -31,7 +34,10 @@ fn main() -> ExitCode {
 }
 
 fn run(args::Args { command, log }: args::Args) -> Result<()> {
-    let default_level = if matches!(command, Command::Serve(_)) {
+    let default_level = if matches!(
+        command,
+        Command::Serve(_) | Command::Coordinator(_) | Command::Worker(_)
+    ) {
         "info"
     } else {
         "warn"
@@ -52,6 +58,8 @@ fn run(args::Args { command, log }: args::Args) -> Result<()> {
         match command {
             Command::Demo => demo::run().await,
             Command::Serve(args) => serve::run(args).await,
+            Command::Coordinator(args) => cluster::run_coordinator(args).await,
+            Command::Worker(args) => cluster::run_worker(args).await,
             Command::Sql(args) => sql::run(args).await,
             Command::Load(args) => load::run(args).await,
         }

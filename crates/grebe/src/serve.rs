@@ -1,9 +1,10 @@
 //! `grebe serve`, and the server that the other commands embed.
 
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use grebe_base::Env;
+use futures::FutureExt;
 use grebe_coordinator::NodeOptions;
 use grebe_server::{Listener, Server, ServerOptions};
 use grebe_storage::{Location, system_stores};
@@ -11,6 +12,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::args::{DEFAULT_MEMORY_BYTES, DEFAULT_QUERY_SECONDS, EngineArgs, ServeArgs};
 use crate::failure::{Failure, Result};
+use crate::faults;
 
 pub async fn run(args: ServeArgs) -> Result<()> {
     let mut signals = StopSignals::listen()?;
@@ -21,25 +23,21 @@ pub async fn run(args: ServeArgs) -> Result<()> {
         .unless_stopped(start(&args.warehouse, &args.engine))
         .await?;
     server.listen(listener);
-    // A server does not stop because nobody reads its output.
-    drop(writeln!(
-        io::stdout(),
-        "Serving {} on grpc://{address}",
-        args.warehouse
-    ));
+    announce(&args.warehouse, address);
+    signals.then_stop(server.shutdown()).await
+}
 
-    signals.next().await;
-    tracing::info!("stopping; a second signal stops at once");
-    signals
-        .unless_stopped(async {
-            server.shutdown().await;
-            Ok(())
-        })
-        .await
+pub fn announce(what: &str, address: SocketAddr) {
+    // A server does not stop because nobody reads its output.
+    drop(writeln!(io::stdout(), "Serving {what} on grpc://{address}"));
 }
 
 pub async fn start(warehouse: &str, args: &EngineArgs) -> Result<Server> {
-    let env = Env::system();
+    Ok(Server::start(server_options(warehouse, args)?).await?)
+}
+
+pub fn server_options(warehouse: &str, args: &EngineArgs) -> Result<ServerOptions> {
+    let env = faults::system_env();
     let allowed = args
         .allow_location
         .iter()
@@ -53,7 +51,7 @@ pub async fn start(warehouse: &str, args: &EngineArgs) -> Result<Server> {
     };
     let query_time =
         Duration::from_secs(args.query_seconds.unwrap_or(DEFAULT_QUERY_SECONDS).into());
-    Ok(Server::start(ServerOptions { node, query_time }).await?)
+    Ok(ServerOptions { node, query_time })
 }
 
 /// SIGINT and SIGTERM, which from its creation on no longer end the process by themselves.
@@ -75,6 +73,13 @@ impl StopSignals {
             _ = self.interrupt.recv() => {}
             _ = self.terminate.recv() => {}
         }
+    }
+
+    /// Waits for a signal, and then runs `stop`.
+    pub async fn then_stop(&mut self, stop: impl Future<Output = ()>) -> Result<()> {
+        self.next().await;
+        tracing::info!("stopping; a second signal stops at once");
+        self.unless_stopped(stop.map(Ok)).await
     }
 
     pub async fn unless_stopped<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {

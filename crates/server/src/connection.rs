@@ -10,9 +10,8 @@ use axum::extract::Request;
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::get;
-use grebe_coordinator::Coordinator;
 use http::header::SET_COOKIE;
-use http::{HeaderValue, StatusCode};
+use http::{Extensions, HeaderMap, HeaderValue, StatusCode};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -27,12 +26,13 @@ use crate::flight::Flight;
 use crate::limits;
 use crate::request_body::RequestBody;
 use crate::sessions::{ConnectionSessions, Sessions};
+use crate::standby::{Gateway, Passage};
 use crate::status::to_status;
 
 /// Wide enough that a client seldom waits for a window update in the middle of a batch.
-const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
-const FRAME_BYTES: u32 = 1 << 20;
+pub const FRAME_BYTES: u32 = 1 << 20;
 /// A peer that vanishes is noticed, and its session ended, within twice this time.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 /// How long the calls under way get to finish when the server stops.
@@ -45,6 +45,7 @@ type SharedSessions = Arc<Mutex<ConnectionSessions>>;
 pub struct Endpoint {
     routes: Router,
     sessions: Arc<Sessions>,
+    gateway: Option<Arc<Gateway>>,
     stopping: CancellationToken,
 }
 
@@ -52,69 +53,104 @@ impl Endpoint {
     pub fn new(
         flight: Flight,
         sessions: Arc<Sessions>,
-        coordinator: Coordinator,
+        gateway: Option<Arc<Gateway>>,
         stopping: CancellationToken,
     ) -> Self {
-        let message_bytes = flight.limits.message_bytes;
+        let (coordinator, message_bytes) =
+            (flight.coordinator.clone(), flight.limits.message_bytes);
         let flight = FlightServiceServer::new(flight).max_decoding_message_size(message_bytes);
-        let readiness = move || async move {
-            match coordinator.is_ready() {
-                true => (StatusCode::OK, "ready\n"),
-                false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
-            }
+        let to_leader = gateway.clone();
+        let is_ready = move |headers: HeaderMap| async move {
+            readiness(match to_leader {
+                Some(gateway) => gateway.is_ready(&headers).await,
+                None => coordinator.is_ready(),
+            })
         };
         let routes = Router::new()
-            .route_service(
-                &format!("/{}/{{method}}", FlightServiceServer::<Flight>::NAME),
-                flight,
-            )
+            .route_service(&methods_of::<FlightServiceServer<Flight>>(), flight)
             .route_layer(middleware::from_fn(with_session))
+            .route_layer(middleware::from_fn(through_leader))
             .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(readiness));
+            .route("/readyz", get(is_ready));
         Self {
             routes,
             sessions,
+            gateway,
             stopping,
         }
     }
 
     pub async fn serve(self, io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
-        let Self {
-            routes,
-            sessions,
-            stopping,
-        } = self;
-        let sessions: SharedSessions = Arc::new(Mutex::new(ConnectionSessions::new(sessions)));
-        let service = service_fn(move |request: http::Request<Incoming>| {
-            let mut request = request.map(RequestBody);
-            request.extensions_mut().insert(sessions.clone());
-            routes.clone().oneshot(request)
-        });
-
-        let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1().timer(TokioTimer::new());
-        http.http2()
-            .timer(TokioTimer::new())
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .max_frame_size(FRAME_BYTES)
-            .max_concurrent_streams(limits::CALLS_PER_CONNECTION)
-            .keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_INTERVAL);
-        let mut connection = pin!(http.serve_connection(TokioIo::new(io), service));
-
-        let outcome = match stopping.run_until_cancelled(connection.as_mut()).await {
-            Some(outcome) => outcome,
-            None => {
-                connection.as_mut().graceful_shutdown();
-                let drained = tokio::time::timeout(DRAIN_TIME, connection).await;
-                drained.unwrap_or_else(|late| Err(late.into()))
-            }
-        };
-        if let Err(cause) = outcome {
-            tracing::debug!("a connection ended: {cause}");
+        let sessions: SharedSessions = Arc::new(Mutex::new(ConnectionSessions::new(self.sessions)));
+        let mut state = Extensions::new();
+        state.insert(sessions);
+        if let Some(gateway) = self.gateway {
+            state.insert(Arc::new(Passage::new(gateway)));
         }
+        let calls = limits::CALLS_PER_CONNECTION;
+        serve_http(io, self.routes, state, calls, self.stopping).await;
     }
+}
+
+/// The route of a gRPC service.
+pub fn methods_of<S: NamedService>() -> String {
+    format!("/{}/{{method}}", S::NAME)
+}
+
+pub fn readiness(is_ready: bool) -> (StatusCode, &'static str) {
+    match is_ready {
+        true => (StatusCode::OK, "ready\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+    }
+}
+
+/// Each request of the connection gets a copy of `state`.
+pub async fn serve_http(
+    io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    routes: Router,
+    state: Extensions,
+    calls_at_once: u32,
+    stopping: CancellationToken,
+) {
+    let service = service_fn(move |request: http::Request<Incoming>| {
+        let mut request = request.map(RequestBody);
+        request.extensions_mut().extend(state.clone());
+        routes.clone().oneshot(request)
+    });
+
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new());
+    http.http2()
+        .timer(TokioTimer::new())
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
+        .max_concurrent_streams(calls_at_once)
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_INTERVAL);
+    let mut connection = pin!(http.serve_connection(TokioIo::new(io), service));
+
+    let outcome = match stopping.run_until_cancelled(connection.as_mut()).await {
+        Some(outcome) => outcome,
+        None => {
+            connection.as_mut().graceful_shutdown();
+            let drained = tokio::time::timeout(DRAIN_TIME, connection).await;
+            drained.unwrap_or_else(|late| Err(late.into()))
+        }
+    };
+    if let Err(cause) = outcome {
+        tracing::debug!("a connection ended: {cause}");
+    }
+}
+
+/// In a cluster, lets a call through only on the leader.
+async fn through_leader(mut request: Request, next: Next) -> Response {
+    let Some(passage) = request.extensions_mut().remove::<Arc<Passage>>() else {
+        return next.run(request).await;
+    };
+    let sessions = request.extensions().get::<SharedSessions>().cloned();
+    let end_sessions = || sessions.iter().for_each(|it| it.lock().leave_all());
+    passage.call(request, next, end_sessions).await
 }
 
 async fn with_session(mut request: Request, next: Next) -> Response {

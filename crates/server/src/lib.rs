@@ -1,15 +1,23 @@
 //! Grebe's one port: Arrow Flight SQL over HTTP/2, and health checks over HTTP/1 or 2.
 //!
 //! A call passes through `connection` (HTTP), `sessions` (whose it is) and `flight` (what it asks
-//! for), and ends in `grebe-sql`.
+//! for), and ends in `grebe-sql`. In a cluster, `standby` first sends it to the leader if that is
+//! another node. A worker's port is `worker_server`, and has none of this.
 
+mod cluster;
 mod connection;
 mod flight;
 mod limits;
+mod port;
 mod request_body;
 mod server;
 mod sessions;
+mod standby;
 mod status;
+mod worker_server;
 
-pub use server::{Listener, Server, ServerOptions};
+pub use cluster::JoinOptions;
+pub use port::Listener;
+pub use server::{Server, ServerOptions};
 pub use status::code_of;
+pub use worker_server::{WorkerOptions, WorkerServer};

@@ -17,12 +17,16 @@ use parking_lot::Mutex;
 use crate::limits;
 
 const COOKIE_NAME: &str = "grebe_session";
+/// Starts the ticket for the result of a statement that has already run.
+pub const RECEIPT_MARK: &[u8] = b"receipt:";
 
 /// What a ticket is good for.
 pub enum Answer {
     /// Runs when it is fetched, so a ticket that nobody uses holds no lock.
     Query(Prepared),
     Ready(RecordBatch),
+    /// The result of a statement that has already run.
+    Receipt(RecordBatch),
 }
 
 pub struct Session {
@@ -59,7 +63,10 @@ impl Session {
     }
 
     pub fn issue_ticket(&self, answer: Answer) -> Bytes {
-        let ticket = self.new_handle();
+        let ticket = match answer {
+            Answer::Receipt(_) => [RECEIPT_MARK, &self.new_handle()].concat().into(),
+            _ => self.new_handle(),
+        };
         let mut tickets = self.tickets.lock();
         if tickets.len() >= limits::TICKETS_PER_SESSION {
             tickets.pop_front();
@@ -174,10 +181,7 @@ impl ConnectionSessions {
             // Going on in silence could send a write to the wrong database.
             if self.mourned.as_deref() != Some(cookie) {
                 self.mourned = Some(cookie.to_owned());
-                return Err(Error::aborted(
-                    "the session has ended, and its database, settings and prepared statements \
-                     with it; the next call starts a new one",
-                ));
+                return Err(session_ended());
             }
         }
         let session = match self.own.take().filter(|own| own.is_open()) {
@@ -192,6 +196,12 @@ impl ConnectionSessions {
         })
     }
 
+    /// As if the connection had closed.
+    pub fn leave_all(&mut self) {
+        self.own = None;
+        self.joined.clear();
+    }
+
     fn join(&mut self, session: &Arc<Session>) {
         if !self.joined.iter().any(|known| Arc::ptr_eq(known, session)) {
             self.joined.retain(|known| known.is_open());
@@ -200,7 +210,14 @@ impl ConnectionSessions {
     }
 }
 
-fn session_cookie(headers: &HeaderMap) -> Option<&str> {
+pub fn session_ended() -> Error {
+    Error::aborted(
+        "the session has ended, and its database, settings and prepared statements with it; the \
+         next call starts a new one",
+    )
+}
+
+pub fn session_cookie(headers: &HeaderMap) -> Option<&str> {
     let lines = headers.get_all(COOKIE).into_iter();
     lines
         .filter_map(|line| line.to_str().ok())

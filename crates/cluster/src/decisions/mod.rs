@@ -22,12 +22,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
+use grebe_storage::Store;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::takeover::Takeover;
+
+/// Whether nobody has ever taken this log over.
+pub async fn is_undecided(store: &dyn Store) -> Result<bool> {
+    Ok(files::numbers(store, files::RECORDS).await?.is_empty())
+}
 
 /// What the changes in the log add up to.
 pub trait DecidedState:

@@ -26,7 +26,7 @@ use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::limits::Limits;
-use crate::server::Tasks;
+use crate::port::Tasks;
 use crate::sessions::{Answer, Session};
 use crate::status::to_status;
 use encode::schema_bytes;
@@ -65,7 +65,7 @@ impl Flight {
             // Drivers fetch in the background and may cancel that, so a write cannot wait for DoGet.
             Answer::Query(statement) if !statement.is_query() => {
                 let (count, result) = self.run_update(session, statement).await?;
-                (Answer::Ready(result), count)
+                (Answer::Receipt(result), count)
             }
             answer => (answer, -1),
         };
@@ -139,7 +139,9 @@ impl FlightService for Flight {
         let (session, ticket) = unpack(request)?;
         let messages = match session.redeem_ticket(&ticket.ticket).map_err(to_status)? {
             Answer::Query(statement) => self.run_query(&session, statement),
-            Answer::Ready(batch) => encode::messages(&batch.schema(), stream::iter([Ok(batch)])),
+            Answer::Ready(batch) | Answer::Receipt(batch) => {
+                encode::messages(&batch.schema(), stream::iter([Ok(batch)]))
+            }
         };
         reply(Ok(messages.map_err(to_status).boxed()))
     }
@@ -212,7 +214,7 @@ fn replies<T: Send + 'static>(items: impl IntoIterator<Item = T>) -> Replies<T> 
 fn schema_of(answer: &Answer) -> Arc<Schema> {
     match answer {
         Answer::Query(statement) => statement.schema(),
-        Answer::Ready(batch) => batch.schema(),
+        Answer::Ready(batch) | Answer::Receipt(batch) => batch.schema(),
     }
 }
 

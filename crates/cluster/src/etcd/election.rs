@@ -1,0 +1,182 @@
+//! Coordinators queue under their leases, and the first in the queue leads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use etcd_client::{Client, Compare, CompareOp, GetOptions, Txn, TxnOp, TxnOpResponse};
+use grebe_base::{Error, Result};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use uuid::Uuid;
+
+use super::connection::Connection;
+use super::locks::CommitLocks;
+use super::records::{self, ClusterRecord, CoordinatorRecord};
+use super::{Etcd, Lease};
+use crate::{Coordination, Leadership, Membership};
+
+pub struct Candidate {
+    /// `host:port`
+    pub address: String,
+    /// Spelled the same by every coordinator.
+    pub warehouse: String,
+    /// Nobody has ever led it, so there is no earlier leader to wait out.
+    pub warehouse_is_new: bool,
+    /// While it leads, it compacts away the revisions in etcd that are older than this.
+    pub history: Option<Duration>,
+}
+
+pub struct Election {
+    etcd: Arc<Etcd>,
+    candidate: Candidate,
+}
+
+impl Election {
+    /// Refuses a prefix that belongs to another warehouse.
+    pub async fn enter(etcd: Arc<Etcd>, candidate: Candidate) -> Result<Arc<Self>> {
+        let election = Self { etcd, candidate };
+        let claim = || election.claim_prefix(election.candidate.warehouse_is_new);
+        election.etcd.connection.persist(claim).await?;
+        Ok(Arc::new(election))
+    }
+
+    fn record(&self, is_settled: bool) -> Result<Vec<u8>> {
+        records::encode(&ClusterRecord {
+            warehouse: self.candidate.warehouse.clone(),
+            is_settled,
+        })
+    }
+
+    /// Creates the cluster's record unless there is one, and says whether it is settled.
+    async fn claim_prefix(&self, is_settled: bool) -> Result<bool> {
+        let connection = &self.etcd.connection;
+        let key = connection.key(records::CLUSTER);
+        let create = Txn::new()
+            .when([Compare::create_revision(&*key, CompareOp::Equal, 0)])
+            .and_then([TxnOp::put(&*key, self.record(is_settled)?, None)])
+            .or_else([TxnOp::get(&*key, None)]);
+        let reply = connection.request(|mut etcd| async move { etcd.txn(create).await });
+        let replies = reply.await?.op_responses();
+        let Some(TxnOpResponse::Get(found)) = replies.first() else {
+            return Ok(is_settled);
+        };
+        let entry = found.kvs().first();
+        let entry = entry.ok_or_else(|| Error::internal("etcd lost a key within a transaction"))?;
+        let record: ClusterRecord = records::decode(entry)?;
+        if record.warehouse != self.candidate.warehouse {
+            return Err(Error::already_exists(format!(
+                "this etcd prefix belongs to the warehouse {}, not {}: use another --etcd-prefix, \
+                 or delete the key {key} once that cluster has stopped",
+                record.warehouse, self.candidate.warehouse
+            )));
+        }
+        Ok(record.is_settled)
+    }
+
+    async fn campaign(&self) -> Result<Lease> {
+        let connection = &self.etcd.connection;
+        let address = self.candidate.address.clone();
+        let record = records::encode(&CoordinatorRecord { address })?;
+        self.claim_prefix(false).await?;
+        let lease = Lease::register(&self.etcd, records::COORDINATORS, &record).await?;
+        let queued = Instant::now();
+        let win = async {
+            let mut roster = self.etcd.roster();
+            let first = roster.wait_for(|roster| roster.is_led_by(lease.registration()));
+            first.await.map(drop).map_err(|_| super::left())?;
+            if !connection.persist(|| self.claim_prefix(false)).await? {
+                // A leader from before etcd was emptied serves snapshots until its lease ends.
+                tracing::info!("etcd is new to this warehouse: waiting for earlier leases to end");
+                sleep_until(queued + connection.lease_time()).await;
+                let (key, settled) = (connection.key(records::CLUSTER), self.record(true)?);
+                let put = |mut etcd: Client| async move { etcd.put(key, settled, None).await };
+                connection.request(put).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        tokio::select! {
+            biased;
+            () = lease.lost() => return Err(Error::unavailable("the campaign's lease ended")),
+            won = win => won?,
+        }
+        Ok(lease)
+    }
+}
+
+#[async_trait]
+impl Coordination for Election {
+    async fn lead(self: Arc<Self>) -> Result<Arc<dyn Leadership>> {
+        let connection = &self.etcd.connection;
+        let lease = connection.persist(|| self.campaign()).await?;
+        tracing::info!("this coordinator is elected");
+        let ended = connection.closing.child_token();
+        if let Some(history) = self.candidate.history {
+            connection.spawn(trim_history(Arc::clone(connection), history, ended.clone()));
+        }
+        Ok(Arc::new(Elected {
+            lease,
+            locks: CommitLocks::new(Arc::clone(connection)),
+            _end_when_dropped: ended.drop_guard(),
+        }))
+    }
+
+    fn membership(&self) -> Arc<Membership> {
+        Arc::clone(&self.etcd.roster.borrow().membership)
+    }
+}
+
+struct Elected {
+    lease: Lease,
+    locks: Arc<CommitLocks>,
+    _end_when_dropped: DropGuard,
+}
+
+#[async_trait]
+impl Leadership for Elected {
+    fn holds(&self) -> bool {
+        self.lease.holds()
+    }
+
+    async fn lost(&self) {
+        self.lease.lost().await;
+    }
+
+    async fn lock_commits(&self, table: Uuid) -> Result<Box<dyn Send + Sync>> {
+        Ok(Box::new(self.locks.take(&self.lease, table).await?))
+    }
+}
+
+/// Each commit lock adds a revision, and etcd keeps them all until somebody compacts it.
+async fn trim_history(
+    connection: Arc<Connection>,
+    history: Duration,
+    ended: CancellationToken,
+) -> Result<()> {
+    let trim = async || {
+        let key = connection.key(records::CLUSTER);
+        let count = Some(GetOptions::new().with_count_only());
+        let read = connection.request(|mut etcd| async move { etcd.get(key, count).await });
+        let revision = read.await?.header().map_or(0, |header| header.revision());
+        sleep(history).await;
+        let compact = connection.request(|mut etcd| async move {
+            match etcd.compact(revision, None).await {
+                // It is compacted that far already.
+                Err(etcd_client::Error::GRpcStatus(status))
+                    if status.code() == tonic::Code::OutOfRange =>
+                {
+                    Ok(())
+                }
+                outcome => outcome.map(drop),
+            }
+        });
+        compact.await
+    };
+    while let Some(outcome) = ended.run_until_cancelled(trim()).await {
+        if let Err(cause) = outcome {
+            tracing::warn!("cannot compact etcd's history: {cause}");
+            ended.run_until_cancelled(sleep(history)).await;
+        }
+    }
+    Ok(())
+}

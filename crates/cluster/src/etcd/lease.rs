@@ -1,0 +1,165 @@
+//! A key that lasts while its node keeps renewing it.
+
+use std::sync::Arc;
+
+use etcd_client::PutOptions;
+use grebe_base::Result;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tonic::Code;
+
+use super::Etcd;
+use super::connection::{Connection, RETRY_PAUSE, pause_after};
+use super::roster::{Registration, Roster};
+
+const RENEWALS_PER_LEASE: u32 = 4;
+
+/// A node's registration. Once it has lapsed it never holds again. Dropping it gives it up.
+pub struct Lease {
+    state: Arc<State>,
+    pub(super) key: String,
+    /// Of the key's creation.
+    pub(super) revision: i64,
+}
+
+struct State {
+    connection: Arc<Connection>,
+    id: Registration,
+    /// Counted from when the last confirmed renewal was sent, so never later than etcd's own.
+    deadline: Mutex<Instant>,
+    ended: CancellationToken,
+}
+
+impl Lease {
+    /// Puts `record` in `folder`, under a new lease.
+    pub(super) async fn register(etcd: &Etcd, folder: &str, record: &[u8]) -> Result<Self> {
+        let connection = &etcd.connection;
+        let (sent, time) = (Instant::now(), connection.lease_time());
+        let seconds = time.as_secs() as i64;
+        let grant =
+            |mut etcd: etcd_client::Client| async move { etcd.lease_grant(seconds, None).await };
+        let id = connection.request(grant).await?.id();
+        let state = Arc::new(State {
+            connection: Arc::clone(connection),
+            id,
+            deadline: Mutex::new(sent + time),
+            ended: connection.closing.child_token(),
+        });
+        let keep = Arc::clone(&state).keep(etcd.roster());
+        connection.spawn(connection.farewells.track_future(keep));
+        let mut lease = Self {
+            state,
+            key: connection.key(&format!("{folder}{id:016x}")),
+            revision: 0,
+        };
+        lease.revision = lease.put(record).await?;
+        Ok(lease)
+    }
+
+    pub(super) async fn put(&self, record: &[u8]) -> Result<i64> {
+        let leased = Some(PutOptions::new().with_lease(self.state.id));
+        let put = |mut etcd: etcd_client::Client| async move {
+            etcd.put(self.key.as_str(), record, leased).await
+        };
+        let reply = self.state.connection.request(put).await?;
+        Ok(reply.header().map_or(0, |header| header.revision()))
+    }
+
+    pub fn registration(&self) -> Registration {
+        self.state.id
+    }
+
+    /// By this node's monotonic clock, so also right just after a pause.
+    pub fn holds(&self) -> bool {
+        !self.state.ended.is_cancelled() && self.state.deadline() > Instant::now()
+    }
+
+    pub async fn lost(&self) {
+        self.state.ended.cancelled().await;
+    }
+
+    pub(super) fn end(&self) {
+        self.state.ended.cancel();
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+impl State {
+    fn deadline(&self) -> Instant {
+        *self.deadline.lock()
+    }
+
+    async fn keep(self: Arc<Self>, roster: watch::Receiver<Arc<Roster>>) -> Result<()> {
+        tokio::select! {
+            biased;
+            () = self.ended.cancelled() => {}
+            () = self.lapsed() => tracing::warn!("this node's lease ran out before it was renewed"),
+            () = self.renew() => tracing::warn!("etcd no longer has this node's lease"),
+            () = self.unlisted(roster) => tracing::warn!("etcd no longer lists this node"),
+        }
+        self.ended.cancel();
+        // A restarted etcd gives every lease its full time again, which would delay a successor.
+        while self.revoke().await.is_err() && !self.connection.closing.is_cancelled() {
+            sleep(RETRY_PAUSE).await;
+        }
+        Ok(())
+    }
+
+    async fn lapsed(&self) {
+        while self.deadline() > Instant::now() {
+            sleep_until(self.deadline()).await;
+        }
+    }
+
+    /// Returns when etcd says that the lease is gone.
+    async fn renew(&self) {
+        let time = self.connection.lease_time();
+        let mut failures = 0;
+        loop {
+            sleep_until(self.deadline() - time + time / RENEWALS_PER_LEASE).await;
+            let sent = Instant::now();
+            // Opening the stream renews once, and leaves no stream to mend after a restart.
+            let renewal = self.connection.request(|mut etcd| async move {
+                match etcd.lease_keep_alive(self.id).await {
+                    Err(etcd_client::Error::LeaseKeepAliveError(_)) => Ok(false),
+                    outcome => outcome.map(|_| true),
+                }
+            });
+            match renewal.await {
+                Ok(true) => {
+                    let mut deadline = self.deadline.lock();
+                    if *deadline <= Instant::now() {
+                        return;
+                    }
+                    (*deadline, failures) = (sent + time, 0);
+                }
+                Ok(false) => return,
+                Err(cause) => pause_after(&cause, &mut failures).await,
+            }
+        }
+    }
+
+    async fn unlisted(&self, mut roster: watch::Receiver<Arc<Roster>>) {
+        drop(roster.wait_for(|roster| roster.lists(self.id)).await);
+        drop(roster.wait_for(|roster| !roster.lists(self.id)).await);
+    }
+
+    async fn revoke(&self) -> Result<()> {
+        let revoke = self.connection.request(|mut etcd| async move {
+            match etcd.lease_revoke(self.id).await {
+                Err(etcd_client::Error::GRpcStatus(status)) if status.code() == Code::NotFound => {
+                    Ok(())
+                }
+                outcome => outcome.map(drop),
+            }
+        });
+        revoke.await
+    }
+}

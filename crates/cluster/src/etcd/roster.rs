@@ -1,0 +1,165 @@
+//! Who is in the cluster, kept current by a watch.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use etcd_client::{GetOptions, KeyValue, WatchOptions};
+use grebe_base::Result;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::connection::{Connection, pause_after};
+use super::records::{self, CoordinatorRecord, WorkerRecord, WorkerState};
+use crate::Membership;
+
+/// A watch that has gone deaf without failing does no harm for longer than this.
+const REREAD_INTERVAL: Duration = Duration::from_secs(30);
+
+/// One stay of a node in the cluster: the id of its lease.
+pub type Registration = i64;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Roster {
+    pub leader: Option<Leader>,
+    /// By name, the draining ones too.
+    pub workers: Vec<Member>,
+    pub membership: Arc<Membership>,
+    registrations: Vec<Registration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leader {
+    pub registration: Registration,
+    /// `host:port`
+    pub address: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub registration: Registration,
+    pub worker: WorkerRecord,
+}
+
+impl Roster {
+    pub fn new(leader: Option<Leader>, mut workers: Vec<Member>) -> Self {
+        workers.sort_by(|a, b| a.worker.name.cmp(&b.worker.name));
+        let records = workers.iter().map(|member| &member.worker);
+        let active = records.filter(|worker| worker.state == WorkerState::Active);
+        let least_rows = active.clone().map(|worker| worker.group_rows).min();
+        let membership = Membership {
+            workers: active.map(|worker| Arc::clone(&worker.name)).collect(),
+            group_rows: least_rows.unwrap_or_default(),
+        };
+        Self {
+            leader,
+            workers,
+            membership: Arc::new(membership),
+            registrations: Vec::new(),
+        }
+    }
+
+    pub fn worker(&self, name: &str) -> Option<&Member> {
+        self.workers.iter().find(|it| &*it.worker.name == name)
+    }
+
+    pub fn is_led_by(&self, registration: Registration) -> bool {
+        (self.leader.as_ref()).is_some_and(|it| it.registration == registration)
+    }
+
+    pub(super) fn lists(&self, registration: Registration) -> bool {
+        self.registrations.contains(&registration)
+    }
+
+    fn of(connection: &Connection, entries: &[KeyValue]) -> Self {
+        let mut entries: Vec<_> = entries.iter().collect();
+        entries.sort_by_key(|entry| entry.create_revision());
+        let under = |folder| {
+            let folder = connection.key(folder);
+            (entries.iter()).filter(move |entry| entry.key().starts_with(folder.as_bytes()))
+        };
+        let skip = |cause| tracing::warn!("{cause}");
+
+        // An unreadable first candidate still leads, so the second must not.
+        let leader = under(records::COORDINATORS).next().and_then(|entry| {
+            let CoordinatorRecord { address } = records::decode(entry).map_err(skip).ok()?;
+            Some(Leader {
+                registration: entry.lease(),
+                address,
+            })
+        });
+        let mut workers = Vec::<Member>::new();
+        for entry in under(records::WORKERS) {
+            let Ok(worker) = records::decode::<WorkerRecord>(entry).map_err(skip) else {
+                continue;
+            };
+            // A restarted worker replaces its former self at once, not when that lease ends.
+            workers.retain(|earlier| earlier.worker.address != worker.address);
+            workers.push(Member {
+                registration: entry.lease(),
+                worker,
+            });
+        }
+        Self {
+            registrations: entries.iter().map(|entry| entry.lease()).collect(),
+            ..Self::new(leader, workers)
+        }
+    }
+}
+
+/// The roster, and the revision that it is of.
+pub(super) async fn read(connection: &Connection) -> Result<(Roster, i64)> {
+    let folder = connection.key(records::MEMBERS);
+    let all = Some(GetOptions::new().with_prefix());
+    let read = connection.request(|mut etcd| async move { etcd.get(folder, all).await });
+    let reply = read.await?;
+    let revision = reply.header().map_or(0, |header| header.revision());
+    Ok((Roster::of(connection, reply.kvs()), revision))
+}
+
+/// Reads the members anew after every change and every failure. They are few and seldom change,
+/// and so a broken stream, a compaction and an emptied etcd need no handling of their own.
+pub(super) async fn follow(
+    connection: Arc<Connection>,
+    rosters: watch::Sender<Arc<Roster>>,
+) -> Result<()> {
+    let follow = async {
+        let mut failures = 0;
+        loop {
+            match publish_and_wait(&connection, &rosters).await {
+                Ok(()) => failures = 0,
+                Err(cause) => pause_after(&cause, &mut failures).await,
+            }
+        }
+    };
+    connection.closing.run_until_cancelled(follow).await;
+    Ok(())
+}
+
+async fn publish_and_wait(
+    connection: &Connection,
+    rosters: &watch::Sender<Arc<Roster>>,
+) -> Result<()> {
+    let broken = connection.broken().await;
+    let (roster, revision) = read(connection).await?;
+    if **rosters.borrow() != roster {
+        rosters.send_replace(Arc::new(roster));
+    }
+    let folder = connection.key(records::MEMBERS);
+    let later = WatchOptions::new().with_prefix();
+    let later = Some(later.with_start_revision(revision + 1));
+    let watch = connection.request(|mut etcd| async move { etcd.watch(folder, later).await });
+    let mut changes = watch.await?;
+    let change = async {
+        while let Ok(Some(reply)) = changes.message().await {
+            if !reply.events().is_empty() {
+                return;
+            }
+            if reply.canceled() {
+                break;
+            }
+        }
+        tokio::time::sleep(super::connection::RETRY_PAUSE).await;
+    };
+    let _ = timeout(REREAD_INTERVAL, broken.run_until_cancelled(change)).await;
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! The flags of `grebe coordinator` and `grebe worker`. Their comments are the text of `--help`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use grebe_cluster::{ClientCertificate, EtcdOptions, Login};
+use grebe_server::Listener;
+
+use crate::args::{ServeArgs, parse_size};
+use crate::failure::{Result, invalid};
+
+#[derive(clap::Args)]
+pub struct CoordinatorArgs {
+    #[command(flatten)]
+    pub serve: ServeArgs,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+    /// Compact away etcd's revisions that are older than this; 0 leaves that to etcd
+    #[arg(
+        long,
+        env = "GREBE_ETCD_HISTORY_SECONDS",
+        value_name = "N",
+        default_value_t = 300
+    )]
+    pub etcd_history_seconds: u32,
+    /// The longest pause of a node to allow for, before its stray files are taken to be all there
+    #[arg(
+        long,
+        env = "GREBE_PAUSE_GRACE_SECONDS",
+        value_name = "N",
+        default_value_t = 600
+    )]
+    pub pause_grace_seconds: u32,
+}
+
+#[derive(clap::Args)]
+pub struct WorkerArgs {
+    /// The address for other nodes and health checks; port 0 picks a free one
+    #[arg(
+        long,
+        env = "GREBE_LISTEN",
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:50052"
+    )]
+    pub listen: String,
+    /// Allow an address other than loopback, although no credentials are checked
+    #[arg(long, env = "GREBE_INSECURE", value_parser = BoolishValueParser::new())]
+    pub insecure: bool,
+    /// Memory for queries, writes and caches, such as 512MiB [default: 2GiB]
+    #[arg(long, env = "GREBE_MEMORY", value_name = "SIZE", value_parser = parse_size)]
+    pub memory: Option<usize>,
+    /// How long to go on with the work that it holds, after SIGTERM
+    #[arg(
+        long,
+        env = "GREBE_DRAIN_SECONDS",
+        value_name = "N",
+        default_value_t = 20
+    )]
+    pub drain_seconds: u32,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterArgs {
+    /// The members of one etcd cluster, such as http://127.0.0.1:2379
+    #[arg(
+        long,
+        env = "GREBE_ETCD",
+        value_name = "URL",
+        value_delimiter = ',',
+        required = true
+    )]
+    etcd: Vec<String>,
+    /// The address at which other nodes reach this one [default: the one it listens on]
+    #[arg(long, env = "GREBE_ADVERTISE", value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// How long this node may be silent before the others go on without it
+    #[arg(long, env = "GREBE_LEASE_SECONDS", value_name = "N", default_value_t = 5,
+          value_parser = clap::value_parser!(u32).range(2..=3600))]
+    lease_seconds: u32,
+    /// Where this cluster's keys are in etcd; one for each warehouse
+    #[arg(
+        long,
+        env = "GREBE_ETCD_PREFIX",
+        value_name = "KEY",
+        default_value = "/grebe"
+    )]
+    etcd_prefix: String,
+    /// The certificate, in PEM, of the authority that signed etcd's; needed for https
+    #[arg(long, env = "GREBE_ETCD_CA", value_name = "FILE")]
+    etcd_ca: Option<PathBuf>,
+    /// A client certificate for etcd, in PEM
+    #[arg(
+        long,
+        env = "GREBE_ETCD_CERT",
+        value_name = "FILE",
+        requires = "etcd_key"
+    )]
+    etcd_cert: Option<PathBuf>,
+    /// The key of that certificate, in PEM
+    #[arg(
+        long,
+        env = "GREBE_ETCD_KEY",
+        value_name = "FILE",
+        requires = "etcd_cert"
+    )]
+    etcd_key: Option<PathBuf>,
+    /// A user of etcd who may read and write the prefix
+    #[arg(
+        long,
+        env = "GREBE_ETCD_USER",
+        value_name = "NAME",
+        requires = "etcd_password"
+    )]
+    etcd_user: Option<String>,
+    /// That user's password; prefer the variable, which other users cannot see
+    #[arg(
+        long,
+        env = "GREBE_ETCD_PASSWORD",
+        value_name = "TEXT",
+        requires = "etcd_user",
+        hide_env_values = true
+    )]
+    etcd_password: Option<String>,
+}
+
+impl ClusterArgs {
+    pub fn etcd_options(&self) -> Result<EtcdOptions> {
+        let certificate = match (&self.etcd_cert, &self.etcd_key) {
+            (Some(certificate), Some(key)) => Some(ClientCertificate {
+                certificate: read_pem(certificate)?,
+                key: read_pem(key)?,
+            }),
+            _ => None,
+        };
+        let login = self.etcd_user.clone().zip(self.etcd_password.clone());
+        Ok(EtcdOptions {
+            endpoints: self.etcd.clone(),
+            prefix: self.etcd_prefix.clone(),
+            lease: Duration::from_secs(self.lease_seconds.into()),
+            authority: self.etcd_ca.as_deref().map(read_pem).transpose()?,
+            certificate,
+            login: login.map(|(user, password)| Login { user, password }),
+        })
+    }
+
+    /// The address to give other nodes. Port 0 stands for the one that is listened on.
+    pub fn advertised(&self, listener: &Listener) -> Result<String> {
+        let bound = listener.address();
+        let Some(address) = &self.advertise else {
+            if bound.ip().is_unspecified() {
+                let advice = "is no address that another node can call: give --advertise";
+                return Err(invalid(format!("{bound} {advice}")).into());
+            }
+            return Ok(bound.to_string());
+        };
+        let is_host = |host: &str| {
+            let allowed = |it: char| it.is_ascii_alphanumeric() || "-._:[]".contains(it);
+            !host.is_empty() && host.chars().all(allowed)
+        };
+        let parts = address.rsplit_once(':').filter(|(host, _)| is_host(host));
+        match parts.map(|(host, port)| (host, port.parse::<u16>())) {
+            Some((host, Ok(0))) => Ok(format!("{host}:{}", bound.port())),
+            Some((_, Ok(_))) => Ok(address.clone()),
+            _ => Err(invalid(format!("--advertise {address} is not HOST:PORT")).into()),
+        }
+    }
+}
+
+fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    let refuse = |cause: &dyn std::fmt::Display| invalid(format!("{}: {cause}", path.display()));
+    let text = std::fs::read_to_string(path).map_err(|cause| refuse(&cause))?;
+    if !text.contains("-----BEGIN ") {
+        return Err(refuse(&"it is not in PEM").into());
+    }
+    Ok(text.into_bytes())
+}

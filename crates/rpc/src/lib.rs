@@ -1,0 +1,15 @@
+//! The worker channel between processes.
+//!
+//! [`RemoteWorkers`] is the calling side. [`WorkerHost`] is the other: it keeps a worker
+//! registered, and lets it work only for the newest leader and only while its lease holds.
+
+mod client;
+mod fenced_store;
+mod host;
+mod service;
+mod shift;
+mod wire;
+
+pub use client::{Link, RemoteWorkers};
+pub use host::{HostOptions, WorkerHost};
+pub use service::WorkerService;

@@ -1,0 +1,166 @@
+//! Calls to this process's worker.
+
+use std::sync::Arc;
+
+use async_stream::try_stream;
+use futures::stream::{BoxStream, Stream, StreamExt, TryStreamExt};
+use grebe_base::{Error, Result};
+use grebe_worker::{PlaceRequest, StageRequest, WorkerChannel};
+use serde::Serialize;
+use tonic::{Request, Response, Status};
+use uuid::Uuid;
+
+use crate::WorkerHost;
+use crate::shift::Shift;
+use crate::wire::proto::reply::Outcome;
+use crate::wire::proto::worker_server::{self, WorkerServer};
+use crate::wire::proto::{Call, Reply};
+use crate::wire::{self, MESSAGE_BYTES, decode};
+
+pub type WorkerService = WorkerServer<WorkerHost>;
+
+type Answer<T = Reply> = Result<Response<T>, Status>;
+
+impl WorkerHost {
+    pub fn grpc_service(self: &Arc<Self>) -> WorkerService {
+        WorkerServer::from_arc(Arc::clone(self)).max_decoding_message_size(MESSAGE_BYTES)
+    }
+
+    fn admit_reader(&self, call: &Call) -> Result<Shift> {
+        self.duty.lock().admit(call, &self.worker)
+    }
+
+    fn admit_leader(&self, call: &Call) -> Result<Shift> {
+        if call.mandate.is_none() {
+            return Err(Error::internal("only the leader may ask this of a worker"));
+        }
+        self.admit_reader(call)
+    }
+
+    /// Runs `work`, which keeps rows for `job`.
+    async fn for_job<T>(
+        &self,
+        shift: &Shift,
+        job: Uuid,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        {
+            let mut duty = self.duty.lock();
+            shift.check()?;
+            duty.open_job(job)?;
+        }
+        let outcome = shift.run(work).await;
+        if let Err(over) = shift.check() {
+            // The rows may have come in just after the end of the shift freed all others.
+            self.worker.discard(job).await?;
+            return Err(over);
+        }
+        outcome
+    }
+
+    fn fetch_rows(&self, call: Call) -> impl Stream<Item = Result<Outcome>> + use<> {
+        let (shift, worker) = (self.admit_reader(&call), Arc::clone(&self.worker));
+        try_stream! {
+            let shift = shift?;
+            let mut batches = worker.fetch(decode(&call.arguments)?).await?;
+            while let Some(batch) = shift.run(batches.try_next()).await? {
+                yield Outcome::Rows(wire::encode_rows(&batch)?);
+            }
+        }
+    }
+}
+
+async fn answer<T: Serialize>(work: impl Future<Output = Result<T>>) -> Answer {
+    let result = work.await.and_then(|result| wire::encode(&result));
+    Ok(Response::new(Reply::of(result.map(Outcome::Result))))
+}
+
+#[tonic::async_trait]
+impl worker_server::Worker for WorkerHost {
+    type FetchStream = BoxStream<'static, Result<Reply, Status>>;
+
+    async fn stage(&self, call: Request<Call>) -> Answer {
+        answer(async move {
+            let call = call.into_inner();
+            let shift = self.admit_leader(&call)?;
+            let request: StageRequest = decode(&call.arguments)?;
+            let rows = wire::decode_rows(&call.rows)?;
+            drop(call);
+            (self.for_job(&shift, request.job, self.worker.stage(request, rows))).await
+        })
+        .await
+    }
+
+    async fn place(&self, call: Request<Call>) -> Answer {
+        let call = call.get_ref();
+        answer(async {
+            let shift = self.admit_leader(call)?;
+            let request: PlaceRequest = decode(&call.arguments)?;
+            (self.for_job(&shift, request.job, self.worker.place(request))).await
+        })
+        .await
+    }
+
+    async fn lookup(&self, call: Request<Call>) -> Answer {
+        let call = call.get_ref();
+        answer(async {
+            let shift = self.admit_reader(call)?;
+            let (request, keys) = (decode(&call.arguments)?, wire::decode_keys(&call.rows)?);
+            shift.run(self.worker.lookup(request, keys)).await
+        })
+        .await
+    }
+
+    async fn fetch(&self, call: Request<Call>) -> Answer<Self::FetchStream> {
+        let replies = self.fetch_rows(call.into_inner()).map(Reply::of);
+        Ok(Response::new(replies.map(Ok).boxed()))
+    }
+
+    async fn write(&self, call: Request<Call>) -> Answer {
+        let call = call.get_ref();
+        answer(async {
+            let shift = self.admit_leader(call)?;
+            shift.run(self.worker.write(decode(&call.arguments)?)).await
+        })
+        .await
+    }
+
+    async fn compact(&self, call: Request<Call>) -> Answer {
+        let call = call.get_ref();
+        answer(async {
+            let shift = self.admit_leader(call)?;
+            (shift.run(self.worker.compact(decode(&call.arguments)?))).await
+        })
+        .await
+    }
+
+    async fn service(&self, call: Request<Call>) -> Answer {
+        let call = call.get_ref();
+        answer(async {
+            let shift = self.admit_leader(call)?;
+            (shift.run(self.worker.service(decode(&call.arguments)?))).await
+        })
+        .await
+    }
+
+    async fn discard(&self, call: Request<Call>) -> Answer {
+        let call = call.get_ref();
+        answer(async {
+            self.admit_leader(call)?;
+            let job = decode(&call.arguments)?;
+            self.duty.lock().close_job(job);
+            self.worker.discard(job).await
+        })
+        .await
+    }
+
+    async fn forget(&self, call: Request<Call>) -> Answer {
+        let call = call.get_ref();
+        answer(async {
+            self.admit_leader(call)?;
+            let (table, slices) = decode(&call.arguments)?;
+            self.worker.forget(table, slices).await
+        })
+        .await
+    }
+}

@@ -1,0 +1,109 @@
+//! The parts of a coordinator process, put together.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use grebe_base::{Error, Result};
+use grebe_cluster::{
+    Candidate, Claimant, Election, Etcd, EtcdOptions, WarehouseClaim, is_undecided,
+};
+use grebe_coordinator::{
+    ClusterOptions, Coordinator, MIN_MEMORY_BYTES, Worker, open_control_store,
+};
+use grebe_rpc::RemoteWorkers;
+
+use crate::ServerOptions;
+use crate::standby::Gateway;
+
+pub struct JoinOptions {
+    pub etcd: EtcdOptions,
+    /// The `host:port` at which other coordinators reach this one.
+    pub address: String,
+    /// How much of etcd's history to keep. Without it, etcd is never compacted.
+    pub etcd_history: Option<Duration>,
+    /// The longest pause of a node that leaves no stray file for other readers to find.
+    pub paused_node_grace: Duration,
+}
+
+pub(crate) struct CoordinatorNode {
+    pub coordinator: Coordinator,
+    /// No member: it owns no file group, and only reads for the queries that run here.
+    pub worker: Arc<Worker>,
+    pub gateway: Arc<Gateway>,
+    etcd: Arc<Etcd>,
+    claim: Arc<WarehouseClaim>,
+}
+
+impl CoordinatorNode {
+    pub async fn start(options: ServerOptions, cluster: JoinOptions) -> Result<Self> {
+        let ServerOptions { node, query_time } = options;
+        let (stores, env) = (node.stores, node.env);
+        check_memory(node.memory_bytes)?;
+        let warehouse = stores.resolve(&node.warehouse)?;
+        let control = open_control_store(&*stores, &warehouse)?;
+        let lease = cluster.etcd.lease;
+        let etcd = Etcd::connect(cluster.etcd, &env).await?;
+        let candidate = Candidate {
+            address: cluster.address.clone(),
+            warehouse: warehouse.to_string(),
+            warehouse_is_new: is_undecided(&*control).await?,
+            history: cluster.etcd_history,
+        };
+        let claim = WarehouseClaim::take(control, Claimant::Cluster, lease, &env).await?;
+        let election = match Election::enter(Arc::clone(&etcd), candidate).await {
+            Ok(election) => election,
+            Err(refusal) => {
+                claim.release().await;
+                return Err(refusal);
+            }
+        };
+
+        let workers = Arc::new(RemoteWorkers::new(etcd.roster()));
+        let worker = Worker::new(
+            "coordinator".into(),
+            env.clone(),
+            Arc::clone(&stores),
+            workers.clone(),
+            node.memory_bytes,
+        );
+        let coordinator = Coordinator::join(ClusterOptions {
+            warehouse,
+            allowed_locations: node.allowed_locations,
+            stores,
+            env: env.clone(),
+            coordination: claim.guard(election),
+            workers,
+            query_time_limit: query_time,
+            paused_node_grace: cluster.paused_node_grace,
+        })?;
+        let gateway = Arc::new(Gateway {
+            coordinator: coordinator.clone(),
+            roster: etcd.roster(),
+            address: cluster.address,
+            env,
+        });
+        Ok(Self {
+            coordinator,
+            worker,
+            gateway,
+            etcd,
+            claim,
+        })
+    }
+
+    pub async fn shutdown(self) {
+        self.coordinator.shutdown().await;
+        self.etcd.leave().await;
+        self.claim.release().await;
+    }
+}
+
+pub(crate) fn check_memory(bytes: usize) -> Result<()> {
+    if bytes < MIN_MEMORY_BYTES {
+        let least = MIN_MEMORY_BYTES >> 20;
+        return Err(Error::invalid(format!(
+            "memory must be at least {least}MiB"
+        )));
+    }
+    Ok(())
+}

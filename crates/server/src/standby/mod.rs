@@ -1,0 +1,158 @@
+//! Any coordinator's address works: one that does not lead passes each call on, unread.
+//!
+//! Each client connection gets a connection of its own to the leader, which closes with it. So
+//! the leader sees the same sessions as if it were called directly, and sees them end.
+
+mod receipts;
+mod reply;
+mod upstream;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::middleware::Next;
+use axum::response::Response;
+use grebe_base::{Env, Error, Result};
+use grebe_cluster::{Leader, Roster};
+use grebe_coordinator::Coordinator;
+use http::{HeaderMap, HeaderName};
+use tokio::sync::{Mutex, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::sessions::{session_cookie, session_ended};
+use crate::status::to_status;
+use upstream::Upstream;
+
+/// Marks a call that has been passed on, so that two nodes never pass one back and forth.
+const FORWARDED: HeaderName = HeaderName::from_static("grebe-forwarded");
+/// How long a call waits for a leader.
+const LEADER_WAIT: Duration = Duration::from_secs(3);
+const LEADER_CHECK_INTERVAL: Duration = Duration::from_millis(25);
+const READINESS_WAIT: Duration = Duration::from_secs(2);
+
+/// A coordinator's way to the leader.
+pub struct Gateway {
+    pub coordinator: Coordinator,
+    pub roster: watch::Receiver<Arc<Roster>>,
+    pub address: String,
+    pub env: Env,
+}
+
+impl Gateway {
+    /// Whether this node leads, or can reach one that does.
+    pub async fn is_ready(&self, headers: &HeaderMap) -> bool {
+        if self.coordinator.is_ready() {
+            return true;
+        }
+        let ask_leader = async {
+            let upstream = Upstream::connect(self, self.other_leader(headers)?).await?;
+            upstream.ask_readiness().await
+        };
+        timeout(READINESS_WAIT, ask_leader).await == Ok(Ok(true))
+    }
+
+    fn other_leader(&self, headers: &HeaderMap) -> Result<Leader> {
+        match self.roster.borrow().leader.clone() {
+            None => Err(Error::unavailable("none is elected")),
+            Some(leader) if leader.address == self.address => Err(Error::unavailable(
+                "the elected one is taking over, or has lost etcd; its log has the cause",
+            )),
+            Some(_) if headers.contains_key(FORWARDED) => {
+                Err(Error::unavailable("the lead is changing hands"))
+            }
+            Some(leader) => Ok(leader),
+        }
+    }
+}
+
+/// Where one client connection's calls go, and so where its sessions are.
+pub struct Passage {
+    gateway: Arc<Gateway>,
+    destination: Mutex<Option<Destination>>,
+}
+
+#[derive(Clone)]
+enum Destination {
+    Here,
+    Leader(Upstream),
+}
+
+impl Passage {
+    pub fn new(gateway: Arc<Gateway>) -> Self {
+        let destination = Mutex::default();
+        Self {
+            gateway,
+            destination,
+        }
+    }
+
+    /// Has the leader answer, which is `here` if this node leads. Calls `end_sessions` when the
+    /// connection's sessions on this node are left behind.
+    pub async fn call(&self, request: Request, here: Next, end_sessions: impl Fn()) -> Response {
+        match receipts::mark(request).await {
+            Ok(request) if receipts::is_marked(&request) => {
+                receipts::explain_loss(self.route(request, here, end_sessions).await)
+            }
+            Ok(request) => self.route(request, here, end_sessions).await,
+            Err(error) => failure(error),
+        }
+    }
+
+    async fn route(&self, mut request: Request, here: Next, end_sessions: impl Fn()) -> Response {
+        let deadline = Instant::now() + LEADER_WAIT;
+        loop {
+            let cause = match self.find_leader(request.headers()).await {
+                Ok((destination, has_moved)) => {
+                    if has_moved {
+                        end_sessions();
+                        // A client with a cookie hears this from the leader. One without must not
+                        // find itself in another database in silence.
+                        if session_cookie(request.headers()).is_none() {
+                            return failure(session_ended());
+                        }
+                    }
+                    let Destination::Leader(upstream) = destination else {
+                        return here.run(request).await;
+                    };
+                    match upstream.pass_on(request).await {
+                        Ok(response) => return response,
+                        Err(unsent) => request = *unsent,
+                    }
+                    Error::unavailable("the leader closed the connection")
+                }
+                Err(cause) => cause,
+            };
+            if Instant::now() >= deadline {
+                return failure(cause.context("no coordinator can take the call"));
+            }
+            sleep(LEADER_CHECK_INTERVAL).await;
+        }
+    }
+
+    /// Also says whether earlier calls went elsewhere.
+    async fn find_leader(&self, headers: &HeaderMap) -> Result<(Destination, bool)> {
+        let mut current = self.destination.lock().await;
+        let found = if self.gateway.coordinator.is_ready() {
+            if let Some(Destination::Here) = *current {
+                return Ok((Destination::Here, false));
+            }
+            Destination::Here
+        } else {
+            let leader = self.gateway.other_leader(headers)?;
+            if let Some(Destination::Leader(upstream)) = &*current
+                && upstream.reaches(&leader)
+            {
+                return Ok((Destination::Leader(upstream.clone()), false));
+            }
+            Destination::Leader(Upstream::connect(&self.gateway, leader).await?)
+        };
+        let has_moved = current.replace(found.clone()).is_some();
+        Ok((found, has_moved))
+    }
+}
+
+fn failure(error: Error) -> Response {
+    to_status(error).into_http::<Body>()
+}
