@@ -15,9 +15,12 @@ usage: ./x TASK [ARGUMENT...]
   demo      build Grebe and play its demo
   test      run the Rust tests; arguments go to cargo test
   interop   test against Hudi on Spark, hudi-rs and ADBC; arguments go to pytest
+  cluster   test a cluster of local processes under faults; arguments go to pytest
+  cluster compose
+            the same scenarios in containers, with Docker
   lint      check formatting, lints and types in Rust and Python
 
-Python environments and jars are kept in $cache.
+Python environments, jars and test servers are kept in $cache.
 EOF
 }
 
@@ -31,6 +34,23 @@ need() {
 need_rust() {
     need "Rust" "see https://rustup.rs" cargo --version
     need "a C compiler" "sudo apt-get install build-essential" cc --version
+    need "protoc" "sudo apt-get install protobuf-compiler libprotobuf-dev" "${PROTOC:-protoc}" --version
+}
+
+# use_program PROGRAM PACKAGE: puts the program on the PATH, from conda-forge if it is not there.
+use_program() {
+    local folder=$cache/conda-$2
+    PATH=$PATH:$folder/bin
+    command -v "$1" >/dev/null && return
+    need "$1" "put it on the PATH, or install micromamba, which fetches conda-forge's $2" \
+        micromamba --version
+    micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "$2"
+}
+
+use_test_servers() {
+    use_program minio minio-server
+    use_program etcd etcd
+    use_program etcdctl etcd
 }
 
 has_java_for_spark() {
@@ -63,6 +83,7 @@ task_demo() {
 
 task_test() {
     need_rust
+    use_test_servers
     cargo test --locked --workspace "$@"
 }
 
@@ -83,6 +104,23 @@ task_interop() {
     pytest tests/interop "$@"
 }
 
+task_cluster() {
+    if [[ ${1:-} == compose ]]; then
+        shift
+        need "a running Docker engine" "see https://docs.docker.com/engine/install" docker info
+        docker compose version >/dev/null 2>&1 || use_program docker-compose docker-compose
+        export CLUSTER_DRIVER=compose
+    else
+        need_rust
+        need "curl" "sudo apt-get install curl" curl --version
+        use_test_servers
+        use_program docker-compose docker-compose
+        build_grebe
+    fi
+    use_python interop --requirement tests/interop/requirements.txt
+    pytest tests/cluster "$@"
+}
+
 task_lint() {
     need_rust
     need "rustfmt" "rustup component add rustfmt" cargo fmt --version
@@ -92,11 +130,12 @@ task_lint() {
     ruff check
     ruff format --check
     git ls-files -z '*.py' ':!tests/' | xargs -0 --no-run-if-empty mypy --strict
+    mypy --strict --cache-dir "$cache/mypy" tests/cluster/*driver.py
     cargo clippy --locked --workspace --all-targets -- -D warnings
 }
 
 case ${1:-} in
-    demo | test | interop | lint) "task_$1" "${@:2}" ;;
+    demo | test | interop | cluster | lint) "task_$1" "${@:2}" ;;
     help | -h | --help) usage ;;
     *) usage >&2 && exit 2 ;;
 esac

@@ -1,0 +1,115 @@
+"""Runs the compose file's own commands, environments and health checks as local processes.
+
+Only places change: each service's port becomes a free one on loopback, and each volume a folder.
+"""
+
+import json
+import os
+import random
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+from driver import NODE_PORT, PORTS, Project
+
+ADDRESS = re.compile(r"([a-z][a-z0-9]*|0\.0\.0\.0|127\.0\.0\.1):(\d{4,5})\b")
+
+
+class LocalDriver:
+    def __init__(self, project: Project, binary: Path, folder: Path) -> None:
+        self.services = json.loads(project.run("config", "--format=json"))["services"]
+        self.binary = binary
+        self.folder = folder
+        self.ports: dict[tuple[str, int], int] = {}
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, service: str) -> None:
+        assert service not in self.processes or self.exit_code(service) is not None
+        spec = self.services[service]
+        entrypoint = spec.get("entrypoint") or ([str(self.binary)] if "build" in spec else [])
+        command = [self.localise(service, word) for word in spec["command"]]
+        (self.folder / service).mkdir(exist_ok=True)
+        with (self.folder / f"{service}.log").open("ab") as log:
+            self.processes[service] = subprocess.Popen(
+                entrypoint + command, env=self.environment(service), stdout=log, stderr=log
+            )
+
+    def is_healthy(self, service: str) -> bool:
+        _, *check = self.services[service]["healthcheck"]["test"]
+        command = [self.localise(service, word) for word in check]
+        try:
+            environment = self.environment(service)
+            done = subprocess.run(command, env=environment, capture_output=True, timeout=30)
+        except subprocess.TimeoutExpired:
+            return False
+        return done.returncode == 0
+
+    def exit_code(self, service: str) -> int | None:
+        return self.processes[service].poll()
+
+    def terminate(self, service: str) -> None:
+        self.processes[service].terminate()
+
+    def kill(self, service: str) -> None:
+        self.processes[service].kill()
+        self.processes[service].wait()
+
+    def pause(self, service: str) -> None:
+        self.processes[service].send_signal(signal.SIGSTOP)
+
+    def wake(self, service: str) -> None:
+        self.processes[service].send_signal(signal.SIGCONT)
+
+    def erase(self, service: str) -> None:
+        shutil.rmtree(self.folder / service)
+
+    def address(self, service: str) -> str:
+        return self.on_loopback(service, PORTS.get(service, NODE_PORT))
+
+    def log(self, service: str) -> str:
+        return (self.folder / f"{service}.log").read_text(errors="replace")
+
+    def close(self) -> None:
+        for service in self.processes:
+            self.kill(service)
+        for service in self.processes:
+            self.erase(service)
+
+    def environment(self, service: str) -> dict[str, str]:
+        """Like a container, it inherits nothing: no credentials, and no proxy."""
+        given = self.services[service].get("environment", {})
+        home = {"PATH": os.environ["PATH"], "HOME": str(self.folder / service)}
+        return home | {name: self.localise(service, value) for name, value in given.items()}
+
+    def localise(self, service: str, text: str) -> str:
+        def place(found: re.Match[str]) -> str:
+            host = service if found[1][0].isdigit() else found[1]
+            assert host in self.services, f"{service} names the unknown host {host}"
+            return self.on_loopback(host, int(found[2]))
+
+        text = ADDRESS.sub(place, text)
+        for volume in self.services[service].get("volumes", []):
+            # A bind mount's source is an absolute path, which replaces what comes before it.
+            source = self.folder / service / volume["source"]
+            text = re.sub(rf"(?<![\w/]){re.escape(volume['target'])}\b", str(source), text)
+        return text
+
+    def on_loopback(self, service: str, port: int) -> str:
+        while (service, port) not in self.ports:
+            # Below the ports of outgoing connections, one of which could take it during a restart.
+            candidate = random.randrange(20000, 32000)
+            if candidate not in self.ports.values() and is_free(candidate):
+                self.ports[service, port] = candidate
+        return f"127.0.0.1:{self.ports[service, port]}"
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True

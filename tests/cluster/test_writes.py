@@ -1,0 +1,46 @@
+"""Writes with no fault, and with nodes that are asked to stop."""
+
+from cluster import WORKERS
+from load import Load
+
+
+def test_sixteen_writers_lose_nothing_and_count_exactly(cluster, name):
+    with Load(cluster, name, pause_seconds=0) as load:
+        load.wait_for_writes(count=20)
+        load.check_grebe()
+        load.check_hudi_rs()
+        load.wait_for_writes(count=20)
+        load.finish()
+    assert not load.errors()
+    updates = len(load.acknowledged(load.counter))
+    assert cluster.sql(f"SELECT n FROM {load.counter}") == [{"n": updates}] * 2
+
+
+def test_any_coordinator_takes_any_call(cluster, name):
+    leader, standby = cluster.leader_and_standby()
+    cluster.sql(f"CREATE TABLE {name} (id BIGINT)", standby)
+    for count, (writer, reader) in enumerate([(leader, standby), (standby, leader)], start=1):
+        cluster.sql(f"INSERT INTO {name} VALUES ({count})", writer)
+        assert cluster.sql(f"SELECT count(*) AS n FROM {name}", reader) == [{"n": count}]
+
+
+def test_a_worker_drains_without_failing_a_write(cluster, name):
+    with Load(cluster, name, pause_seconds=0.1) as load:
+        for worker in WORKERS[:2]:
+            load.wait_for_writes(count=3)
+            cluster.stop(worker)
+        load.wait_for_writes(count=3)
+        assert list(cluster.workers().values()) == WORKERS[2:]
+        load.finish()
+    assert not load.errors()
+
+
+def test_a_leader_that_is_asked_to_stop_leaves_no_write_in_doubt(cluster, name):
+    leader, standby = cluster.leader_and_standby()
+    with Load(cluster, name, coordinators=[standby]) as load:
+        load.wait_for_writes(count=2)
+        cluster.stop(leader)
+        load.wait_for_writes()
+        load.finish(standby)
+    assert all(it.is_acknowledged or it.is_refused for it in load.writes), load.errors()
+    assert cluster.leader_and_standby()[0] == standby
