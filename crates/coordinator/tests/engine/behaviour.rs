@@ -1,9 +1,12 @@
-//! Promises that random histories do not reach: time, damage, and the claim on a warehouse.
+//! Promises that random histories seldom or never reach: time, damage, and the claim on a warehouse.
+
+use std::sync::Arc;
 
 use grebe_base::ErrorKind;
+use grebe_coordinator::QueryKind;
 use grebe_hudi::{DataFileName, State, TableType};
 
-use crate::lake::{Lake, START_MILLIS, WAREHOUSE};
+use crate::lake::{Lake, START_MILLIS, ScanOptions, WAREHOUSE, slices, yield_times};
 use crate::model::{Edit, Scope, Statement};
 use crate::rows::{Shape, TABLE_TYPES, row};
 
@@ -57,6 +60,39 @@ async fn a_tombstone_holds_off_older_rows_for_seven_days() {
             }
         }
     }
+}
+
+/// The compaction moves the greater value into a base file, where it would beat the later log row.
+#[tokio::test]
+async fn an_update_lowers_an_ordering_value_under_a_pending_compaction() {
+    for head_start in 0..12 {
+        let lake = Lake::with_table(0, Shape::plain(TableType::MergeOnRead)).await;
+        lake.upsert([row(1, 'a', 1)]).await;
+        lake.upsert([row(1, 'a', 9)]).await;
+        assert_eq!(lake.compact(false).await, Ok(1));
+        yield_times(head_start).await;
+        let update = Statement::Merge(vec![Edit::Update(row(1, 'a', 5), "1".into())]);
+        lake.execute(&update).await.unwrap();
+        lake.settle().await;
+        assert_eq!(lake.rows().await.unwrap(), [row(1, 'a', 5)]);
+    }
+}
+
+#[tokio::test]
+async fn a_lookup_by_key_in_an_earlier_snapshot_finds_the_row_as_it_was() {
+    let lake = Lake::with_table(0, Shape::plain(TableType::MergeOnRead)).await;
+    lake.upsert([row(1, 'a', 1)]).await;
+    lake.upsert([row(1, 'a', 2)]).await;
+    let read = lake.snapshot().await.read(&QueryKind::Snapshot).unwrap();
+    lake.upsert([row(1, 'a', 3)]).await;
+    assert_eq!(lake.rows().await.unwrap(), [row(1, 'a', 3)]);
+    let by_key = ScanOptions {
+        keys: Some(Arc::new(vec!["1"].into())),
+        extra_parts: 0,
+    };
+    let found = lake.scan(&read, &slices(&read), &by_key).await.unwrap();
+    let found: Vec<_> = found.iter().map(|stored| stored.row).collect();
+    assert_eq!(found, [row(1, 'a', 2)]);
 }
 
 #[tokio::test]
