@@ -5,9 +5,11 @@ mod coordination;
 mod decisions;
 mod etcd;
 mod membership;
+mod versioned;
 
 pub use claim::{Claimant, WarehouseClaim};
 pub use coordination::{Coordination, Leadership, SoleLeader};
 pub use decisions::{DecidedState, DecisionLog, Takeover, Unpublished, is_undecided};
 pub use etcd::*;
 pub use membership::Membership;
+pub use versioned::{read_versioned, versioned};

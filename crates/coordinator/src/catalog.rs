@@ -7,7 +7,10 @@ use std::sync::Arc;
 
 use grebe_base::Result;
 use grebe_cluster::DecidedState;
-use grebe_hudi::{CommitMetadata, CompactionPlan, Instant, InstantTime, Rollback};
+use grebe_hudi::{
+    Action, Archival, Clean, CommitMetadata, CompactionPlan, History, Instant, InstantTime,
+    Restore, Rollback, State,
+};
 use grebe_storage::Location;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -43,6 +46,13 @@ pub(crate) enum Decision {
 }
 
 impl Decision {
+    pub fn event(&self) -> Option<&Event> {
+        match self {
+            Self::Timeline { event, .. } => Some(event),
+            _ => None,
+        }
+    }
+
     /// The table that has something to publish for this decision.
     pub fn publisher(&self) -> Option<Uuid> {
         match self {
@@ -68,6 +78,116 @@ pub(crate) enum Event {
         rollback: Rollback,
         completed: InstantTime,
     },
+    Clean {
+        clean: Clean,
+        completed: InstantTime,
+    },
+    Archive {
+        archival: Archival,
+        /// Rolled-back instants that were swept for the last time.
+        swept: Vec<InstantTime>,
+    },
+    Savepoint {
+        commit: InstantTime,
+        completed: InstantTime,
+    },
+    DeleteSavepoint {
+        commit: InstantTime,
+        completed: InstantTime,
+    },
+    Restore {
+        restore: Restore,
+        completed: InstantTime,
+    },
+}
+
+pub(crate) fn savepoint_instant(commit: InstantTime, completed: InstantTime) -> Instant {
+    completed_instant(commit, Action::Savepoint, completed)
+}
+
+fn completed_instant(requested: InstantTime, action: Action, completed: InstantTime) -> Instant {
+    let state = State::Completed(completed);
+    Instant {
+        requested,
+        action,
+        state,
+    }
+}
+
+impl Event {
+    /// The timeline entry, if any, that exists once the event is wholly published.
+    pub fn outcome(&self) -> Option<Instant> {
+        Some(match self {
+            Self::Commit { instant, .. } => *instant,
+            Self::PlanCompaction { requested, .. } => Instant {
+                requested: *requested,
+                action: Action::Compaction,
+                state: State::Requested,
+            },
+            Self::RollBack {
+                rollback,
+                completed,
+            } => completed_instant(rollback.requested, Action::Rollback, *completed),
+            Self::Clean { clean, completed } => {
+                completed_instant(clean.requested, Action::Clean, *completed)
+            }
+            Self::Restore { restore, completed } => {
+                completed_instant(restore.requested, Action::Restore, *completed)
+            }
+            Self::Savepoint { commit, completed } => savepoint_instant(*commit, *completed),
+            Self::Archive { .. } | Self::DeleteSavepoint { .. } => return None,
+        })
+    }
+}
+
+/// What is decided about a table that its timeline cannot be trusted to say.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    /// Tells a commit whose file is lost from one that was never decided.
+    pub commits: u64,
+    /// The time in the name of the checkpoint that counts.
+    pub checkpoint: Option<InstantTime>,
+    pub history: History,
+    /// The completion time of each commit's savepoint.
+    pub savepoints: BTreeMap<InstantTime, InstantTime>,
+    /// When each instant was rolled back, until archival has passed it.
+    pub rolled_back: BTreeMap<InstantTime, InstantTime>,
+}
+
+impl Ledger {
+    pub fn apply(&mut self, event: &Event) {
+        match event {
+            Event::Commit { .. } => self.commits += 1,
+            Event::PlanCompaction { .. } => {}
+            Event::RollBack {
+                rollback,
+                completed,
+            } => {
+                self.rolled_back
+                    .insert(rollback.target.requested, *completed);
+            }
+            Event::Clean { clean, .. } => self.checkpoint = Some(clean.requested),
+            Event::Archive { archival, swept } => {
+                self.history = archival.history.clone();
+                self.rolled_back.retain(|time, _| !swept.contains(time));
+            }
+            Event::Savepoint { commit, completed } => {
+                self.savepoints.insert(*commit, *completed);
+            }
+            Event::DeleteSavepoint { commit, .. } => {
+                self.savepoints.remove(commit);
+            }
+            Event::Restore { restore, completed } => {
+                self.checkpoint = Some(restore.requested);
+                let unfinished = restore
+                    .undone
+                    .iter()
+                    .filter(|it| !matches!(it.state, State::Completed(_)));
+                self.rolled_back
+                    .extend(unfinished.map(|it| (it.requested, *completed)));
+            }
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -107,8 +227,7 @@ pub(crate) struct Catalog {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CatalogTable {
     pub stored: Arc<StoredTable>,
-    /// Tells a commit whose file is lost from one that was never decided.
-    pub commits: u64,
+    pub ledger: Ledger,
 }
 
 impl DecidedState for Catalog {
@@ -126,8 +245,13 @@ impl DecidedState for Catalog {
             }
             Decision::CreateTable { table } => {
                 let stored = Arc::clone(table);
-                self.tables
-                    .insert(table.id, CatalogTable { stored, commits: 0 });
+                self.tables.insert(
+                    table.id,
+                    CatalogTable {
+                        stored,
+                        ledger: Ledger::default(),
+                    },
+                );
             }
             Decision::DropTable { table } => {
                 let dropped = self.tables.remove(table);
@@ -141,8 +265,8 @@ impl DecidedState for Catalog {
                 self.unpurged.remove(table);
             }
             Decision::Timeline { table, event } => {
-                if let (Some(table), Event::Commit { .. }) = (self.tables.get_mut(table), event) {
-                    table.commits += 1;
+                if let Some(table) = self.tables.get_mut(table) {
+                    table.ledger.apply(event);
                 }
             }
         }

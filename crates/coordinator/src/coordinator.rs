@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::locks::LockManager;
+use crate::table::Table;
 use crate::term::{ClusterOptions, Term};
 use crate::{
     Caller, LockRequest, Locks, Snapshot, TableEntry, TableName, TableSpec, Write, WriteMode,
@@ -40,11 +41,11 @@ impl Coordinator {
         Ok(Self::supervise(options.resolved()?, None))
     }
 
-    /// Returns once the first term has begun.
+    /// Returns once the first term has begun. No query outlives the process that led before.
     pub(crate) async fn start(options: ClusterOptions) -> Result<Self> {
         let options = options.resolved()?;
         let leadership = Arc::clone(&options.coordination).lead().await?;
-        let first = Term::begin(&options, leadership).await?;
+        let first = Term::begin(&options, leadership, Duration::ZERO).await?;
         Ok(Self::supervise(options, Some(first)))
     }
 
@@ -76,7 +77,7 @@ impl Coordinator {
         (self.0.term.borrow().as_ref()).map_or_else(Arc::default, |term| term.membership())
     }
 
-    async fn term(&self) -> Result<Arc<Term>> {
+    pub(crate) async fn term(&self) -> Result<Arc<Term>> {
         let mut terms = self.0.term.clone();
         let leading = terms.wait_for(|term| term.as_ref().is_some_and(|it| it.leads()));
         match tokio::time::timeout(TERM_WAIT, leading).await {
@@ -128,7 +129,11 @@ impl Coordinator {
         term.run(term.clone().drop_table(name.clone(), locks)).await
     }
 
-    async fn lock_exclusively(&self, caller: &Caller, tables: &[TableName]) -> Result<Locks> {
+    pub(crate) async fn lock_exclusively(
+        &self,
+        caller: &Caller,
+        tables: &[TableName],
+    ) -> Result<Locks> {
         let request =
             |name: &TableName| LockRequest::table(name.clone(), crate::LockMode::Exclusive);
         self.lock(caller, tables.iter().map(request).collect())
@@ -143,10 +148,8 @@ impl Coordinator {
     }
 
     pub async fn snapshot(&self, name: &TableName) -> Result<Snapshot> {
-        let term = self.term().await?;
-        let table = term.table(name)?;
-        term.load(&table).await?;
-        Ok(Snapshot::of(table, term.membership()))
+        let (term, table) = self.loaded(name).await?;
+        Ok(Snapshot::of(table, term.membership(), term.env.clone()))
     }
 
     pub async fn begin_write(&self, table: &Arc<TableEntry>, mode: WriteMode) -> Result<Write> {
@@ -156,19 +159,11 @@ impl Coordinator {
         Write::begin(term, table, self.0.locks.clone(), mode)
     }
 
-    /// Plans a major compaction of the partitions that have these values, and gives the number
-    /// of file groups in it. It takes no lock, so readers and writers go on.
-    pub async fn compact(
-        &self,
-        _caller: &Caller,
-        name: &TableName,
-        partition: &[(String, Option<String>)],
-        wait: bool,
-    ) -> Result<usize> {
+    pub(crate) async fn loaded(&self, name: &TableName) -> Result<(Arc<Term>, Arc<Table>)> {
         let term = self.term().await?;
         let table = term.table(name)?;
         term.load(&table).await?;
-        (term.run(term.clone().compact(table, partition.to_vec(), wait))).await
+        Ok((term, table))
     }
 }
 
@@ -193,7 +188,7 @@ async fn keep_leading(
         else {
             break;
         };
-        match async { Term::begin(&context, elected?).await }.await {
+        match async { Term::begin(&context, elected?, context.query_time_limit).await }.await {
             Ok(term) => drop(terms.send_replace(Some(term))),
             Err(cause) => {
                 tracing::error!(%cause, "cannot take over the warehouse");

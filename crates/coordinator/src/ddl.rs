@@ -7,7 +7,7 @@ use grebe_hudi::{CommitMetadata, Instant, InstantTime, Operation, PROPERTIES_PAT
 use grebe_storage::Location;
 use grebe_worker::open_table_store;
 
-use crate::catalog::{CatalogTable, Decision, Event, Folder, StoredTable};
+use crate::catalog::{CatalogTable, Decision, Event, Folder, Ledger, StoredTable};
 use crate::names::check_name;
 use crate::retry::retry;
 use crate::table::{PUBLISH_ATTEMPTS, Table, write_action};
@@ -131,7 +131,11 @@ impl Term {
         let decided = self
             .decide(vec![Decision::CreateTable { table }, first_commit])
             .await?;
-        let known = CatalogTable { stored, commits: 1 };
+        let ledger = Ledger {
+            commits: 1,
+            ..Ledger::default()
+        };
+        let known = CatalogTable { stored, ledger };
         let table = Table::new(&*self.stores, &self.warehouse, known, decided);
         let table = table.map_err(|cause| self.abandon(&cause))?;
         let published = retry(PUBLISH_ATTEMPTS, &self.ending, || self.load(&table)).await;

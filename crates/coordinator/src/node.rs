@@ -15,6 +15,9 @@ pub const MIN_MEMORY_BYTES: usize = 32 << 20;
 const LEASE: Duration = Duration::from_secs(10);
 const PAUSED_NODE_GRACE: Duration = Duration::from_secs(600);
 
+/// How long queries from before a storage failure are spared by the term that follows it.
+const QUERY_TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
+
 pub struct NodeOptions {
     pub warehouse: Location,
     /// Where, besides the warehouse, a table's `LOCATION` may lie.
@@ -69,9 +72,8 @@ impl Node {
             env,
             coordination: claim.guard(SoleLeader::new(membership)),
             workers: Arc::new(DirectCalls(Arc::clone(&worker))),
-            // Whoever held the claim before answers no more queries.
-            query_time_limit: Duration::ZERO,
             paused_node_grace,
+            query_time_limit: QUERY_TIME_LIMIT,
         };
         let started = Coordinator::start(alone).await;
         if started.is_err() {

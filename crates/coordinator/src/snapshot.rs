@@ -1,15 +1,16 @@
 //! A table at one moment, and the slices that each kind of query reads from it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use grebe_base::{Error, Result};
+use futures::TryStreamExt;
+use grebe_base::{Env, Error, Result};
 use grebe_cluster::Membership;
-use grebe_hudi::{FileSlice, FileView, Instant, InstantTime, Operation, WriteStat};
+use grebe_hudi::{FileSlice, FileView, InstantTime};
 use grebe_worker::TableInfo;
 
-use crate::TableEntry;
-use crate::table::{Completed, Table, apply_commit};
+use crate::table::{Commit, Past, Pin, Replay, Saved, Table, is_commit};
+use crate::{ChangeFeed, TableEntry, TimelineEntry};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum QueryKind {
@@ -25,28 +26,24 @@ pub enum QueryKind {
     },
 }
 
+/// Its files are not cleaned while it lives.
 #[derive(Clone)]
 pub struct Snapshot {
     table: Arc<Table>,
     view: FileView,
-    /// How much of the table's history it covers.
-    completed: usize,
+    pin: Arc<Pin>,
     membership: Arc<Membership>,
+    env: Env,
 }
 
 impl std::fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{} after {} instants",
-            self.table.info().name,
-            self.completed
-        )
+        self.pin.fmt(f)
     }
 }
 
-/// The files of one query on one table.
-#[derive(Clone, Debug)]
+/// The files of one query on one table. Keep it until the query ends: only then are they cleaned.
+#[derive(Clone)]
 pub struct TableRead {
     pub table: Arc<TableInfo>,
     /// If set, only the rows that these commits wrote.
@@ -55,29 +52,25 @@ pub struct TableRead {
     /// If set, only these file groups, by partition and id.
     groups: Option<BTreeSet<(String, String)>>,
     base_files_only: bool,
+    pin: Arc<Pin>,
+    savepoint: Option<Arc<Saved>>,
 }
 
-#[derive(Clone, Debug)]
-pub struct TimelineEntry {
-    pub instant: Instant,
-    pub operation: Option<Operation>,
-    pub inserts: u64,
-    pub updates: u64,
-    pub deletes: u64,
-    pub files: u64,
-    pub bytes: u64,
+impl std::fmt::Debug for TableRead {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.pin.fmt(f)
+    }
 }
 
 impl Snapshot {
-    pub(crate) fn of(table: Arc<Table>, membership: Arc<Membership>) -> Self {
-        let state = table.state.lock();
-        let (view, completed) = (state.view.clone(), state.history.len());
-        drop(state);
+    pub(crate) fn of(table: Arc<Table>, membership: Arc<Membership>, env: Env) -> Self {
+        let (view, pin) = table.pinned_view();
         Self {
             table,
             view,
-            completed,
+            pin: Arc::new(pin),
             membership,
+            env,
         }
     }
 
@@ -90,10 +83,6 @@ impl Snapshot {
         owner.map(|owner| owner.to_string()).unwrap_or_default()
     }
 
-    fn history(&self) -> Vec<Arc<Completed>> {
-        self.table.state.lock().history[..self.completed].to_vec()
-    }
-
     pub fn read(&self, kind: &QueryKind) -> Result<TableRead> {
         let mut read = TableRead {
             table: Arc::clone(self.table.info()),
@@ -101,86 +90,137 @@ impl Snapshot {
             view: self.view.clone(),
             groups: None,
             base_files_only: *kind == QueryKind::ReadOptimized,
+            pin: Arc::clone(&self.pin),
+            savepoint: None,
         };
         match *kind {
             QueryKind::Snapshot | QueryKind::ReadOptimized => {}
-            QueryKind::AsOf(time) => read.view = self.view_of(|it| it.instant.requested <= time)?,
+            QueryKind::AsOf(time) => {
+                read.savepoint = self.table.state.lock().savepoints.get(&time).cloned();
+                if let Some(saved) = &read.savepoint {
+                    read.view = saved.contents.view.clone();
+                    return Ok(read);
+                }
+                let counts = |commit: &Commit| commit.requested <= time;
+                let (replay, pin) = self.look_back(|past| past.check_as_of(time), counts)?;
+                read.travel(replay, pin, counts)?;
+            }
             QueryKind::Incremental { after, until } => {
-                if let (Some(after), Some(until)) = (after, until)
-                    && until < after
-                {
-                    let message = format!("the range ends at {until}, before its start {after}");
-                    return Err(Error::invalid(message));
-                }
-                let by_the_end = |it: &Completed| until.is_none_or(|until| it.completed <= until);
-                read.view = self.view_of(by_the_end)?;
+                check_order(after, until)?;
+                let by_the_end =
+                    |commit: &Commit| until.is_none_or(|until| commit.completed <= until);
+                // From the very beginning it is all the rows, for which no older file is needed.
+                let check = |past: &Past| {
+                    after
+                        .or(until)
+                        .map_or(Ok(()), |it| past.check_range(Some(it)))
+                };
+                let (replay, pin) = self.look_back(check, by_the_end)?;
                 if after.is_some() {
-                    self.restrict(&mut read, |it| Some(it.completed) > after && by_the_end(it));
+                    let commits = replay.commits.iter().map(|commit| &**commit);
+                    read.restrict(
+                        commits.filter(|it| Some(it.completed) > after && by_the_end(it)),
+                    );
                 }
+                read.travel(replay, pin, by_the_end)?;
             }
         }
         Ok(read)
     }
 
-    fn view_of(&self, counts: impl Fn(&Completed) -> bool) -> Result<FileView> {
-        let history = self.history();
-        if history.iter().all(|it| counts(it)) {
-            return Ok(self.view.clone());
-        }
-        let mut view = FileView::default();
-        for commit in history
-            .iter()
-            .filter(|it| counts(it))
-            .flat_map(|it| &it.commit)
-        {
-            apply_commit(&mut view, commit)?;
-        }
-        Ok(view)
+    /// The changes of the commits completed after `after`, up to and including `until`.
+    pub fn changes(
+        &self,
+        after: Option<InstantTime>,
+        until: Option<InstantTime>,
+    ) -> Result<ChangeFeed> {
+        check_order(after, until)?;
+        let before_the_start = |commit: &Commit| Some(commit.completed) <= after;
+        let (mut replay, pin) = self.look_back(|past| past.check_range(after), before_the_start)?;
+        replay
+            .commits
+            .retain(|commit| until.is_none_or(|until| commit.completed <= until));
+        Ok(ChangeFeed::new(
+            Arc::clone(self.table.info()),
+            replay,
+            after,
+            pin,
+        ))
     }
 
-    fn restrict(&self, read: &mut TableRead, in_range: impl Fn(&Completed) -> bool) {
-        let (mut times, mut groups) = (BTreeSet::new(), BTreeSet::new());
-        for completed in self.history().iter().filter(|it| in_range(it)) {
-            // A compaction writes no row of its own.
-            let writes = completed
-                .commit
-                .iter()
-                .filter(|it| it.operation != Operation::Compact);
-            for stat in writes.flat_map(|commit| &commit.stats) {
-                times.insert(completed.instant.requested);
-                groups.insert((stat.partition.clone(), stat.file_id.clone()));
-            }
-        }
-        (read.commit_times, read.groups) = (Some(Arc::new(times)), Some(groups));
+    /// The past up to this snapshot, pinned from just before the first commit that is not `early`.
+    fn look_back(
+        &self,
+        check: impl FnOnce(&Past) -> Result<()>,
+        early: impl Fn(&Commit) -> bool,
+    ) -> Result<(Replay, Pin)> {
+        let mut state = self.table.state.lock();
+        let name = &self.table.info().name;
+        check(&state.past).map_err(|error| error.context(format!("table {name}")))?;
+        let oldest = state.past.last_in_a_row(early).min(self.pin.commit);
+        let pin = self.table.pin(&mut state, oldest);
+        Ok((state.past.replay_through(self.pin.commit), pin))
     }
 
-    /// As it is now, oldest first, with what is pending.
+    /// The active timeline as it is now, oldest first, with what is pending.
     pub fn timeline(&self) -> Vec<TimelineEntry> {
-        let state = self.table.state.lock();
-        let (history, pending) = (state.history.clone(), state.pending.clone());
-        drop(state);
-        let completed = history.iter().map(|it| (it.instant, it.commit.as_ref()));
-        let instants = completed.chain(pending.into_values().map(|instant| (instant, None)));
-        let entry = |(instant, commit): (_, Option<&grebe_hudi::CommitMetadata>)| {
-            let stats = commit.map_or(&[][..], |commit| &commit.stats);
-            let sum = |count: fn(&WriteStat) -> u64| stats.iter().map(count).sum();
-            TimelineEntry {
-                instant,
-                operation: commit.map(|commit| commit.operation.clone()),
-                inserts: sum(|stat| stat.inserts),
-                updates: sum(|stat| stat.updates),
-                deletes: sum(|stat| stat.deletes),
-                files: stats.len() as u64,
-                bytes: sum(|stat| stat.size),
-            }
+        self.table.state.lock().timeline()
+    }
+
+    /// The archived instants, then the active ones.
+    pub async fn whole_timeline(&self) -> Result<Vec<TimelineEntry>> {
+        let table = &self.table;
+        let _files_stay = table.history_files.read().await;
+        let (history, active) = {
+            let state = table.state.lock();
+            (state.ledger.history.clone(), state.timeline())
         };
-        let mut entries: Vec<_> = instants.map(entry).collect();
-        entries.sort_by_key(|entry| entry.instant.requested);
-        entries
+        let mut entries = BTreeMap::new();
+        let mut archived = history.read(Arc::clone(&table.store), &self.env, None);
+        while let Some((instant, content)) = archived.try_next().await? {
+            let commit = is_commit(&instant).then(|| table.decode_archived(&instant, &content));
+            let entry = TimelineEntry::new(instant, commit.transpose()?.as_ref());
+            entries.insert(instant.requested, entry);
+        }
+        active
+            .iter()
+            .for_each(|entry| drop(entries.remove(&entry.instant.requested)));
+        Ok(entries.into_values().chain(active).collect())
+    }
+}
+
+fn check_order(after: Option<InstantTime>, until: Option<InstantTime>) -> Result<()> {
+    match after.zip(until) {
+        Some((after, until)) if until < after => Err(Error::invalid(format!(
+            "the range ends at {until}, before its start {after}"
+        ))),
+        _ => Ok(()),
     }
 }
 
 impl TableRead {
+    fn travel(&mut self, replay: Replay, pin: Pin, counts: impl Fn(&Commit) -> bool) -> Result<()> {
+        if !replay.commits.iter().all(|commit| counts(commit)) {
+            self.view = replay.contents_with(counts)?.view;
+            self.pin = Arc::new(pin);
+        }
+        Ok(())
+    }
+
+    fn restrict<'a>(&mut self, in_range: impl Iterator<Item = &'a Commit>) {
+        let (mut times, mut groups) = (BTreeSet::new(), BTreeSet::new());
+        for commit in in_range.filter(|commit| !commit.is_compaction()) {
+            if !commit.is_service() {
+                times.insert(commit.requested);
+            }
+            // Clustering writes no row of its own, but takes earlier ones to new groups.
+            for stat in commit.metadata.stats.iter().filter(|_| !times.is_empty()) {
+                groups.insert((stat.partition.clone(), stat.file_id.clone()));
+            }
+        }
+        (self.commit_times, self.groups) = (Some(Arc::new(times)), Some(groups));
+    }
+
     /// Those with a slice to read, sorted.
     pub fn partitions(&self) -> Vec<&str> {
         let has_slices = |partition: &&str| self.chosen_in(partition).next().is_some();

@@ -11,6 +11,7 @@ use grebe_storage::{Location, Store, Stores};
 use grebe_worker::{Peers, WorkerChannel, WorkerId};
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
@@ -24,6 +25,7 @@ use crate::{DEFAULT_DATABASE, TableEntry, TableName};
 pub(crate) const CONTROL_FOLDER: &str = ".grebe";
 
 const TABLES_LOADED_AT_ONCE: usize = 8;
+const MAX_QUEUED_COMPACTIONS: usize = 256;
 
 /// The store of the decision log and the claims.
 pub fn open_control_store(stores: &dyn Stores, warehouse: &Location) -> Result<Arc<dyn Store>> {
@@ -83,6 +85,9 @@ pub(crate) struct Term {
     /// Catalog changes run one at a time.
     pub catalog_turn: tokio::sync::Mutex<()>,
     pub open_writes: Arc<Semaphore>,
+    pub queued_compactions: Arc<Semaphore>,
+    cleans_from: Instant,
+    paused_node_grace: Duration,
     pub ending: CancellationToken,
     tasks: TaskTracker,
 }
@@ -92,6 +97,7 @@ impl Term {
     pub async fn begin(
         context: &ClusterOptions,
         leadership: Arc<dyn Leadership>,
+        cleaning_hold: Duration,
     ) -> Result<Arc<Self>> {
         let control = open_control_store(&*context.stores, &context.warehouse)?;
         let takeover = DecisionLog::<Catalog>::take_over(control, &context.env);
@@ -100,7 +106,8 @@ impl Term {
         let warehouse_id = catalog
             .warehouse_id
             .unwrap_or_else(|| context.env.new_uuid());
-        if catalog.warehouse_id.is_none() {
+        let is_first_term = catalog.warehouse_id.is_none();
+        if is_first_term {
             let name = DEFAULT_DATABASE.to_owned();
             let founding = vec![
                 Decision::CreateWarehouse { id: warehouse_id },
@@ -127,6 +134,14 @@ impl Term {
             directory: RwLock::new(directory),
             catalog_turn: tokio::sync::Mutex::new(()),
             open_writes: Arc::new(Semaphore::new(MAX_OPEN_WRITES)),
+            queued_compactions: Arc::new(Semaphore::new(MAX_QUEUED_COMPACTIONS)),
+            cleans_from: Instant::now()
+                + if is_first_term {
+                    Duration::ZERO
+                } else {
+                    cleaning_hold
+                },
+            paused_node_grace: context.paused_node_grace,
             ending: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
@@ -138,7 +153,19 @@ impl Term {
             }
         };
         (stream::iter(tables).for_each_concurrent(TABLES_LOADED_AT_ONCE, load)).await;
+        term.start_timer();
         Ok(term)
+    }
+
+    /// How much longer queries that this term knows nothing of may be running.
+    pub fn cleaning_hold(&self) -> Duration {
+        self.cleans_from.saturating_duration_since(Instant::now())
+    }
+
+    /// Whether a node that was found paused at this time may still wake and write.
+    pub fn is_within_grace(&self, since_unix_millis: i64) -> bool {
+        let waited = (self.env.unix_millis() - since_unix_millis).max(0) as u128;
+        waited < self.paused_node_grace.as_millis()
     }
 
     pub fn leads(&self) -> bool {

@@ -11,6 +11,7 @@ mod error;
 mod memory;
 mod plan;
 mod prepared;
+mod procedures;
 mod results;
 mod runtime;
 mod scan;

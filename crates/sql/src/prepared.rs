@@ -141,9 +141,12 @@ impl Planned {
             Statement::CreateTable(create, None) => {
                 (message_schema(), Action::CreateTable(create, None))
             }
-            Statement::Command(command @ Command::Truncate { .. }) => {
-                (write_schema(), Action::Command(command))
+            Statement::Command(Command::Call(call)) => {
+                (call.schema(), Action::Command(Command::Call(call)))
             }
+            Statement::Command(
+                command @ (Command::Truncate { .. } | Command::DropPartitions { .. }),
+            ) => (write_schema(), Action::Command(command)),
             Statement::Command(command) => (message_schema(), Action::Command(command)),
             Statement::Show(listing) => (listing.schema(), Action::Show(listing)),
         };

@@ -160,19 +160,34 @@ impl Session {
             Command::Compact {
                 name,
                 partition,
+                kind,
                 wait,
             } => {
                 let table = coordinator.table(name).await?;
                 let partition = write::partition_filter(&table, partition)?;
-                let groups = coordinator
-                    .compact(&caller, name, &partition, *wait)
-                    .await?;
+                let groups = coordinator.compact(name, *kind, &partition, *wait).await?;
                 let verb = if *wait { "compacted" } else { "compacting" };
                 Output::message(
                     groups as u64,
                     format!("{verb} {groups} file groups of {name}"),
                 )
             }
+            Command::DropPartitions {
+                name,
+                partitions,
+                if_exists,
+            } => {
+                let table = coordinator.table(name).await?;
+                let filters = partitions
+                    .iter()
+                    .map(|clause| write::partition_filter(&table, clause));
+                let filters = filters.collect::<Result<Vec<_>>>()?;
+                let outcome = coordinator
+                    .drop_partitions(&caller, name, &filters, *if_exists)
+                    .await?;
+                Output::written(outcome.rows_replaced, &outcome)
+            }
+            Command::Call(call) => call.run(coordinator, &caller).await,
             Command::Use(name) => {
                 let mut databases = coordinator.databases().await?.into_iter();
                 let found = databases.find(|database| database.eq_ignore_ascii_case(name));
@@ -192,10 +207,10 @@ impl Session {
 impl Execution<'_> {
     /// Starts a query on this execution's snapshots.
     pub async fn rows(&self, plan: &LogicalPlan) -> Result<Batches> {
-        self.engine
-            .runtime
-            .run(self.snapshots.fill(self.engine, plan)?)
-            .await
+        let plan = self.snapshots.fill(self.engine, plan)?;
+        Ok(self
+            .snapshots
+            .pinned_by(self.engine.runtime.run(plan).await?))
     }
 }
 

@@ -33,6 +33,6 @@ pub use changes::{ChangeRequest, change_schema};
 pub use memory::Memory;
 pub use protocol::*;
 pub use scan::{Part, RowGroupFilter, ScanCounters, ScanRequest};
-pub use table::{TableInfo, open_table_store};
+pub use table::{SIDE_FOLDER, TableInfo, open_table_store};
 pub use tombstones::tombstone_prefix;
 pub use worker::Worker;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 /// Grebe's own files inside a table. Hudi's writers leave this folder alone.
-pub(crate) const SIDE_FOLDER: &str = ".hoodie/.aux/grebe";
+pub const SIDE_FOLDER: &str = ".hoodie/.aux/grebe";
 
 pub(crate) const COMMIT_TIME_COLUMN: usize = 0;
 pub(crate) const SEQUENCE_COLUMN: usize = 1;

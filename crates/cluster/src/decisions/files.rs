@@ -1,4 +1,4 @@
-//! The log's files: JSON, each with a format version.
+//! The log's files.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,14 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use grebe_base::{Error, ErrorKind, Result};
 use grebe_storage::Store;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(super) const RECORDS: &str = "decisions";
 pub(super) const CHECKPOINTS: &str = "checkpoints";
 
-const FORMAT: u32 = 1;
 const PUT_ATTEMPTS: u32 = 4;
 
 #[derive(Serialize, Deserialize)]
@@ -37,12 +35,6 @@ pub(super) struct Checkpoint<S, C> {
     pub obsolete: Vec<u64>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    format: u32,
-    content: T,
-}
-
 pub(super) fn path(folder: &str, number: u64) -> String {
     format!("{folder}/{number:020}")
 }
@@ -52,28 +44,6 @@ pub(super) async fn numbers(store: &dyn Store, folder: &str) -> Result<Vec<u64>>
     let files = store.list(folder).await?;
     let number = |path: &str| path.rsplit('/').next()?.parse().ok();
     Ok(files.iter().filter_map(|it| number(&it.path)).collect())
-}
-
-pub(super) fn encode(content: &impl Serialize) -> Result<Bytes> {
-    let format = FORMAT;
-    let json = serde_json::to_vec(&Versioned { format, content });
-    json.map(Bytes::from).map_err(Error::internal)
-}
-
-pub(super) async fn read<T: DeserializeOwned>(store: &dyn Store, path: &str) -> Result<T> {
-    let bytes = store.get(path).await.map_err(Error::missing_is_data_loss)?;
-    let name = format!("{}/{path}", store.location());
-    let damaged = |cause| Error::data_loss(format!("{name} is damaged: {cause}"));
-    let header: Versioned<serde::de::IgnoredAny> =
-        serde_json::from_slice(&bytes).map_err(damaged)?;
-    if header.format != FORMAT {
-        return Err(Error::invalid(format!(
-            "{name} has format {}, which needs a newer Grebe",
-            header.format
-        )));
-    }
-    let file: Versioned<T> = serde_json::from_slice(&bytes).map_err(damaged)?;
-    Ok(file.content)
 }
 
 /// Creates a record. `false` means that a rival's is there, and an `Unknown` error that ours

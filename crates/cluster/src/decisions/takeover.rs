@@ -39,7 +39,7 @@ impl<S: DecidedState> DecisionLog<S> {
                 Err(cause) => return Err(cause),
             };
             let epoch = replay.last + 1;
-            let record = files::encode(&Record::<S::Change>::Takeover { id: env.new_uuid() })?;
+            let record = crate::versioned(&Record::<S::Change>::Takeover { id: env.new_uuid() })?;
             // The number may be free only because a checkpoint has replaced its record.
             if !files::create(&*store, epoch, record).await?
                 || latest_checkpoint(&*store).await? >= Some(epoch)
@@ -78,7 +78,7 @@ async fn replay<S: DecidedState>(store: &dyn Store, checkpoint: Option<u64>) -> 
     let records = files::numbers(store, RECORDS).await?;
     if let Some(number) = checkpoint {
         let checkpoint: Checkpoint<S, S::Change> =
-            files::read(store, &files::path(CHECKPOINTS, number)).await?;
+            crate::read_versioned(store, &files::path(CHECKPOINTS, number)).await?;
         (replay.state, replay.changes) = (checkpoint.state, checkpoint.unpublished);
         replay.obsolete = checkpoint.obsolete;
         replay
@@ -86,7 +86,7 @@ async fn replay<S: DecidedState>(store: &dyn Store, checkpoint: Option<u64>) -> 
             .retain(|it| records.binary_search(it).is_ok());
     }
     for number in replay.last + 1..=records.last().copied().unwrap_or(0) {
-        let record = files::read(store, &files::path(RECORDS, number)).await?;
+        let record = crate::read_versioned(store, &files::path(RECORDS, number)).await?;
         if let Record::Changes { changes, .. } = record {
             changes.iter().for_each(|change| replay.state.apply(change));
             replay.changes.extend(changes);

@@ -86,7 +86,7 @@ impl<S: DecidedState> Writer<S> {
         if changes.clone().next().is_none() {
             return Ok(());
         }
-        let record = files::encode(&Record::Changes {
+        let record = crate::versioned(&Record::Changes {
             epoch: self.epoch,
             changes: changes.clone().cloned().collect(),
         })?;
@@ -133,7 +133,7 @@ async fn save<S: DecidedState>(
     number: u64,
     checkpoint: &Checkpoint<S, S::Change>,
 ) -> Result<()> {
-    let content = files::encode(checkpoint)?;
+    let content = crate::versioned(checkpoint)?;
     store
         .put(&files::path(CHECKPOINTS, number), content)
         .await?;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::properties::{Properties, boolean};
 use super::vocabulary::Subject;
+use crate::Retention;
 
 /// Rows of a file are numbered in 32 bits.
 const MAX_FILE_BYTES: u64 = 4 << 30;
@@ -21,6 +22,17 @@ pub struct TableSettings {
     /// How long a delete event holds off rows with a lower ordering value.
     pub tombstone_retention: Duration,
     pub auto_compaction: bool,
+    /// More logs than this in a slice call for a compaction.
+    pub most_logs: Option<u64>,
+    /// Logs larger than this share of their base file call for a major compaction.
+    pub log_share_millionths: Option<u64>,
+    pub major_after_commits: Option<u64>,
+    pub auto_clean: bool,
+    pub retention: Retention,
+    pub auto_archive: bool,
+    /// Archival starts above the second number of commits, and leaves the first.
+    pub fewest_active_commits: u64,
+    pub most_active_commits: u64,
 }
 
 impl Default for TableSettings {
@@ -29,6 +41,14 @@ impl Default for TableSettings {
             target_file_bytes: 120 << 20,
             tombstone_retention: Duration::from_millis(7 * DAY_MILLIS),
             auto_compaction: true,
+            most_logs: None,
+            log_share_millionths: None,
+            major_after_commits: None,
+            auto_clean: true,
+            retention: Retention::default(),
+            auto_archive: true,
+            fewest_active_commits: 20,
+            most_active_commits: 30,
         }
     }
 }
@@ -45,7 +65,53 @@ impl TableSettings {
         if let Some(is_off) = properties.value(Subject::NoAutoCompaction, boolean)? {
             settings.auto_compaction = !is_off.value;
         }
+        let number =
+            |subject, parse| Ok::<_, Error>(properties.value(subject, parse)?.map(|it| it.value));
+        let is_on = |subject| {
+            Ok::<_, Error>(
+                properties
+                    .value(subject, boolean)?
+                    .is_none_or(|it| it.value),
+            )
+        };
+        let positive: fn(&str) -> Result<u64> = positive;
+        settings.most_logs = number(Subject::MostLogs, positive)?;
+        settings.log_share_millionths = number(Subject::LogShare, millionths)?;
+        settings.major_after_commits = number(Subject::MajorAfterCommits, positive)?;
+        settings.auto_clean = is_on(Subject::AutoClean)?;
+        settings.retention.commits = number(Subject::RetainedCommits, positive)?;
+        settings.retention.hours = number(Subject::RetainedHours, positive)?;
+        settings.auto_archive = is_on(Subject::AutoArchive)?;
+        let (fewest, most) = (
+            number(Subject::FewestActive, positive)?,
+            number(Subject::MostActive, positive)?,
+        );
+        (settings.fewest_active_commits, settings.most_active_commits) = match (fewest, most) {
+            (None, None) => (settings.fewest_active_commits, settings.most_active_commits),
+            (Some(fewest), None) => (fewest, fewest + 10),
+            (None, Some(most)) => ((most * 2 / 3).max(1), most),
+            (Some(fewest), Some(most)) if fewest < most => (fewest, most),
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid(
+                    "hoodie.keep.min.commits must be less than hoodie.keep.max.commits",
+                ));
+            }
+        };
         Ok(settings)
+    }
+}
+
+fn positive(text: &str) -> Result<u64> {
+    match text.parse::<u32>() {
+        Ok(number @ 1..) => Ok(number.into()),
+        _ => Err(Error::invalid("expected a whole number of at least 1")),
+    }
+}
+
+fn millionths(text: &str) -> Result<u64> {
+    match text.parse::<f64>() {
+        Ok(share @ 0.0..=1e6) => Ok((share * 1e6).round() as u64),
+        _ => Err(Error::invalid("expected a fraction such as 0.1")),
     }
 }
 

@@ -123,6 +123,7 @@ fn settings_take_effect() {
         target_file_bytes: 4096,
         tombstone_retention: Duration::from_secs(36 * 3600),
         auto_compaction: false,
+        ..TableSettings::default()
     };
     assert_eq!(table.settings, expected);
     assert_eq!(table.config.partition_fields, ["city"]);
@@ -133,7 +134,7 @@ fn settings_take_effect() {
 fn a_property_without_effect_is_kept_with_a_note() {
     for name in [
         "hoodie.upsert.shuffle.parallelism",
-        "hoodie.clean.commits.retained",
+        "hoodie.clean.fileversions.retained",
         "Owner",
     ] {
         let (table, notes) = define(&[(name, "2")]);

@@ -16,6 +16,15 @@ pub(super) enum Subject {
     FileSize,
     TombstoneRetention,
     NoAutoCompaction,
+    MostLogs,
+    LogShare,
+    MajorAfterCommits,
+    AutoClean,
+    RetainedCommits,
+    RetainedHours,
+    AutoArchive,
+    FewestActive,
+    MostActive,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +69,21 @@ const VOCABULARY: &[(Meaning, &[&str])] = &[
     (Sets(Subject::FileSize), &["hoodie.parquet.max.file.size"]),
     (Sets(Subject::TombstoneRetention), &["grebe.tombstone.retention"]),
     (Sets(Subject::NoAutoCompaction), &["no_auto_compaction"]),
+    (Sets(Subject::MostLogs), &[
+        "compactorthreshold.hive.compactor.delta.num.threshold", "hive.compactor.delta.num.threshold",
+    ]),
+    (Sets(Subject::LogShare), &[
+        "compactorthreshold.hive.compactor.delta.pct.threshold", "hive.compactor.delta.pct.threshold",
+    ]),
+    (Sets(Subject::MajorAfterCommits), &["hoodie.compact.inline.max.delta.commits"]),
+    (Sets(Subject::AutoClean), &["hoodie.clean.automatic"]),
+    (Sets(Subject::RetainedCommits), &[
+        "hoodie.clean.commits.retained", "hoodie.cleaner.commits.retained",
+    ]),
+    (Sets(Subject::RetainedHours), &["hoodie.clean.hours.retained", "hoodie.cleaner.hours.retained"]),
+    (Sets(Subject::AutoArchive), &["hoodie.archive.automatic"]),
+    (Sets(Subject::FewestActive), &["hoodie.keep.min.commits"]),
+    (Sets(Subject::MostActive), &["hoodie.keep.max.commits"]),
 
     (Always("9"), &[
         "hoodie.table.version", "hoodie.table.initial.version", "hoodie.write.table.version",
@@ -99,7 +123,7 @@ const VOCABULARY: &[(Meaning, &[&str])] = &[
     ]),
     (Refused("Hive ACID tables cannot be read yet"), &["hive.txn.*", "assume_committed"]),
 
-    (NoEffect("Grebe does not clean or archive yet"), &[
+    (NoEffect("Grebe has no such setting for cleaning or archival"), &[
         "hoodie.clean.*", "hoodie.cleaner.*", "hoodie.archive.*", "hoodie.keep.*",
         "hoodie.commits.archival.batch",
     ]),

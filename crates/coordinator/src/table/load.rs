@@ -1,6 +1,6 @@
 //! Opening a table: publish what was decided, read the timeline, settle what is pending.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -9,20 +9,21 @@ use grebe_hudi::{
     Action, CommitMetadata, CompactionPlan, Instant, InstantTime, State, TIMELINE_FOLDER,
     begin_files, list_timeline, read_mark,
 };
+use grebe_worker::SIDE_FOLDER;
 
-use super::{Table, TableState};
+use super::publish::path_in;
+use super::side_files::{checkpoint_path, savepoint_path};
+use super::{Table, TableState, TimelineEntry, completion, is_commit};
 use crate::catalog::{Decision, Event};
 use crate::partitions::may_nest;
 use crate::term::Term;
 
 const FILES_READ_AT_ONCE: usize = 16;
 
-type Timeline = BTreeMap<InstantTime, Instant>;
-
 impl Term {
     /// Does nothing once it has succeeded.
     pub async fn load(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
-        if table.loaded.initialized() {
+        if table.is_loaded() {
             return Ok(());
         }
         // A caller that goes away must not stop a rollback halfway.
@@ -30,9 +31,9 @@ impl Term {
         let load = async move {
             let loaded = table.loaded.get_or_try_init(|| term.recover(&table)).await;
             let name = &table.info().name;
-            loaded
-                .copied()
-                .map_err(|error| error.context(format!("table {name}")))
+            loaded.map_err(|error| error.context(format!("table {name}")))?;
+            term.resume_services(&table);
+            Ok(())
         };
         self.run(load).await
     }
@@ -41,79 +42,157 @@ impl Term {
         let _open = table.keep_open().await?;
         table.store.sweep_scratch().await?;
         table.store.sync_folder(TIMELINE_FOLDER).await?;
-        let timeline = self.publish_inherited(table).await?;
-        let mut state = table.read_history(&timeline).await?;
+        let mut state = TableState::default();
+        let mut timeline = list_timeline(&*table.store).await?;
+        if self.publish_inherited(table, &timeline, &mut state).await? {
+            timeline = list_timeline(&*table.store).await?;
+        }
+        timeline.retain(|instant| instant.action != Action::Savepoint);
+        let (completed, pending) = timeline
+            .into_iter()
+            .partition(|it| completion(it).is_some());
+        state.ledger = table.inherited.lock().ledger.clone();
+        table.read_side_files(&mut state).await?;
+        self.read_commits(table, completed, &mut state).await?;
+        table.find_stray_side_files(&mut state).await?;
 
-        let mut failed_writes = Vec::new();
-        for instant in timeline.values().filter(|it| completion(it).is_none()) {
+        let mut failed = Vec::new();
+        for instant in pending {
             state.note_time(instant.requested);
-            state.pending.insert(instant.requested, *instant);
+            state.pending.insert(instant.requested, instant);
             if instant.action == Action::Compaction {
-                let plan = table.read_instant(requested(instant), CompactionPlan::from_avro);
-                (state.compactions).insert(instant.requested, Arc::new(plan.await?));
-            } else if self.is_own_write(table, instant).await? {
-                failed_writes.push(*instant);
+                let requested = path_in(State::Requested, instant);
+                let plan = table
+                    .read_instant(&requested, CompactionPlan::from_avro)
+                    .await?;
+                state.compactions.insert(instant.requested, Arc::new(plan));
+            } else if self.is_own(table, instant).await? {
+                failed.push(instant);
             } else {
                 return Err(foreign_writer(&instant.path()));
             }
         }
-        let resumes_compaction = !state.compactions.is_empty();
-        *table.state.lock() = state;
-        for target in failed_writes {
-            self.roll_back_eventually(table, target).await;
+        if may_nest(table.info()) {
+            state.folders = state.current.view.partitions().map(str::to_owned).collect();
         }
-        if resumes_compaction {
-            self.compact_in_background(table);
+        *table.state.lock() = state;
+        for target in failed {
+            self.roll_back_eventually(table, target).await;
         }
         Ok(())
     }
 
-    /// Gives the timeline that results.
-    async fn publish_inherited(&self, table: &Table) -> Result<Timeline> {
-        let listed = list_timeline(&*table.store).await?.into_iter();
-        let mut timeline: Timeline = listed.map(|it| (it.requested, it)).collect();
+    /// Says whether the timeline may have changed.
+    async fn publish_inherited(
+        &self,
+        table: &Table,
+        timeline: &[Instant],
+        state: &mut TableState,
+    ) -> Result<bool> {
         let unpublished = table.inherited.lock().unpublished.clone();
-        for decided in &unpublished {
-            let decision = &*decided.change;
-            let outcome = decision.outcome();
-            let listed = outcome.and_then(|outcome| timeline.get(&outcome.requested));
-            let is_published = |listed: &Instant| {
-                completion(listed).is_some() || outcome.is_some_and(|it| completion(&it).is_none())
+        let decisions = || unpublished.iter().map(|decided| &*decided.change);
+        if decisions().any(|it| matches!(it, Decision::CreateTable { .. })) {
+            table.publish_properties().await?;
+        }
+        let last = decisions().filter_map(Decision::event).next_back();
+        let listed = |outcome: Instant| {
+            let is_savepoint = |it: &Instant| it.action == Action::Savepoint;
+            let same = |it: &&Instant| {
+                it.requested == outcome.requested && is_savepoint(it) == is_savepoint(&outcome)
             };
-            if listed.is_some_and(is_published) {
-                continue;
-            }
-            match decision {
+            timeline.iter().find(same).map(|listed| listed.state)
+        };
+        let is_published = |it: Instant| listed(it).is_some_and(|state| state >= it.state);
+        let missing = last.filter(|event| !event.outcome().is_some_and(is_published));
+        if let Some(event) = missing {
+            match (event, event.outcome()) {
                 // A table's first commit is decided before it has any file.
-                Decision::Timeline {
-                    event: Event::Commit { instant, metadata },
-                    ..
-                } if listed.is_none() => {
+                (Event::Commit { instant, metadata }, _)
+                    if timeline.iter().all(|it| completion(it).is_none()) =>
+                {
                     let (time, operation) = (instant.requested, &metadata.operation);
                     let files = begin_files(time, instant.action, operation, &self.mark())?;
                     table.store.put_all(files).await?;
                 }
-                Decision::Timeline {
-                    event: Event::RollBack { rollback, .. },
-                    ..
-                } => {
-                    timeline.remove(&rollback.target.requested);
+                (_, outcome) => {
+                    state.repeatable = outcome.map(|it| (it.requested, self.env.unix_millis()))
                 }
-                _ => {}
             }
-            table.publish(decision).await?;
-            timeline.extend(outcome.map(|outcome| (outcome.requested, outcome)));
+            table.publish(event).await?;
         }
         unpublished.iter().for_each(|it| it.mark_published());
         table.inherited.lock().unpublished.clear();
-        Ok(timeline)
+        Ok(missing.is_some())
     }
 
-    async fn is_own_write(&self, table: &Table, instant: &Instant) -> Result<bool> {
-        if !has_commit_metadata(instant) {
+    /// Takes in the commits since the checkpoint, whether they are archived or active.
+    async fn read_commits(
+        &self,
+        table: &Table,
+        active: Vec<Instant>,
+        state: &mut TableState,
+    ) -> Result<()> {
+        let after = state.past.baseline.horizon.map(|horizon| horizon.completed);
+        let mut commits = BTreeMap::new();
+        let mut keep = |instant: Instant, mut metadata: CommitMetadata| {
+            metadata.extra.remove("schema");
+            if completion(&instant) > after {
+                commits.insert(completion(&instant), (instant, metadata));
+            }
+        };
+        let mut archived = state
+            .ledger
+            .history
+            .read(Arc::clone(&table.store), &self.env, after);
+        while let Some((instant, content)) = archived.try_next().await? {
+            if is_commit(&instant) {
+                keep(instant, table.decode_archived(&instant, &content)?);
+            }
+        }
+        let read = async |instant: Instant| {
+            let mut commit = None;
+            if is_commit(&instant) {
+                commit = Some(
+                    table
+                        .read_instant(&instant.path(), CommitMetadata::from_avro)
+                        .await?,
+                );
+            }
+            Result::<_>::Ok((instant, commit))
+        };
+        let mut active = stream::iter(active)
+            .map(read)
+            .buffered(FILES_READ_AT_ONCE)
+            .boxed();
+        while let Some((instant, commit)) = active.try_next().await? {
+            state.note_time(completion(&instant).unwrap_or(instant.requested));
+            state.active.insert(
+                instant.requested,
+                TimelineEntry::new(instant, commit.as_ref()),
+            );
+            commit.into_iter().for_each(|commit| keep(instant, commit));
+        }
+
+        table.check_commit_count(
+            state.past.baseline.commits + commits.len() as u64,
+            state.ledger.commits,
+        )?;
+        for (instant, metadata) in commits.into_values() {
+            let added = state.add_commit(&instant, &metadata);
+            added.map_err(|cause| table.info().damaged(&instant.path(), cause))?;
+        }
+        Ok(())
+    }
+
+    async fn is_own(&self, table: &Table, instant: Instant) -> Result<bool> {
+        // Hudi's plans have no place for a mark.
+        if matches!(instant.action, Action::LogCompaction | Action::Clustering) {
+            return Ok(true);
+        }
+        if !is_commit(&instant) {
             return Ok(false);
         }
-        match table.store.get(&requested(instant).path()).await {
+        match table.store.get(&path_in(State::Requested, instant)).await {
             Ok(content) => Ok(read_mark(instant.action, &content)
                 .is_some_and(|mark| mark.starts_with(&self.mark_prefix()))),
             // Only Grebe makes both files durable at once, so that a crash can keep either.
@@ -124,44 +203,50 @@ impl Term {
 }
 
 impl Table {
-    async fn read_history(&self, timeline: &Timeline) -> Result<TableState> {
-        let completed = timeline.values().filter(|it| completion(it).is_some());
-        let mut completed: Vec<Instant> = completed.copied().collect();
-        completed.sort_by_key(completion);
-        self.check_commit_count(&completed)?;
+    async fn read_side_files(&self, state: &mut TableState) -> Result<()> {
+        if let Some(time) = state.ledger.checkpoint {
+            state
+                .past
+                .restart_from(self.read_side_file(&checkpoint_path(time)).await?);
+            state.set_current(state.past.baseline.contents.clone());
+        }
+        for (commit, completed) in state.ledger.savepoints.clone() {
+            let saved = self.read_side_file(&savepoint_path(commit)).await?;
+            state.savepoints.insert(commit, Arc::new(saved));
+            state.note_time(completed);
+        }
+        Ok(())
+    }
 
-        let read = async |instant: Instant| {
-            let mut commit = None;
-            if has_commit_metadata(&instant) {
-                commit = Some(
-                    self.read_instant(instant, CommitMetadata::from_avro)
-                        .await?,
-                );
-            }
-            Result::<_>::Ok((instant, commit))
-        };
-        let mut commits = stream::iter(completed)
-            .map(read)
-            .buffered(FILES_READ_AT_ONCE)
-            .boxed();
-        let mut state = TableState::default();
-        while let Some((instant, commit)) = commits.try_next().await? {
-            let applied = state.complete(instant, commit.as_ref());
-            applied.map_err(|cause| self.damaged(&instant, &cause))?;
+    /// A clean that was never decided may have left a checkpoint and merged tombstones.
+    async fn find_stray_side_files(&self, state: &mut TableState) -> Result<()> {
+        let listed = self.store.list(SIDE_FOLDER).await?.into_iter();
+        let mut stray: BTreeSet<_> = listed.map(|file| file.path).collect();
+        let times: Vec<InstantTime> = (stray.iter())
+            .filter_map(|path| path.rsplit('/').next()?.split('_').next()?.parse().ok())
+            .collect();
+        // Their names must not be used again.
+        times.into_iter().for_each(|time| state.note_time(time));
+
+        let baseline = &state.past.baseline;
+        let commits = state.past.commits.iter();
+        let tombstones = commits.flat_map(|(commit, _)| commit.added_tombstones());
+        let tombstones = tombstones.chain(baseline.contents.tombstones.values().flatten());
+        let known = (tombstones.map(|file| file.path.clone()))
+            .chain(baseline.doomed.iter().cloned())
+            .chain(state.ledger.checkpoint.map(checkpoint_path));
+        for path in known {
+            stray.remove(&path);
         }
-        if may_nest(self.info()) {
-            state.folders = state.view.partitions().map(str::to_owned).collect();
-        }
-        Ok(state)
+        // A savepoint's file is named after its commit, and is written again if it is needed.
+        stray.retain(|path| !path.contains("/savepoints/"));
+        state.past.baseline.unused.append(&mut stray);
+        state.may_have_garbage = true;
+        Ok(())
     }
 
     /// A commit whose completed file is lost looks unfinished, and a rollback would delete it.
-    fn check_commit_count(&self, completed: &[Instant]) -> Result<()> {
-        let found = completed
-            .iter()
-            .filter(|it| has_commit_metadata(it))
-            .count() as u64;
-        let decided = self.inherited.lock().commits;
+    fn check_commit_count(&self, found: u64, decided: u64) -> Result<()> {
         let folder = format!("{}/{TIMELINE_FOLDER}", self.info().location);
         let counts = format!("{folder} has {found} completed commits, but Grebe made {decided}");
         match found.cmp(&decided) {
@@ -171,35 +256,20 @@ impl Table {
         }
     }
 
-    async fn read_instant<T>(&self, instant: Instant, decode: fn(&[u8]) -> Result<T>) -> Result<T> {
-        let content = self.store.get(&instant.path()).await;
+    async fn read_instant<T>(&self, path: &str, decode: fn(&[u8]) -> Result<T>) -> Result<T> {
+        let content = self.store.get(path).await;
         let content = content.map_err(Error::missing_is_data_loss)?;
-        decode(&content).map_err(|cause| self.damaged(&instant, &cause))
+        decode(&content).map_err(|cause| self.info().damaged(path, cause))
     }
 
-    fn damaged(&self, instant: &Instant, cause: &Error) -> Error {
-        self.info().damaged(&instant.path(), cause)
+    pub fn decode_archived(&self, instant: &Instant, content: &[u8]) -> Result<CommitMetadata> {
+        let damaged = |cause: Error| {
+            let folder = format!("{TIMELINE_FOLDER}/history");
+            self.info()
+                .damaged(&folder, cause.context(instant.requested))
+        };
+        CommitMetadata::from_avro(content).map_err(damaged)
     }
-}
-
-fn completion(instant: &Instant) -> Option<InstantTime> {
-    match instant.state {
-        State::Completed(time) => Some(time),
-        _ => None,
-    }
-}
-
-fn requested(instant: &Instant) -> Instant {
-    let state = State::Requested;
-    Instant { state, ..*instant }
-}
-
-fn has_commit_metadata(instant: &Instant) -> bool {
-    use Action::*;
-    matches!(
-        instant.action,
-        Commit | DeltaCommit | ReplaceCommit | Compaction
-    )
 }
 
 fn foreign_writer(evidence: &str) -> Error {

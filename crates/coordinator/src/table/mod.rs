@@ -1,7 +1,10 @@
 //! One table during a term: its state in memory, and the changes to its timeline.
 
+mod contents;
 mod load;
+mod past;
 mod publish;
+mod side_files;
 mod state;
 mod timeline;
 
@@ -17,10 +20,15 @@ use tokio::sync::{OnceCell, RwLock, RwLockReadGuard};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-pub(crate) use self::publish::PUBLISH_ATTEMPTS;
-pub(crate) use self::state::{Completed, TableState, TombstoneChanges, apply_commit};
+pub(crate) use self::contents::{Commit, Contents, Superseded, TombstoneChanges};
+pub(crate) use self::past::{Baseline, Horizon, Past, Replay};
+pub(crate) use self::publish::{PUBLISH_ATTEMPTS, data_file_instant};
+pub(crate) use self::side_files::{checkpoint_path, savepoint_path};
+pub use self::state::TimelineEntry;
+pub(crate) use self::state::{Saved, TableState, completion, is_commit};
 use crate::TableDefinition;
-use crate::catalog::{CatalogTable, Decision, StoredTable};
+use crate::catalog::{CatalogTable, Decision, Ledger, StoredTable};
+use crate::services::Services;
 use crate::write::WriteQueue;
 
 #[derive(Debug)]
@@ -37,10 +45,11 @@ pub(crate) struct Table {
     pub avro_schema: String,
     pub state: Mutex<TableState>,
     pub queue: Mutex<WriteQueue>,
-    /// Held from taking a completion time to showing the commit, so that the two have one order.
-    commit_turn: tokio::sync::Mutex<()>,
-    pub compaction_turn: tokio::sync::Mutex<()>,
-    pub queued_compaction: Arc<tokio::sync::Mutex<()>>,
+    /// Held from taking an event's time to showing it, so that the two have one order.
+    timeline_turn: tokio::sync::Mutex<()>,
+    pub services: Services,
+    /// Shared by readers of the archived timeline, whose files an archival may merge away.
+    pub history_files: RwLock<()>,
     /// What the decision log said of the table when the term began.
     inherited: Mutex<Inherited>,
     loaded: OnceCell<()>,
@@ -50,8 +59,26 @@ pub(crate) struct Table {
 }
 
 struct Inherited {
-    commits: u64,
+    ledger: Ledger,
     unpublished: Vec<Arc<Unpublished<Decision>>>,
+}
+
+/// Keeps the cleaner off the files of a table as it was after one commit, and of all later ones.
+pub(crate) struct Pin {
+    table: Arc<Table>,
+    pub commit: u64,
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        self.table.state.lock().past.unpin(self.commit);
+    }
+}
+
+impl std::fmt::Debug for Pin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} after commit {}", self.table.info().name, self.commit)
+    }
 }
 
 pub(crate) fn write_action(table_type: TableType) -> Action {
@@ -66,7 +93,7 @@ impl Table {
     pub fn new(
         stores: &dyn Stores,
         warehouse: &Location,
-        CatalogTable { stored, commits }: CatalogTable,
+        CatalogTable { stored, ledger }: CatalogTable,
         unpublished: Vec<Unpublished<Decision>>,
     ) -> Result<Arc<Self>> {
         let definition = stored.definition.clone();
@@ -85,11 +112,11 @@ impl Table {
             stored,
             state: Mutex::default(),
             queue: Mutex::default(),
-            commit_turn: tokio::sync::Mutex::new(()),
-            compaction_turn: tokio::sync::Mutex::new(()),
-            queued_compaction: Arc::default(),
+            timeline_turn: tokio::sync::Mutex::new(()),
+            services: Services::default(),
+            history_files: RwLock::new(()),
             inherited: Mutex::new(Inherited {
-                commits,
+                ledger,
                 unpublished: unpublished.into_iter().map(Arc::new).collect(),
             }),
             loaded: OnceCell::new(),
@@ -107,7 +134,24 @@ impl Table {
     }
 
     pub fn view(&self) -> FileView {
-        self.state.lock().view.clone()
+        self.state.lock().current.view.clone()
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.loaded.initialized()
+    }
+
+    /// For whoever will read the files.
+    pub fn pinned_view(self: &Arc<Self>) -> (FileView, Pin) {
+        let mut state = self.state.lock();
+        let latest = state.past.latest();
+        (state.current.view.clone(), self.pin(&mut state, latest))
+    }
+
+    pub fn pin(self: &Arc<Self>, state: &mut TableState, commit: u64) -> Pin {
+        state.past.pin(commit);
+        let table = Arc::clone(self);
+        Pin { table, commit }
     }
 
     /// Keeps the table's folder from being deleted.

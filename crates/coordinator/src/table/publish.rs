@@ -1,58 +1,76 @@
-//! Putting a decision on a table's timeline. Doing so twice does no harm.
+//! Putting a decision on a table's timeline. Doing so twice in a row does no harm.
 
 use bytes::Bytes;
 use grebe_base::Result;
-use grebe_hudi::{Action, Instant, InstantTime, PROPERTIES_PATH, Rollback, State};
+use grebe_hudi::{DataFileName, Instant, InstantTime, PROPERTIES_PATH, Restore, Rollback, State};
+use grebe_worker::tombstone_prefix;
 
-use super::Table;
-use crate::catalog::{Decision, Event};
+use super::side_files::savepoint_path;
+use super::{Saved, Table, completion};
+use crate::catalog::{Event, savepoint_instant};
 
 pub(crate) const PUBLISH_ATTEMPTS: u32 = 4;
 
-impl Decision {
-    /// The timeline entry that exists once the decision is wholly published.
-    pub(super) fn outcome(&self) -> Option<Instant> {
-        let Self::Timeline { event, .. } = self else {
-            return None;
-        };
-        Some(match event {
-            Event::Commit { instant, .. } => *instant,
-            Event::PlanCompaction { requested, .. } => Instant {
-                requested: *requested,
-                action: Action::Compaction,
-                state: State::Requested,
-            },
-            Event::RollBack {
-                rollback,
-                completed,
-            } => rollback_instant(rollback, State::Completed(*completed)),
-        })
-    }
+pub(super) fn path_in(state: State, instant: Instant) -> String {
+    Instant { state, ..instant }.path()
 }
 
-pub(super) fn rollback_instant(rollback: &Rollback, state: State) -> Instant {
-    Instant {
-        requested: rollback.requested,
-        action: Action::Rollback,
-        state,
-    }
+/// The instant that wrote a base or log file, given its path from the table's root.
+pub(crate) fn data_file_instant(path: &str) -> Option<InstantTime> {
+    let name = path
+        .rsplit('/')
+        .next()
+        .filter(|_| !path.starts_with(".hoodie/"));
+    Some(DataFileName::parse(name?)?.instant)
 }
 
 impl Table {
-    pub(super) async fn publish(&self, decision: &Decision) -> Result<()> {
-        let (Decision::Timeline { event, .. }, Some(outcome)) = (decision, decision.outcome())
-        else {
-            return self.publish_properties().await;
-        };
+    pub(super) async fn publish(&self, event: &Event) -> Result<()> {
+        let location = &self.info().location;
         let content = match event {
-            Event::Commit { instant, metadata } => metadata.to_avro(instant.action)?,
+            Event::Commit { instant, metadata } => {
+                metadata.to_avro(instant.action.completes_as())?
+            }
             Event::PlanCompaction { plan, .. } => plan.to_avro()?,
-            Event::RollBack { rollback, .. } => self.undo(rollback).await?,
+            Event::RollBack { rollback, .. } => {
+                self.put_plan(event, rollback.plan_avro(location)?).await?;
+                self.undo_write(rollback).await?;
+                rollback.metadata_avro(location)?
+            }
+            // The files are deleted afterwards, so that no commit waits for that.
+            Event::Clean { clean, .. } => {
+                self.put_plan(event, clean.plan_avro(location)?).await?;
+                clean.metadata_avro()?
+            }
+            Event::Restore { restore, .. } => {
+                self.put_plan(event, restore.plan_avro()?).await?;
+                self.undo_commits(restore).await?;
+                restore.metadata_avro(location)?
+            }
+            Event::Savepoint { commit, completed } => {
+                let saved: Saved = self.read_side_file(&savepoint_path(*commit)).await?;
+                let inflight = path_in(State::Inflight, savepoint_instant(*commit, *completed));
+                self.store.put(&inflight, Bytes::new()).await?;
+                saved.savepoint.metadata_avro(&saved.contents.view)?
+            }
+            Event::DeleteSavepoint { commit, completed } => {
+                let instant = savepoint_instant(*commit, *completed);
+                let files = [
+                    instant.path(),
+                    path_in(State::Inflight, instant),
+                    savepoint_path(*commit),
+                ];
+                return self.store.delete(&files).await;
+            }
+            Event::Archive { archival, .. } => return archival.publish(&*self.store).await,
         };
-        self.store.put(&outcome.path(), content).await
+        match event.outcome() {
+            Some(outcome) => self.store.put(&outcome.path(), content).await,
+            None => Ok(()),
+        }
     }
 
-    async fn publish_properties(&self) -> Result<()> {
+    pub(super) async fn publish_properties(&self) -> Result<()> {
         let info = self.info();
         let properties = info.config.to_properties(&info.schema)?;
         self.store
@@ -61,43 +79,53 @@ impl Table {
         Ok(())
     }
 
-    /// Gives the content of the rollback's completed file.
-    async fn undo(&self, rollback: &Rollback) -> Result<Bytes> {
-        let location = &self.info().location;
-        let own = |state| rollback_instant(rollback, state).path();
-        let plan = (own(State::Requested), rollback.plan_avro(location)?);
-        (self
-            .store
-            .put_all(vec![plan, (own(State::Inflight), Bytes::new())]))
-        .await?;
-        // The files go first: without its instant, Hudi would one day take them as committed.
-        self.store.delete(&rollback.files).await?;
-        let target = |state| {
-            Instant {
-                state,
-                ..rollback.target
-            }
-            .path()
-        };
-        (self
-            .store
-            .delete(&[target(State::Inflight), target(State::Requested)]))
-        .await?;
-        rollback.metadata_avro(location)
+    async fn put_plan(&self, event: &Event, plan: Bytes) -> Result<()> {
+        match event.outcome() {
+            Some(instant) => self.begin(instant, plan).await,
+            None => Ok(()),
+        }
     }
 
-    /// Every file that the instant at `time` wrote. Only a listing is sure to find them all.
-    pub(super) async fn files_written_at(&self, time: InstantTime) -> Result<Vec<String>> {
-        let side_prefix = grebe_worker::tombstone_prefix(time);
-        let belongs = |path: &String| match path.starts_with(".hoodie/") {
-            true => path.starts_with(&side_prefix),
-            false => (path
-                .rsplit('/')
-                .next()
-                .and_then(grebe_hudi::DataFileName::parse))
-            .is_some_and(|name| name.instant == time),
+    /// Writes the requested and inflight files of a table service.
+    pub async fn begin(&self, instant: Instant, plan: Bytes) -> Result<()> {
+        let requested = (path_in(State::Requested, instant), plan);
+        let inflight = (path_in(State::Inflight, instant), Bytes::new());
+        self.store.put_all(vec![requested, inflight]).await
+    }
+
+    async fn undo_write(&self, rollback: &Rollback) -> Result<()> {
+        // The files go first: without its instant, Hudi would one day take them as committed.
+        self.store.delete(&rollback.files).await?;
+        self.store.delete(&pending_paths(&rollback.target)).await
+    }
+
+    async fn undo_commits(&self, restore: &Restore) -> Result<()> {
+        let completed = restore.undone.iter().filter(|it| completion(it).is_some());
+        self.store
+            .delete_in_order(&Vec::from_iter(completed.map(Instant::path)))
+            .await?;
+        self.store.delete(&restore.files).await?;
+        let begun = restore.undone.iter().flat_map(pending_paths);
+        self.store.delete(&Vec::from_iter(begun)).await
+    }
+
+    /// Every file that the instants at `times` wrote. Only a listing is sure to find them all.
+    pub async fn files_written_at(&self, times: &[InstantTime]) -> Result<Vec<String>> {
+        let side_prefixes: Vec<_> = times.iter().copied().map(tombstone_prefix).collect();
+        let belongs = |path: &String| {
+            data_file_instant(path).is_some_and(|time| times.contains(&time))
+                || side_prefixes.iter().any(|prefix| path.starts_with(prefix))
         };
         let files = self.store.list("").await?.into_iter();
         Ok(files.map(|file| file.path).filter(belongs).collect())
+    }
+}
+
+fn pending_paths(instant: &Instant) -> Vec<String> {
+    match instant.state {
+        State::Completed(_) => instant.earlier_paths(),
+        _ => [State::Inflight, State::Requested]
+            .map(|state| path_in(state, *instant))
+            .into(),
     }
 }

@@ -1,75 +1,96 @@
-//! A table's timeline and files in memory: a plain function of its commits.
+//! A table's timeline and files in memory: a plain function of what was decided.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Weak};
 
 use grebe_base::{Error, Result};
 use grebe_hudi::{
-    Action, CommitMetadata, CompactionPlan, FileSlice, FileView, Instant, InstantTime, Operation,
-    State,
+    Action, CommitMetadata, CompactionPlan, Instant, InstantTime, Operation, Savepoint, State,
+    WriteStat,
 };
-use grebe_worker::TombstoneFile;
 use serde::{Deserialize, Serialize};
 
-/// A completed instant.
-pub(crate) struct Completed {
+use super::{Commit, Contents, Past, Superseded};
+use crate::catalog::{Event, Ledger};
+
+#[derive(Clone, Debug)]
+pub struct TimelineEntry {
     pub instant: Instant,
-    pub completed: InstantTime,
-    /// `None` for an action that changes no rows, such as a rollback.
-    pub commit: Option<CommitMetadata>,
+    /// `None` for what is pending, and for an action that writes no rows.
+    pub operation: Option<Operation>,
+    pub inserts: u64,
+    pub updates: u64,
+    pub deletes: u64,
+    pub files: u64,
+    pub bytes: u64,
 }
 
-/// Stored in a commit's extra metadata, so that tombstones come and go with their commit.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct TombstoneChanges {
-    /// Lanes whose earlier tombstones are void.
-    pub cleared: Vec<String>,
-    pub added: Vec<TombstoneFile>,
-}
-
-impl TombstoneChanges {
-    const KEY: &str = "grebe.tombstones";
-
-    pub fn add_to(&self, commit: &mut CommitMetadata) -> Result<()> {
-        if *self != Self::default() {
-            let json = serde_json::to_string(self).map_err(Error::internal)?;
-            commit.extra.insert(Self::KEY.to_owned(), json);
+impl TimelineEntry {
+    pub(crate) fn new(mut instant: Instant, commit: Option<&CommitMetadata>) -> Self {
+        if completion(&instant).is_some() {
+            instant.action = instant.action.completes_as();
         }
-        Ok(())
+        let stats = commit.map_or(&[][..], |commit| &commit.stats);
+        let sum = |count: fn(&WriteStat) -> u64| stats.iter().map(count).sum();
+        Self {
+            instant,
+            operation: commit.map(|commit| commit.operation.clone()),
+            inserts: sum(|stat| stat.inserts),
+            updates: sum(|stat| stat.updates),
+            deletes: sum(|stat| stat.deletes),
+            files: stats.len() as u64,
+            bytes: sum(|stat| stat.size),
+        }
     }
+}
 
-    fn of(commit: &CommitMetadata) -> Result<Self> {
-        let json = commit.extra.get(Self::KEY);
-        let changes = json.map(|json| serde_json::from_str(json)).transpose();
-        Ok((changes.map_err(|it| Error::data_loss(it).context(Self::KEY))?).unwrap_or_default())
+pub(crate) fn completion(instant: &Instant) -> Option<InstantTime> {
+    match instant.state {
+        State::Completed(time) => Some(time),
+        _ => None,
     }
+}
+
+/// Whether the instant's completed file is commit metadata.
+pub(crate) fn is_commit(instant: &Instant) -> bool {
+    use Action::*;
+    matches!(
+        instant.action.completes_as(),
+        Commit | DeltaCommit | ReplaceCommit
+    )
+}
+
+/// A savepoint with the table as it was then. Stored as a side file.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Saved {
+    pub savepoint: Savepoint,
+    pub contents: Contents,
 }
 
 #[derive(Default)]
 pub(crate) struct TableState {
-    pub view: FileView,
-    /// In the order of completion.
-    pub history: Vec<Arc<Completed>>,
+    pub current: Contents,
+    pub live_bytes: u64,
+    pub past: Past,
+    pub ledger: Ledger,
+    /// The completed instants of the active timeline, savepoints aside.
+    pub active: BTreeMap<InstantTime, TimelineEntry>,
     pub pending: BTreeMap<InstantTime, Instant>,
     pub compactions: BTreeMap<InstantTime, Arc<CompactionPlan>>,
-    /// By lane, oldest first, each with its commit's time.
-    tombstones: BTreeMap<String, Vec<(InstantTime, TombstoneFile)>>,
+    pub savepoints: BTreeMap<InstantTime, Arc<Saved>>,
+    /// Deleted savepoints that a query may still be reading.
+    pub lingering: Vec<Weak<Saved>>,
+    /// Some of the baseline's unused files may no longer be spared.
+    pub may_have_garbage: bool,
+    /// The baseline has moved since it was stored.
+    pub checkpoint_is_stale: bool,
+    /// An instant that a former leader decided and may yet publish again, and when it was found.
+    pub repeatable: Option<(InstantTime, i64)>,
     /// Partitions that exist or are being written. Kept only where they could nest.
     pub folders: BTreeSet<String>,
-    /// A commit may be decided that this state lacks.
+    /// Something may be decided that this state lacks.
     pub is_behind: bool,
     latest_time: Option<InstantTime>,
-}
-
-/// A compaction may complete after an overwrite has replaced one of its groups, which stays gone.
-pub(crate) fn apply_commit(view: &mut FileView, commit: &CommitMetadata) -> Result<()> {
-    if commit.operation != Operation::Compact {
-        return view.apply(commit);
-    }
-    let mut current = commit.clone();
-    (current.stats).retain(|stat| view.slice(&stat.partition, &stat.file_id).is_some());
-    view.apply(&current)
 }
 
 impl TableState {
@@ -85,66 +106,74 @@ impl TableState {
         self.latest_time = self.latest_time.max(Some(time));
     }
 
-    /// Gives the slices whose files are no longer current.
-    pub fn complete(
+    pub fn set_current(&mut self, contents: Contents) {
+        self.live_bytes = contents.view.slices().map(|slice| slice.bytes()).sum();
+        self.current = contents;
+    }
+
+    pub fn add_commit(
         &mut self,
-        mut instant: Instant,
-        commit: Option<&CommitMetadata>,
-    ) -> Result<Vec<Arc<FileSlice>>> {
-        let State::Completed(completed) = instant.state else {
-            return Err(Error::internal(format!(
-                "{} is not completed",
-                instant.path()
-            )));
-        };
-        if instant.action == Action::Compaction {
-            instant.action = Action::Commit;
-        }
-        let mut superseded = Vec::new();
-        if let Some(commit) = commit {
-            let tombstones = TombstoneChanges::of(commit)?;
-            superseded = self.superseded_by(instant.requested, commit);
-            apply_commit(&mut self.view, commit)?;
-            for lane in &tombstones.cleared {
-                self.tombstones.remove(lane);
-            }
-            for file in tombstones.added {
-                let lane = self.tombstones.entry(file.lane.clone()).or_default();
-                lane.push((instant.requested, file));
-            }
-        }
+        instant: &Instant,
+        metadata: &CommitMetadata,
+    ) -> Result<Superseded> {
+        let completed =
+            completion(instant).ok_or_else(|| Error::internal("a commit is pending"))?;
+        let commit = Commit::new(instant.requested, completed, metadata)?;
+        let superseded = self.current.apply(&commit)?;
+        let written: u64 = metadata.stats.iter().map(|stat| stat.size).sum();
+        self.live_bytes = (self.live_bytes + written).saturating_sub(superseded.bytes());
+        self.past.push(commit, superseded.bytes());
         self.note_time(completed);
-        self.pending.remove(&instant.requested);
-        self.compactions.remove(&instant.requested);
-        self.history.push(Arc::new(Completed {
-            instant,
-            completed,
-            commit: commit.map(|commit| CommitMetadata {
-                // The schema would be most of the history's size.
-                extra: BTreeMap::new(),
-                ..commit.clone()
-            }),
-        }));
         Ok(superseded)
     }
 
-    fn superseded_by(&self, time: InstantTime, commit: &CommitMetadata) -> Vec<Arc<FileSlice>> {
-        let rebased = commit
-            .stats
-            .iter()
-            .filter(|it| it.file_name.ends_with(".parquet"));
-        let rebased = rebased.map(|stat| (&stat.partition, &stat.file_id));
-        let replaced = commit.replaced.iter();
-        let replaced =
-            replaced.flat_map(|(partition, ids)| ids.iter().map(move |id| (partition, id)));
-        let older_files = |slice: &Arc<FileSlice>| {
-            let mut slice = FileSlice::clone(slice);
-            slice.logs.retain(|log| log.instant < time);
-            Arc::new(slice)
-        };
-        let slices = rebased.chain(replaced);
-        let slices = slices.filter_map(|(partition, id)| self.view.slice(partition, id));
-        slices.map(older_files).collect()
+    /// Shows a published event. A savepoint's or restore's contents are the caller's to set.
+    pub fn apply(&mut self, event: &Event) -> Result<Superseded> {
+        let (mut superseded, mut commit) = (Superseded::default(), None);
+        match event {
+            Event::Commit { instant, metadata } => {
+                superseded = self.add_commit(instant, metadata)?;
+                commit = Some(&**metadata);
+                self.remove_instant(instant.requested);
+            }
+            Event::PlanCompaction { requested, plan } => {
+                self.compactions.insert(*requested, Arc::new(plan.clone()));
+            }
+            Event::RollBack { rollback, .. } => self.remove_instant(rollback.target.requested),
+            Event::Archive { archival, .. } => {
+                archival
+                    .instants
+                    .iter()
+                    .for_each(|it| self.remove_instant(it.requested));
+            }
+            Event::Restore { restore, .. } => {
+                restore
+                    .undone
+                    .iter()
+                    .for_each(|it| self.remove_instant(it.requested));
+            }
+            Event::DeleteSavepoint { commit, .. } => {
+                let deleted = self.savepoints.remove(commit);
+                self.lingering.extend(deleted.as_ref().map(Arc::downgrade));
+            }
+            Event::Clean { .. } | Event::Savepoint { .. } => {}
+        }
+        self.ledger.apply(event);
+        match event.outcome().filter(|it| it.action != Action::Savepoint) {
+            Some(instant) if completion(&instant).is_some() => {
+                self.active
+                    .insert(instant.requested, TimelineEntry::new(instant, commit));
+            }
+            Some(instant) => drop(self.pending.insert(instant.requested, instant)),
+            None => {}
+        }
+        Ok(superseded)
+    }
+
+    fn remove_instant(&mut self, requested: InstantTime) {
+        self.active.remove(&requested);
+        self.pending.remove(&requested);
+        self.compactions.remove(&requested);
     }
 
     /// The partition and id of each file group in a pending compaction.
@@ -156,19 +185,24 @@ impl TableState {
     }
 
     pub fn tombstone_lanes(&self) -> impl Iterator<Item = &str> {
-        self.tombstones.keys().map(String::as_str)
+        self.current.tombstones.keys().map(String::as_str)
     }
 
-    /// Those that still hold off older rows at `now`.
-    pub fn tombstones_of(
-        &self,
-        lane: &str,
-        now: InstantTime,
-        retention: Duration,
-    ) -> Vec<TombstoneFile> {
-        let age = |time: &InstantTime| (now.unix_millis() - time.unix_millis()).max(0) as u128;
-        let files = self.tombstones.get(lane).into_iter().flatten();
-        let unexpired = files.filter(|(time, _)| age(time) < retention.as_millis());
-        unexpired.map(|(_, file)| file.clone()).collect()
+    /// The active timeline, by requested time.
+    pub fn timeline(&self) -> Vec<TimelineEntry> {
+        let savepoints = self
+            .ledger
+            .savepoints
+            .iter()
+            .map(|(commit, completed)| Instant {
+                requested: *commit,
+                action: Action::Savepoint,
+                state: State::Completed(*completed),
+            });
+        let others = self.pending.values().copied().chain(savepoints);
+        let others = others.map(|instant| TimelineEntry::new(instant, None));
+        let mut entries: Vec<_> = self.active.values().cloned().chain(others).collect();
+        entries.sort_by_key(|entry| entry.instant.requested);
+        entries
     }
 }

@@ -1,18 +1,15 @@
-//! The steps of an instant: begin, then commit or roll back.
+//! Changing a timeline: each event is decided, then published, then shown, one at a time.
 //!
-//! Each change to a timeline after the first two files is decided, then published, then shown.
+//! So of all that was decided for a table, only the last event can be unpublished.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use grebe_base::{Error, Result};
+use grebe_base::{Error, ErrorKind, Result};
 use grebe_cluster::Unpublished;
-use grebe_hudi::{
-    Action, CommitMetadata, CompactionPlan, FileSlice, Instant, InstantTime, Rollback, State,
-};
+use grebe_hudi::{Action, CommitMetadata, FileSlice, Instant, InstantTime, Rollback, State};
 
-use super::publish::rollback_instant;
-use super::{PUBLISH_ATTEMPTS, Table};
+use super::{PUBLISH_ATTEMPTS, Table, TableState};
 use crate::catalog::{Decision, Event};
 use crate::retry::retry;
 use crate::term::Term;
@@ -21,7 +18,11 @@ use crate::term::Term;
 const ROLLBACK_ATTEMPTS: u32 = 15;
 
 impl Term {
-    /// Takes a requested time for a write.
+    pub fn next_time(&self, table: &Table) -> Result<InstantTime> {
+        table.state.lock().next_time(self.env.unix_millis())
+    }
+
+    /// Takes a requested time for an instant that is rolled back unless it commits.
     pub fn request(&self, table: &Table, action: Action) -> Result<Instant> {
         let mut state = table.state.lock();
         let instant = Instant {
@@ -33,112 +34,112 @@ impl Term {
         Ok(instant)
     }
 
-    fn next_time(&self, table: &Table) -> Result<InstantTime> {
-        table.state.lock().next_time(self.env.unix_millis())
+    /// `event` is given a time later than all others. `show` runs along with showing the event.
+    ///
+    /// Any error but `Unknown` means that nothing was decided.
+    pub async fn enact(
+        &self,
+        table: &Table,
+        event: impl FnOnce(InstantTime) -> Event,
+        show: impl FnOnce(&mut TableState),
+    ) -> Result<InstantTime> {
+        let _turn = table.timeline_turn.lock().await;
+        if table.state.lock().is_behind {
+            return Err(Self::ended());
+        }
+        let time = self.next_time(table)?;
+        let shown = self
+            .decide_and_publish(table, event(time))
+            .await
+            .and_then(|decided| {
+                let mut state = table.state.lock();
+                let applied = decided
+                    .change
+                    .event()
+                    .map(|event| state.apply(event))
+                    .transpose();
+                show(&mut state);
+                applied.map_err(|cause| self.abandon(&cause))
+            });
+        table.state.lock().is_behind =
+            (shown.as_ref()).is_err_and(|it| it.kind() == ErrorKind::Unknown);
+        self.forget(table, shown?.unwrap_or_default().slices);
+        Ok(time)
     }
 
-    async fn decide_event(&self, table: &Table, event: Event) -> Result<Unpublished<Decision>> {
-        let table = table.id();
-        let mut decided = self
-            .decide(vec![Decision::Timeline { table, event }])
-            .await?;
-        decided
-            .pop()
-            .ok_or_else(|| Error::internal("a decision was lost"))
-    }
-
-    async fn decide_and_publish(&self, table: &Table, event: Event) -> Result<()> {
-        let is_write =
-            matches!(&event, Event::Commit { instant, .. } if instant.action != Action::Compaction);
+    async fn decide_and_publish(
+        &self,
+        table: &Table,
+        event: Event,
+    ) -> Result<Unpublished<Decision>> {
+        let is_write = matches!(&event, Event::Commit { instant, .. } if instant.action == instant.action.completes_as());
         let reach = |point| {
             if is_write {
                 self.env.fault_point(point);
             }
         };
-        let _lock = self.leadership()?.lock_commits(table.id()).await?;
+        let leadership = self.leadership()?;
+        let _lock = leadership.lock_commits(table.id()).await?;
         reach("commit.locked");
-        let decided = self.decide_event(table, event).await?;
+        let decision = Decision::Timeline {
+            table: table.id(),
+            event,
+        };
+        let decided = self.decide(vec![decision]).await?.pop();
+        let decided =
+            decided.ok_or_else(|| self.abandon(&Error::internal("a decision was lost")))?;
         reach("commit.decided");
-        let publish = || table.publish(&decided.change);
+        let publish = || async {
+            // After a long pause, the next leader may have published this and moved on.
+            match decided.change.event().filter(|_| leadership.holds()) {
+                Some(event) => table.publish(event).await,
+                None => Err(Error::aborted("this coordinator no longer leads")),
+            }
+        };
         // Not even a shutdown cuts these attempts short: the change is final.
         let published = retry(PUBLISH_ATTEMPTS, &Default::default(), publish).await;
         published.map_err(|cause| self.abandon(&cause))?;
         decided.mark_published();
         reach("commit.published");
-        Ok(())
+        Ok(decided)
     }
 
     /// Any error but `Unknown` means that the instant is still pending.
     pub async fn commit(
-        &self,
-        table: &Table,
+        self: &Arc<Self>,
+        table: &Arc<Table>,
         pending: Instant,
         metadata: CommitMetadata,
     ) -> Result<Instant> {
-        let _turn = table.commit_turn.lock().await;
-        // An earlier commit may be decided but unpublished, and a later one must not pass it.
-        if table.state.lock().is_behind {
-            return Err(Self::ended());
-        }
-        let instant = Instant {
-            state: State::Completed(self.next_time(table)?),
+        let completed_at = |time| Instant {
+            state: State::Completed(time),
             ..pending
         };
         let metadata = Arc::new(metadata);
-        let event = Event::Commit {
-            instant,
+        let event = |time| Event::Commit {
+            instant: completed_at(time),
             metadata: Arc::clone(&metadata),
         };
-        let shown = self.decide_and_publish(table, event).await.and_then(|()| {
-            let completed = table.state.lock().complete(instant, Some(&metadata));
-            completed.map_err(|cause| self.abandon(&cause))
-        });
-        let unknown = (shown.as_ref()).is_err_and(|it| it.kind() == grebe_base::ErrorKind::Unknown);
-        table.state.lock().is_behind = unknown;
-        self.forget(table, shown?);
-        Ok(instant)
+        let time = self.enact(table, event, |_| {}).await?;
+        self.tend_after(table, &metadata);
+        Ok(completed_at(time))
     }
 
-    pub async fn plan_compaction(&self, table: &Table, plan: CompactionPlan) -> Result<()> {
-        let requested = self.next_time(table)?;
-        let event = Event::PlanCompaction {
-            requested,
-            plan: plan.clone(),
-        };
-        self.decide_and_publish(table, event).await?;
-        let instant = Instant {
-            requested,
-            action: Action::Compaction,
-            state: State::Requested,
-        };
-        let mut state = table.state.lock();
-        state.pending.insert(requested, instant);
-        state.compactions.insert(requested, Arc::new(plan));
-        Ok(())
-    }
-
-    /// Deletes what a write left. Nothing may still be writing under `target`.
-    pub async fn roll_back(&self, table: &Table, target: Instant) -> Result<()> {
-        let files = table.files_written_at(target.requested).await?;
-        let _turn = table.commit_turn.lock().await;
+    /// Deletes what an instant left. Nothing may still be writing under `target`.
+    async fn roll_back(&self, table: &Table, target: Instant) -> Result<()> {
+        if !table.state.lock().pending.contains_key(&target.requested) {
+            return Ok(());
+        }
         let rollback = Rollback {
+            files: table.files_written_at(&[target.requested]).await?,
             requested: self.next_time(table)?,
             target,
-            files,
         };
-        let completed = self.next_time(table)?;
-        let instant = rollback_instant(&rollback, State::Completed(completed));
-        (self.decide_and_publish(
-            table,
-            Event::RollBack {
-                rollback,
-                completed,
-            },
-        ))
-        .await?;
-        let mut state = table.state.lock();
-        state.pending.remove(&target.requested);
-        state.complete(instant, None).map(drop)
+        let event = |completed| Event::RollBack {
+            rollback,
+            completed,
+        };
+        self.enact(table, event, |_| {}).await.map(drop)
     }
 
     /// Rolls back now, and says so, or else in the background. No reader is misled meanwhile, as

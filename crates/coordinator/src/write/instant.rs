@@ -63,13 +63,14 @@ impl Term {
         let _open = table.keep_open().await?;
         let (action, operation) = describe(table, writes);
         let overwritten = overwritten(table, writes)?;
+        let (view, _pin) = table.pinned_view();
         let attempt = Attempt {
             term: self,
             table,
             instant: self.request(table, action)?,
             job: self.env.new_uuid(),
             membership: self.membership(),
-            view: table.view(),
+            view,
             overwritten,
             overwrites: action == Action::ReplaceCommit,
         };
@@ -104,6 +105,9 @@ fn describe(table: &Table, writes: &[&Staged]) -> (Action, Operation) {
         Some(WriteMode::Overwrite(Overwrite::Table)) => {
             return (Action::ReplaceCommit, Operation::InsertOverwriteTable);
         }
+        Some(WriteMode::Overwrite(Overwrite::Dropped(_))) => {
+            return (Action::ReplaceCommit, Operation::DeletePartition);
+        }
         Some(WriteMode::Overwrite(_)) => {
             return (Action::ReplaceCommit, Operation::InsertOverwrite);
         }
@@ -126,10 +130,15 @@ fn overwritten(table: &Table, writes: &[&Staged]) -> Result<BTreeSet<String>> {
     };
     let state = table.state.lock();
     // A partition may have tombstones and no files.
-    let lanes = state.view.partitions().chain(state.tombstone_lanes());
+    let lanes = state
+        .current
+        .view
+        .partitions()
+        .chain(state.tombstone_lanes());
     match overwrite {
         Overwrite::Table => Ok(lanes.map(str::to_owned).collect()),
         Overwrite::Written => Ok(partitions.clone()),
+        Overwrite::Dropped(paths) => Ok(paths.clone()),
         Overwrite::Matching(values) => matching(
             table.info(),
             values,
@@ -235,7 +244,7 @@ impl Attempt<'_> {
                 slice: Arc::clone(slice),
                 compacting: compacting.contains(&(&slice.partition, &slice.file_id))
                     // Its compaction has completed since the view was taken.
-                    || (state.view.slice(&slice.partition, &slice.file_id))
+                    || (state.current.view.slice(&slice.partition, &slice.file_id))
                         .is_some_and(|latest| latest.base != slice.base),
             };
             Ok((self.membership.owner(&slice.file_id)?.clone(), current))
@@ -243,7 +252,13 @@ impl Attempt<'_> {
         let kept = in_lane
             .into_iter()
             .filter(|it| !self.overwritten.contains(&it.partition));
-        let retention = self.table.entry.definition.settings.tombstone_retention;
+        let expired_through = self.term.tombstones_expired_through(self.table);
+        let tombstones = state
+            .current
+            .tombstones
+            .get(lane)
+            .filter(|_| !self.overwritten.contains(lane));
+        let tombstones = tombstones.into_iter().flatten();
         Ok(PlaceRequest {
             job: self.job,
             table: Arc::clone(self.table.info()),
@@ -252,12 +267,11 @@ impl Attempt<'_> {
             number,
             staged,
             slices: kept.map(with_owner).collect::<Result<_>>()?,
-            tombstones: match self.overwritten.contains(lane) {
-                true => Vec::new(),
-                false => state.tombstones_of(lane, self.instant.requested, retention),
-            },
-            tombstones_expired_through: (self.instant.requested.unix_millis())
-                .saturating_sub_unsigned(retention.as_millis().try_into().unwrap_or(u64::MAX)),
+            tombstones: tombstones
+                .filter(|it| it.newest > expired_through)
+                .cloned()
+                .collect(),
+            tombstones_expired_through: expired_through,
             overwrites: self.overwrites,
         })
     }

@@ -9,6 +9,7 @@ mod sizing;
 mod staged;
 mod turns;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -17,7 +18,7 @@ use grebe_hudi::Instant;
 use grebe_worker::Change;
 
 use self::staged::Staged;
-pub(crate) use self::turns::WriteQueue;
+pub(crate) use self::turns::{Turn, WriteQueue};
 use crate::locks::LockManager;
 use crate::partitions::{claim_folders, matching, may_nest};
 use crate::table::Table;
@@ -40,6 +41,8 @@ pub enum Overwrite {
     Matching(Vec<(String, Option<String>)>),
     /// Those that get rows.
     Written,
+    /// Those with these paths, for DROP PARTITION.
+    Dropped(BTreeSet<String>),
 }
 
 #[derive(Clone, Debug, Default)]

@@ -8,8 +8,8 @@ use arrow::array::{RecordBatch, StringArray};
 use futures::TryStreamExt;
 use grebe_base::{Env, ManualClock, Result};
 use grebe_coordinator::{
-    Caller, Change, Coordinator, LockMode, LockRequest, MIN_MEMORY_BYTES, Node, NodeOptions,
-    Overwrite, QueryKind, Snapshot, TableRead, WriteMode, WriteOutcome,
+    Caller, Change, CompactionKind, Coordinator, LockMode, LockRequest, MIN_MEMORY_BYTES, Node,
+    NodeOptions, Overwrite, QueryKind, Snapshot, TableRead, WriteMode, WriteOutcome,
 };
 use grebe_hudi::{FileSlice, State};
 use grebe_storage::testing::SimulatedDisk;
@@ -164,8 +164,10 @@ impl Lake {
     }
 
     pub async fn compact(&self, wait: bool) -> Result<usize> {
-        let (caller, table) = (caller(), table_name());
-        self.coordinator().compact(&caller, &table, &[], wait).await
+        let table = table_name();
+        self.coordinator()
+            .compact(&table, CompactionKind::Major, &[], wait)
+            .await
     }
 
     /// Waits for a node that lost its storage to recover.
@@ -253,7 +255,7 @@ pub async fn let_background_work_run() {
 }
 
 /// The limit only turns a hang into a failure.
-async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
+pub async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
     for _ in 0..30_000 {
         if holds().await {
             return;

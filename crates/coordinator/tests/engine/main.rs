@@ -15,7 +15,11 @@ mod large_writes;
 mod model;
 mod random_histories;
 mod rows;
+mod service_faults;
+mod service_histories;
+mod services;
 mod subject;
+mod tended;
 mod trials;
 
 use std::ops::Range;

@@ -100,6 +100,10 @@ impl Model {
         self.commits.sort_by_key(|commit| commit.completed);
     }
 
+    pub fn restore(&mut self, savepoint: InstantTime) {
+        self.commits.retain(|commit| commit.requested <= savepoint);
+    }
+
     pub fn latest(&self) -> Contents {
         self.replay(|_| true)
     }

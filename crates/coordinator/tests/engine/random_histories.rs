@@ -17,27 +17,28 @@ use crate::model::{Contents, Statement};
 use crate::rows::{KeyKind, Shape, Stored, TABLE_TYPES};
 use crate::seeds;
 use crate::subject::{Subject, assert_same};
+use crate::trials::run_alone;
 
 const STEPS: usize = 30;
 
-#[tokio::test]
-async fn simple_keys() {
-    explore(KeyKind::Simple).await;
+#[test]
+fn simple_keys() {
+    run_alone(explore(KeyKind::Simple));
 }
 
-#[tokio::test]
-async fn composite_keys() {
-    explore(KeyKind::Composite).await;
+#[test]
+fn composite_keys() {
+    run_alone(explore(KeyKind::Composite));
 }
 
-#[tokio::test]
-async fn table_wide_keys() {
-    explore(KeyKind::TableWide).await;
+#[test]
+fn table_wide_keys() {
+    run_alone(explore(KeyKind::TableWide));
 }
 
-#[tokio::test]
-async fn generated_keys() {
-    explore(KeyKind::Generated).await;
+#[test]
+fn generated_keys() {
+    run_alone(explore(KeyKind::Generated));
 }
 
 async fn explore(key: KeyKind) {

@@ -46,7 +46,16 @@ impl Shape {
         }
     }
 
+    /// Of a table that no service touches unasked.
     pub fn spec(&self) -> TableSpec {
+        self.spec_with(&[
+            ("no_auto_compaction", "true"),
+            ("hoodie.clean.automatic", "false"),
+            ("hoodie.archive.automatic", "false"),
+        ])
+    }
+
+    pub fn spec_with(&self, properties: &[(&str, &str)]) -> TableSpec {
         let columns = Schema::new(vec![
             Field::new("id", DataType::Int64, true),
             Field::new("tag", DataType::Utf8, true),
@@ -56,7 +65,7 @@ impl Shape {
         ]);
         let mut spec = TableSpec::new(table_name(), columns);
         let mut set = |name: &str, value: &str| spec.properties.push((name.into(), value.into()));
-        set("no_auto_compaction", "true");
+        properties.iter().for_each(|(name, value)| set(name, value));
         match self.table_type {
             TableType::CopyOnWrite => set("type", "cow"),
             TableType::MergeOnRead => set("type", "mor"),

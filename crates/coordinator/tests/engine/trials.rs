@@ -8,6 +8,8 @@ const AT_ONCE: u64 = 16;
 pub fn run_alone<T>(work: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
+        // By default the engine's tasks take 61 steps for each of `work`'s, and seldom meet it.
+        .event_interval(1)
         .build();
     runtime.unwrap().block_on(work)
 }

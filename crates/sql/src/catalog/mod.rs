@@ -1,5 +1,6 @@
 //! What SHOW, DESCRIBE and `information_schema` say about databases and tables.
 
+mod compactions;
 mod definition;
 mod rows;
 
@@ -16,6 +17,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use grebe_base::{Error, Result};
 use grebe_coordinator::{Coordinator, TableName};
 
+pub(crate) use self::rows::{number, optional, text};
 use crate::error::into_datafusion;
 
 #[derive(Debug)]
@@ -28,6 +30,9 @@ pub(crate) enum Listing {
         pattern: Option<String>,
     },
     Table(TableName, TableListing),
+    /// Of one table, or of all.
+    Compactions(Option<TableName>),
+    Savepoints(TableName),
     AllDatabases,
     AllTables,
     AllColumns,
@@ -72,6 +77,8 @@ impl Listing {
             Self::Table(_, TableListing::Files) => {
                 "partition file_id base_file #log_files #rows #bytes worker"
             }
+            Self::Compactions(_) => compactions::COLUMNS,
+            Self::Savepoints(_) => "savepoint_time user comments",
             Self::AllDatabases => "catalog_name schema_name",
             Self::AllTables => {
                 "table_catalog table_schema table_name table_type hudi_table_type location comment"

@@ -12,21 +12,21 @@ use grebe_coordinator::{
 };
 use grebe_hudi::{State, type_name};
 
-use super::{Listing, TableListing, definition};
+use super::{Listing, TableListing, compactions, definition};
 use crate::CATALOG;
 use crate::error::Classify;
 
-type Row = Vec<ScalarValue>;
+pub(super) type Row = Vec<ScalarValue>;
 
-fn text(value: impl ToString) -> ScalarValue {
+pub(crate) fn text(value: impl ToString) -> ScalarValue {
     ScalarValue::Utf8(Some(value.to_string()))
 }
 
-fn optional(value: Option<impl ToString>) -> ScalarValue {
+pub(crate) fn optional(value: Option<impl ToString>) -> ScalarValue {
     value.map_or(ScalarValue::Utf8(None), text)
 }
 
-fn number(value: impl TryInto<i64>) -> ScalarValue {
+pub(crate) fn number(value: impl TryInto<i64>) -> ScalarValue {
     ScalarValue::Int64(value.try_into().ok())
 }
 
@@ -55,7 +55,23 @@ pub(super) async fn list(listing: &Listing, coordinator: &Coordinator) -> Result
                 .map(|table| table.definition.name.table.clone());
             matching(names.collect(), pattern.as_deref())?
         }
-        Listing::Table(name, listing) => of_table(&coordinator.snapshot(name).await?, *listing)?,
+        Listing::Table(name, listing) => {
+            of_table(&coordinator.snapshot(name).await?, *listing).await?
+        }
+        Listing::Compactions(table) => {
+            let mut records = coordinator.compactions().await?;
+            if let Some(table) = table {
+                coordinator.table(table).await?;
+                records.retain(|(name, _)| name == table);
+            }
+            records.iter().flat_map(compactions::rows).collect()
+        }
+        Listing::Savepoints(name) => {
+            let savepoints = coordinator.savepoints(name).await?.into_iter();
+            savepoints
+                .map(|it| vec![text(it.commit), text(it.user), text(it.comments)])
+                .collect()
+        }
         Listing::AllDatabases => coordinator
             .databases()
             .await?
@@ -146,7 +162,7 @@ fn comment(table: &TableDefinition, column: &Field) -> ScalarValue {
     optional(table.column_comments.get(column.name()))
 }
 
-fn of_table(snapshot: &Snapshot, listing: TableListing) -> Result<Vec<Row>> {
+async fn of_table(snapshot: &Snapshot, listing: TableListing) -> Result<Vec<Row>> {
     let table = &snapshot.table().definition;
     let read = snapshot.read(&QueryKind::Snapshot)?;
     Ok(match listing {
@@ -172,7 +188,12 @@ fn of_table(snapshot: &Snapshot, listing: TableListing) -> Result<Vec<Row>> {
                 .map(|path| vec![text(path)])
                 .collect()
         }
-        TableListing::Timeline => snapshot.timeline().iter().map(timeline_row).collect(),
+        TableListing::Timeline => snapshot
+            .whole_timeline()
+            .await?
+            .iter()
+            .map(timeline_row)
+            .collect(),
         TableListing::Files => {
             let slices = read
                 .partitions()

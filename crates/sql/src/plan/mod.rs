@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod binder;
+mod changes;
 mod clauses;
 mod context;
 mod operands;

@@ -80,6 +80,12 @@ impl<'a> Planner<'a> {
                         Arc::new(TableStandIn::new(table, kind, &meta_columns)),
                     )
                 }
+                Reference::Changes(changes) => {
+                    tables
+                        .add(engine, &changes.table, Some(LockMode::SharedRead))
+                        .await?;
+                    (changes.label(), Arc::new(changes))
+                }
                 Reference::Listing(listing) => {
                     let label = format!("{listing:?}");
                     let coordinator = engine.coordinator.clone();

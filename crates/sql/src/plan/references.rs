@@ -7,12 +7,14 @@ use grebe_base::{Error, Result};
 use grebe_coordinator::{QueryKind, TableName};
 use grebe_hudi::InstantTime;
 
+use super::changes::Changes;
 use crate::catalog::{Listing, TableListing};
 use crate::error::unsupported;
 use crate::syntax::{parse_table_name, table_name};
 
 pub(super) enum Reference {
     Table(TableName, QueryKind),
+    Changes(Changes),
     Listing(Listing),
 }
 
@@ -36,7 +38,7 @@ impl Reference {
     pub fn function(name: &str, call: &TableFunctionArgs, database: &str) -> Result<Option<Self>> {
         let usage = match name {
             "hudi_query" => "'table', 'snapshot' or 'read_optimized'",
-            "hudi_table_changes" => "'table', 'latest_state', start [, end]",
+            "hudi_table_changes" => "'table', 'latest_state' or 'cdc', start [, end]",
             "grebe_timeline" | "grebe_files" => "'table'",
             _ => return Ok(None),
         };
@@ -65,11 +67,23 @@ impl Reference {
             }
             ("hudi_query", ["snapshot"]) => QueryKind::Snapshot,
             ("hudi_query", ["read_optimized"]) => QueryKind::ReadOptimized,
-            ("hudi_table_changes", ["cdc", ..]) => {
-                return Err(unsupported("hudi_table_changes with 'cdc'"));
-            }
-            ("hudi_table_changes", ["latest_state", _] | ["latest_state", _, _]) => {
-                incremental(arguments[2], arguments.get(3).copied())?
+            (
+                "hudi_table_changes",
+                [kind @ ("latest_state" | "cdc"), _] | [kind @ ("latest_state" | "cdc"), _, _],
+            ) => {
+                let after = range_start(arguments[2])?;
+                let until = arguments
+                    .get(3)
+                    .map(|end| InstantTime::parse_query_time(end))
+                    .transpose()?;
+                if *kind == "cdc" {
+                    return Ok(Some(Self::Changes(Changes {
+                        table,
+                        after,
+                        until,
+                    })));
+                }
+                QueryKind::Incremental { after, until }
             }
             _ => return Err(misuse()),
         };
@@ -77,15 +91,13 @@ impl Reference {
     }
 }
 
-fn incremental(start: &str, end: Option<&str>) -> Result<QueryKind> {
+fn range_start(start: &str) -> Result<Option<InstantTime>> {
     // Hudi's scripts also say '000' for the beginning.
     let zeros = !start.is_empty() && start.bytes().all(|digit| digit == b'0');
     let bounded = !zeros && !start.eq_ignore_ascii_case("earliest");
-    let after = bounded
+    bounded
         .then(|| InstantTime::parse_query_time(start))
-        .transpose()?;
-    let until = end.map(InstantTime::parse_query_time).transpose()?;
-    Ok(QueryKind::Incremental { after, until })
+        .transpose()
 }
 
 fn constant(expr: &Expr) -> Result<&str> {

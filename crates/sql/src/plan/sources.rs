@@ -8,13 +8,17 @@ use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::Transformed;
 use datafusion::datasource::{TableProvider, provider_as_source};
 use datafusion::logical_expr::{LogicalPlan, TableScan, TableSource};
+use futures::StreamExt;
 use grebe_base::{Error, Result};
-use grebe_coordinator::{QueryKind, Snapshot, TableEntry, TableName};
+use grebe_coordinator::{QueryKind, Snapshot, TableEntry, TableName, TableRead};
 use grebe_hudi::META_COLUMNS;
+use parking_lot::Mutex;
 
+use super::changes::Changes;
 use crate::Engine;
 use crate::error::{Classify, into_datafusion};
 use crate::prepared::Tables;
+use crate::runtime::Batches;
 use crate::scan::TableSnapshot;
 
 pub(super) struct TableStandIn {
@@ -58,7 +62,11 @@ impl TableSource for TableStandIn {
 }
 
 /// One snapshot of each table in a statement.
-pub(crate) struct Snapshots(HashMap<TableName, Snapshot>);
+pub(crate) struct Snapshots {
+    tables: HashMap<TableName, Snapshot>,
+    /// Those of the plans filled so far. The cleaner spares their files while they live.
+    reads: Arc<Mutex<Vec<TableRead>>>,
+}
 
 impl Snapshots {
     /// `None` if a table has been replaced by another of its name.
@@ -73,7 +81,10 @@ impl Snapshots {
             }
             snapshots.insert(name.clone(), snapshot);
         }
-        Ok(Some(Self(snapshots)))
+        Ok(Some(Self {
+            tables: snapshots,
+            reads: Arc::default(),
+        }))
     }
 
     /// A copy of `plan` that reads these snapshots.
@@ -85,19 +96,38 @@ impl Snapshots {
             if let Some(stand_in) = TableStandIn::of(&scan) {
                 let provider = self.provider(engine, stand_in).map_err(into_datafusion)?;
                 scan.source = provider_as_source(provider);
+            } else if let Some(changes) = Changes::of(&scan) {
+                let provider = self
+                    .of(&changes.table)
+                    .and_then(|it| changes.provider(it, &engine.worker));
+                scan.source = provider_as_source(provider.map_err(into_datafusion)?);
             }
             Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
         });
         Ok(filled.classify()?.data)
     }
 
+    /// Keeps the files of the filled plans from the cleaner until `batches` is dropped.
+    pub fn pinned_by(&self, batches: Batches) -> Batches {
+        let reads = Arc::clone(&self.reads);
+        batches
+            .inspect(move |_| {
+                let _pinned = &reads;
+            })
+            .boxed()
+    }
+
+    fn of(&self, name: &TableName) -> Result<&Snapshot> {
+        (self.tables.get(name)).ok_or_else(|| Error::internal(format!("{name} has no snapshot")))
+    }
+
     fn provider(&self, engine: &Engine, stand_in: &TableStandIn) -> Result<Arc<dyn TableProvider>> {
-        let name = &stand_in.table.definition.name;
-        let snapshot = self.0.get(name);
-        let snapshot =
-            snapshot.ok_or_else(|| Error::internal(format!("{name} has no snapshot")))?;
+        let read = self
+            .of(&stand_in.table.definition.name)?
+            .read(&stand_in.kind)?;
+        self.reads.lock().push(read.clone());
         Ok(Arc::new(TableSnapshot {
-            read: snapshot.read(&stand_in.kind)?,
+            read,
             columns: stand_in.columns.clone(),
             schema: stand_in.schema(),
             worker: Arc::clone(&engine.worker),

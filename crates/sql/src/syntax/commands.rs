@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use grebe_base::{Error, Result};
+use grebe_coordinator::{CompactionKind, TableName};
 
 use super::Command;
 use super::parser::Reader;
@@ -13,7 +14,6 @@ use crate::error::unsupported;
 const MAX_LOCK_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
 const REFUSED_ALTERATIONS: &[(&str, &str)] = &[
-    ("drop partition", "ALTER TABLE DROP PARTITION"),
     ("add partition", "ALTER TABLE ADD PARTITION"),
     ("rename to", "ALTER TABLE RENAME TO"),
     ("add", "ALTER TABLE ADD COLUMN"),
@@ -28,7 +28,6 @@ const REFUSED_ALTERATIONS: &[(&str, &str)] = &[
 const REFUSED_LISTINGS: &[(&str, &str)] = &[
     ("locks", "SHOW LOCKS"),
     ("transactions", "SHOW TRANSACTIONS"),
-    ("compactions", "SHOW COMPACTIONS"),
     ("workers", "SHOW WORKERS"),
 ];
 
@@ -68,17 +67,36 @@ impl Reader<'_> {
     fn alter(&mut self) -> Result<Command> {
         self.expect("table")?;
         let name = self.table_name()?;
+        if self.at("drop partition") || self.at("drop if exists") {
+            return self.drop_partitions(name);
+        }
         let partition = self.fixed_partition_clause()?;
         self.refuse(REFUSED_ALTERATIONS)?;
         self.expect("compact")?;
-        let kind = self.text()?;
-        if !kind.eq_ignore_ascii_case("major") {
-            return Err(unsupported(format_args!("COMPACT '{kind}'")));
-        }
+        let kind = match &*self.text()?.to_ascii_lowercase() {
+            "minor" => CompactionKind::Minor,
+            "major" => CompactionKind::Major,
+            other => return Err(unsupported(format_args!("COMPACT '{other}'"))),
+        };
         Ok(Command::Compact {
             name,
             partition,
+            kind,
             wait: self.take("and wait"),
+        })
+    }
+
+    fn drop_partitions(&mut self, name: TableName) -> Result<Command> {
+        self.expect("drop")?;
+        let if_exists = self.take("if exists");
+        let partitions = self.separated(&Token::Comma, |reader| match reader.at("partition") {
+            true => reader.fixed_partition_clause(),
+            false => Err(reader.expected("PARTITION")),
+        })?;
+        Ok(Command::DropPartitions {
+            name,
+            partitions,
+            if_exists,
         })
     }
 
@@ -108,6 +126,13 @@ impl Reader<'_> {
                 pattern: self.pattern()?,
             });
         }
+        if self.take("compactions") {
+            let named = self.parser.peek_token_ref().token != Token::EOF
+                && !self.at_symbol(&Token::SemiColon);
+            return Ok(Listing::Compactions(
+                named.then(|| self.table_name()).transpose()?,
+            ));
+        }
         if self.take("tables") {
             let named = self.take("in") || self.take("from");
             let database = if named {
@@ -132,7 +157,7 @@ impl Reader<'_> {
         match listings.into_iter().find(|(phrase, _)| self.take(phrase)) {
             Some((_, listing)) => Ok(Listing::Table(self.table_name()?, listing)),
             None => Err(self.expected(
-                "DATABASES, TABLES, COLUMNS IN, PARTITIONS, CREATE TABLE, TBLPROPERTIES, TIMELINE or FILES",
+                "DATABASES, TABLES, COLUMNS IN, PARTITIONS, CREATE TABLE, TBLPROPERTIES, TIMELINE, FILES or COMPACTIONS",
             )),
         }
     }

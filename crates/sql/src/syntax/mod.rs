@@ -3,6 +3,7 @@
 //! Queries and expressions are sqlparser's. The statements around them have a small grammar of
 //! their own, so that a clause which Grebe does not carry out cannot be parsed and then dropped.
 
+mod calls;
 mod commands;
 mod create;
 mod dialect;
@@ -15,10 +16,11 @@ mod writes;
 use std::time::Duration;
 
 use datafusion::sql::sqlparser::ast::{Expr, Query, TableFactor};
-use grebe_coordinator::{TableName, TableSpec};
+use grebe_coordinator::{CompactionKind, TableName, TableSpec};
 
 use crate::catalog::Listing;
 
+pub(crate) use calls::{Call, Procedure};
 pub(crate) use parser::{parse, parse_table_name, table_name};
 pub(crate) use types::arrow_type;
 pub(crate) use words::{Words, quote_name, quote_text};
@@ -69,8 +71,15 @@ pub(crate) enum Command {
     Compact {
         name: TableName,
         partition: PartitionClause,
+        kind: CompactionKind,
         wait: bool,
     },
+    DropPartitions {
+        name: TableName,
+        partitions: Vec<PartitionClause>,
+        if_exists: bool,
+    },
+    Call(Call),
     Use(String),
     SetLockTimeout(Duration),
 }

@@ -20,7 +20,6 @@ const REFUSED: &[(&str, &str)] = &[
     ("abort", "ABORT TRANSACTIONS"),
     ("lock", "LOCK TABLE"),
     ("unlock", "UNLOCK TABLE"),
-    ("call", "CALL"),
     ("detach", "DETACH TABLE"),
     ("copy", "COPY"),
     ("load", "LOAD DATA"),
@@ -134,6 +133,8 @@ impl Reader<'_> {
             self.merge().map(Statement::Modify)
         } else if self.take("create") {
             self.create()
+        } else if self.take("call") {
+            self.call()
         } else if self.take("show") {
             self.show().map(Statement::Show)
         } else if self.take("describe") || self.take("desc") {

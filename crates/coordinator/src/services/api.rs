@@ -1,0 +1,177 @@
+//! The table services as statements call them. Only a restore and DROP PARTITION take a lock.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use grebe_base::{Error, Result};
+use grebe_hudi::{InstantTime, Savepoint};
+
+use super::{CleanOutcome, ClusteringOutcome, CompactionKind, CompactionRecord, Retention};
+use crate::partitions::{PartitionValues, matching};
+use crate::table::Table;
+use crate::{Caller, Coordinator, Overwrite, TableName, WriteMode, WriteOutcome};
+
+fn partitions_with(table: &Table, values: &PartitionValues) -> Result<BTreeSet<String>> {
+    matching(table.info(), values, table.view().partitions())
+}
+
+impl Coordinator {
+    /// Compacts the partitions that have these values, and gives the number of file groups.
+    pub async fn compact(
+        &self,
+        name: &TableName,
+        kind: CompactionKind,
+        partition: &PartitionValues,
+        wait: bool,
+    ) -> Result<usize> {
+        let (term, table) = self.loaded(name).await?;
+        let partitions = partitions_with(&table, partition)?;
+        term.run(term.clone().compact(table, kind, partitions, wait))
+            .await
+    }
+
+    /// The recent compactions of each table, since this coordinator began to lead.
+    pub async fn compactions(&self) -> Result<Vec<(TableName, CompactionRecord)>> {
+        let term = self.term().await?;
+        let of_table = |(name, table): (&TableName, &Arc<Table>)| {
+            let records = table.services.compactions.lock().records();
+            Vec::from_iter(records.into_iter().map(|record| (name.clone(), record)))
+        };
+        Ok(term
+            .directory
+            .read()
+            .tables
+            .iter()
+            .flat_map(of_table)
+            .collect())
+    }
+
+    /// Clusters the partitions that `chosen` accepts by path, sorting by the columns of `order`.
+    pub async fn cluster(
+        &self,
+        name: &TableName,
+        chosen: impl Fn(&str) -> bool,
+        order: &[String],
+    ) -> Result<ClusteringOutcome> {
+        let (term, table) = self.loaded(name).await?;
+        let schema = &table.info().schema;
+        let column =
+            |wanted: &String| match schema.index_of(wanted).map(|at| schema.columns().field(at)) {
+                Some(field) if !field.data_type().is_nested() => Ok(field.name().clone()),
+                Some(_) => Err(Error::invalid(format!(
+                    "table {name} cannot be sorted by the nested column {wanted}"
+                ))),
+                None => Err(Error::invalid(format!(
+                    "table {name} has no column {wanted} to sort by"
+                ))),
+            };
+        let order = order.iter().map(column).collect::<Result<_>>()?;
+        let mut partitions = partitions_with(&table, &[])?;
+        partitions.retain(|path| chosen(path));
+        term.run(term.clone().cluster(table, partitions, order))
+            .await
+    }
+
+    /// Cleans, then archives. Without a `retention`, the table's own applies.
+    pub async fn clean(
+        &self,
+        name: &TableName,
+        retention: Option<Retention>,
+    ) -> Result<CleanOutcome> {
+        let (term, table) = self.loaded(name).await?;
+        let retention = retention.unwrap_or(table.entry.definition.settings.retention);
+        if retention.commits == Some(0) {
+            return Err(Error::invalid("a clean must retain at least one commit"));
+        }
+        term.run(term.clone().clean_now(table, retention)).await
+    }
+
+    /// Savepoints the commit requested at `commit`, or the latest, and gives that time.
+    pub async fn create_savepoint(
+        &self,
+        name: &TableName,
+        commit: Option<InstantTime>,
+        user: &str,
+        comments: &str,
+    ) -> Result<InstantTime> {
+        let (term, table) = self.loaded(name).await?;
+        term.run(
+            term.clone()
+                .create_savepoint(table, commit, user.into(), comments.into()),
+        )
+        .await
+    }
+
+    /// Oldest first.
+    pub async fn savepoints(&self, name: &TableName) -> Result<Vec<Savepoint>> {
+        let (_, table) = self.loaded(name).await?;
+        let state = table.state.lock();
+        Ok(state
+            .savepoints
+            .values()
+            .map(|saved| saved.savepoint.clone())
+            .collect())
+    }
+
+    /// Deletes the savepoint of `commit`, or the latest.
+    pub async fn delete_savepoint(
+        &self,
+        name: &TableName,
+        commit: Option<InstantTime>,
+    ) -> Result<InstantTime> {
+        let (term, table) = self.loaded(name).await?;
+        term.run(term.clone().delete_savepoint(table, commit)).await
+    }
+
+    /// Restores the savepoint of `commit`, or the latest, which stays.
+    pub async fn restore(
+        &self,
+        caller: &Caller,
+        name: &TableName,
+        commit: Option<InstantTime>,
+    ) -> Result<InstantTime> {
+        let locks = self
+            .lock_exclusively(caller, std::slice::from_ref(name))
+            .await?;
+        let (term, table) = self.loaded(name).await?;
+        term.run(term.clone().restore(table, commit, locks)).await
+    }
+
+    /// Drops, in one commit, the partitions that have any of these sets of values. Unless
+    /// `if_exists`, each set must match one.
+    pub async fn drop_partitions(
+        &self,
+        caller: &Caller,
+        name: &TableName,
+        partitions: &[Vec<(String, Option<String>)>],
+        if_exists: bool,
+    ) -> Result<WriteOutcome> {
+        let locks = self
+            .lock_exclusively(caller, std::slice::from_ref(name))
+            .await?;
+        let (_, table) = self.loaded(name).await?;
+        let (view, mut dropped) = (table.view(), BTreeSet::new());
+        for values in partitions {
+            let mut paths = partitions_with(&table, values)?;
+            paths.retain(|path| view.slices_in(path).next().is_some());
+            if paths.is_empty() && !if_exists {
+                let value = |(column, value): &(String, Option<String>)| {
+                    format!("{column}={}", value.as_deref().unwrap_or("NULL"))
+                };
+                let values = values.iter().map(value).collect::<Vec<_>>().join(", ");
+                return Err(Error::not_found(format!(
+                    "table {name} has no partition ({values})"
+                )));
+            }
+            dropped.append(&mut paths);
+        }
+        if dropped.is_empty() {
+            return Ok(WriteOutcome::default());
+        }
+        let mode = WriteMode::Overwrite(Overwrite::Dropped(dropped));
+        self.begin_write(&table.entry, mode)
+            .await?
+            .commit_under(locks)
+            .await
+    }
+}

@@ -1,0 +1,107 @@
+//! Archival: moving old instants from the active timeline to Hudi's history files.
+//!
+//! Hudi's readers take every file older than the active timeline as committed, and learn of
+//! replaced file groups from the active timeline alone. Both limit how far archival may go.
+
+use std::sync::Arc;
+
+use grebe_base::Result;
+use grebe_hudi::{Action, Instant, InstantTime};
+
+use crate::catalog::Event;
+use crate::table::{Table, TableState, is_commit};
+use crate::term::Term;
+
+/// Bounds the memory of one step, and how long commits wait for its deletes.
+const MOST_INSTANTS: usize = 100;
+
+impl Term {
+    /// The instants to archive now, if there are enough.
+    pub(super) fn archivable(&self, table: &Table, state: &TableState) -> Option<Vec<Instant>> {
+        let settings = &table.entry.definition.settings;
+        let (fewest, most) = (
+            settings.fewest_active_commits as usize,
+            settings.most_active_commits as usize,
+        );
+        if !settings.auto_archive || state.active.len() <= most {
+            return None;
+        }
+        let active = || state.active.values().map(|entry| entry.instant);
+        let commits: Vec<_> = active().filter(is_commit).map(|it| it.requested).collect();
+        if commits.len() <= most {
+            return None;
+        }
+
+        // One commit must stay before an instant whose files may lie about uncommitted.
+        let unsettled = self
+            .unsettled(state)
+            .chain(state.pending.keys().copied())
+            .min();
+        let last_before = |time| {
+            commits
+                .partition_point(|commit| *commit < time)
+                .saturating_sub(1)
+        };
+        let savepoint = state.savepoints.keys().next();
+        let uncleaned =
+            active().find(|it| it.action == Action::ReplaceCommit && !is_cleaned(state, it));
+        let count = (commits.len() - fewest)
+            .min(unsettled.map_or(usize::MAX, last_before))
+            .min(savepoint.map_or(usize::MAX, |time| commits.partition_point(|it| it < time)))
+            .min(uncleaned.map_or(usize::MAX, |time| {
+                commits.partition_point(|it| *it < time.requested)
+            }));
+        if count < (most - fewest).clamp(1, MOST_INSTANTS) {
+            return None;
+        }
+        let archived = active().take_while(|instant| instant.requested < commits[count]);
+        Some(archived.take(MOST_INSTANTS).collect())
+    }
+
+    /// Instants under which a paused node may still write a file.
+    fn unsettled(&self, state: &TableState) -> impl Iterator<Item = InstantTime> {
+        let rolled_back = state.ledger.rolled_back.iter();
+        let rolled_back = rolled_back.map(|(instant, at)| (*instant, at.unix_millis()));
+        let recent = rolled_back
+            .chain(state.repeatable)
+            .filter(|(_, at)| self.is_within_grace(*at));
+        recent.map(|(instant, _)| instant)
+    }
+
+    pub(super) async fn archive(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
+        loop {
+            let (history, instants, swept) = {
+                let state = table.state.lock();
+                let Some(instants) = self.archivable(table, &state).filter(|_| self.leads()) else {
+                    return Ok(());
+                };
+                let mut staying = state
+                    .active
+                    .values()
+                    .skip(instants.len())
+                    .map(|it| it.instant);
+                let first_staying = staying.find(is_commit).map(|it| it.requested);
+                let rolled_back = state.ledger.rolled_back.keys().copied();
+                let passed: Vec<_> = rolled_back
+                    .filter(|time| Some(*time) < first_staying)
+                    .collect();
+                (state.ledger.history.clone(), instants, passed)
+            };
+            table.sweep(&swept).await?;
+            let archival = history.prepare(&*table.store, &self.env, instants).await?;
+            let _no_readers = table.history_files.write().await;
+            self.enact(table, |_| Event::Archive { archival, swept }, |_| {})
+                .await?;
+        }
+    }
+}
+
+/// Whether no file is left of the groups that a replace commit hid.
+fn is_cleaned(state: &TableState, replace: &Instant) -> bool {
+    let baseline = &state.past.baseline;
+    // An earlier compaction that completed later has a file in such a group too.
+    let mut retained = state.past.commits.iter();
+    baseline.doomed.is_empty()
+        && baseline.unused.is_empty()
+        && retained.all(|(commit, _)| commit.requested > replace.requested)
+}

@@ -1,0 +1,156 @@
+//! The part of a table's past that can still be read: a baseline, and the commits since.
+//!
+//! Commits are numbered from 1 in the order of their completion. Cleaning folds the oldest into
+//! the baseline, which frees the files that they superseded. A pin holds the baseline back.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use grebe_base::{Error, Result};
+use grebe_hudi::InstantTime;
+use serde::{Deserialize, Serialize};
+
+use super::{Commit, Contents};
+
+/// Stored as the table's checkpoint.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Baseline {
+    pub contents: Contents,
+    /// The number of the last commit in it.
+    pub commits: u64,
+    /// The greatest requested and completion times in it; `None` while no history is lost.
+    pub horizon: Option<Horizon>,
+    /// Files that nothing since the baseline needs, though a savepoint may.
+    pub unused: BTreeSet<String>,
+    /// Files whose deletion is decided, and perhaps done.
+    pub doomed: Vec<String>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Horizon {
+    pub requested: InstantTime,
+    pub completed: InstantTime,
+}
+
+#[derive(Default)]
+pub(crate) struct Past {
+    pub baseline: Baseline,
+    /// Each with the bytes of the files that it superseded.
+    pub commits: VecDeque<(Arc<Commit>, u64)>,
+    pub superseded_bytes: u64,
+    /// How many readers need the files of the table as it was after each commit.
+    pins: BTreeMap<u64, usize>,
+}
+
+/// A copy of the past up to some commit, to be replayed without holding a lock.
+pub(crate) struct Replay {
+    pub contents: Contents,
+    pub commits: Vec<Arc<Commit>>,
+}
+
+impl Replay {
+    pub fn contents_with(mut self, counts: impl Fn(&Commit) -> bool) -> Result<Contents> {
+        for commit in self.commits.iter().filter(|commit| counts(commit)) {
+            self.contents.apply(commit)?;
+        }
+        Ok(self.contents)
+    }
+}
+
+impl Past {
+    pub fn latest(&self) -> u64 {
+        self.baseline.commits + self.commits.len() as u64
+    }
+
+    pub fn push(&mut self, commit: Commit, superseded_bytes: u64) {
+        self.superseded_bytes += superseded_bytes;
+        self.commits.push_back((Arc::new(commit), superseded_bytes));
+    }
+
+    pub fn restart_from(&mut self, baseline: Baseline) {
+        self.baseline = baseline;
+        self.commits.clear();
+        self.superseded_bytes = 0;
+    }
+
+    pub fn pin(&mut self, commit: u64) {
+        *self.pins.entry(commit).or_default() += 1;
+    }
+
+    pub fn unpin(&mut self, commit: u64) {
+        if let Some(readers) = self.pins.get_mut(&commit) {
+            *readers -= 1;
+            if *readers == 0 {
+                self.pins.remove(&commit);
+            }
+        }
+    }
+
+    /// How many of the oldest commits no reader needs undone.
+    pub fn unpinned(&self) -> usize {
+        let oldest = self.pins.keys().next().map_or(self.latest(), |it| *it);
+        oldest.saturating_sub(self.baseline.commits) as usize
+    }
+
+    /// Moves the oldest `count` commits into the baseline.
+    pub fn fold(&mut self, count: usize) -> Result<()> {
+        for _ in 0..count {
+            let Some((commit, bytes)) = self.commits.front().cloned() else {
+                break;
+            };
+            let baseline = &mut self.baseline;
+            let superseded = baseline.contents.apply(&commit)?;
+            baseline.unused.extend(superseded.paths());
+            baseline.commits += 1;
+            let earlier = baseline.horizon.map_or(commit.requested, |it| it.requested);
+            baseline.horizon = Some(Horizon {
+                requested: commit.requested.max(earlier),
+                completed: commit.completed,
+            });
+            self.superseded_bytes -= bytes;
+            self.commits.pop_front();
+        }
+        Ok(())
+    }
+
+    pub fn replay_through(&self, last: u64) -> Replay {
+        let count = last.saturating_sub(self.baseline.commits) as usize;
+        Replay {
+            contents: self.baseline.contents.clone(),
+            commits: (self
+                .commits
+                .iter()
+                .take(count)
+                .map(|(commit, _)| Arc::clone(commit)))
+            .collect(),
+        }
+    }
+
+    /// The number of the last commit before the first that does not count.
+    pub fn last_in_a_row(&self, counts: impl Fn(&Commit) -> bool) -> u64 {
+        let in_a_row = self.commits.iter().take_while(|(commit, _)| counts(commit));
+        self.baseline.commits + in_a_row.count() as u64
+    }
+
+    /// For a time that is compared with requested times.
+    pub fn check_as_of(&self, time: InstantTime) -> Result<()> {
+        check_reach(Some(time), self.baseline.horizon.map(|it| it.requested))
+    }
+
+    /// For an end of a range of completion times; `None` is the very beginning.
+    pub fn check_range(&self, time: Option<InstantTime>) -> Result<()> {
+        // The first commit is empty, so nothing is lost with it alone.
+        let horizon = self.baseline.horizon.filter(|_| self.baseline.commits > 1);
+        check_reach(time, horizon.map(|it| it.completed))
+    }
+}
+
+fn check_reach(time: Option<InstantTime>, oldest: Option<InstantTime>) -> Result<()> {
+    match oldest {
+        Some(oldest) if time < Some(oldest) => Err(Error::invalid(format!(
+            "{} reaches into history that was cleaned or restored away; the oldest usable time is {oldest}",
+            time.map_or("'earliest'".to_owned(), |time| time.to_string())
+        ))),
+        _ => Ok(()),
+    }
+}

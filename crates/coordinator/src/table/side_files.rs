@@ -1,0 +1,31 @@
+//! The coordinator's own files inside a table: checkpoints and savepoints, as versioned JSON.
+//!
+//! Each is written first, and counts only once a decision names it.
+
+use grebe_base::Result;
+use grebe_cluster::{read_versioned, versioned};
+use grebe_hudi::InstantTime;
+use grebe_worker::SIDE_FOLDER;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Table;
+
+/// `time` is that of the clean or restore that wrote it.
+pub(crate) fn checkpoint_path(time: InstantTime) -> String {
+    format!("{SIDE_FOLDER}/checkpoints/{time}")
+}
+
+pub(crate) fn savepoint_path(commit: InstantTime) -> String {
+    format!("{SIDE_FOLDER}/savepoints/{commit}")
+}
+
+impl Table {
+    pub async fn put_side_file(&self, path: &str, content: &impl Serialize) -> Result<()> {
+        self.store.put(path, versioned(content)?).await
+    }
+
+    pub(super) async fn read_side_file<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        read_versioned(&*self.store, path).await
+    }
+}
