@@ -65,9 +65,10 @@ impl TableConfig {
             true => "COMMIT_TIME_ORDERING",
             false => "EVENT_TIME_ORDERING",
         };
+        // Spark refuses to write with any index but the one named here, so its default goes unnamed.
         let index_type = match self.table_wide_key {
             true => "GLOBAL_SIMPLE",
-            false => "SIMPLE",
+            false => "",
         };
         let entries: &[(&str, &str)] = &[
             ("database.name", &self.database),

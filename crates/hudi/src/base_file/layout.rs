@@ -24,12 +24,15 @@ pub fn parquet_schema(schema: &TableSchema) -> Result<SchemaDescriptor> {
     Ok(SchemaDescriptor::new(Arc::new(root)))
 }
 
-/// The footer entries by which Java's Avro reader knows the file's schema.
+/// The footer entries by which Java's readers know the file's schema and calendar.
 pub fn schema_footer(table_name: &str, schema: &TableSchema) -> Vec<KeyValue> {
     let avro = schema.avro_json(table_name, true);
     vec![
         KeyValue::new("parquet.avro.schema".to_owned(), avro),
         KeyValue::new("writer.model.name".to_owned(), "avro".to_owned()),
+        // Spark's only sign of the proleptic Gregorian calendar. Without it, a date before 1582 or a
+        // timestamp before 1900 fails the query.
+        KeyValue::new("org.apache.spark.version".to_owned(), "3.0.0".to_owned()),
     ]
 }
 

@@ -115,6 +115,8 @@ impl PathFormat {
     fn check_unescaped(&self, value: &str) -> Result<(), &'static str> {
         if value.bytes().any(|byte| byte.is_ascii_control()) {
             Err("it has a control character, and URL encoding is off")
+        } else if value.contains(':') {
+            Err("Spark would take its : for the end of a URL scheme, as URL encoding is off")
         } else if value.contains('/') {
             if self.fields.len() > 1 {
                 return Err("with several partition columns and no URL encoding, / is ambiguous");
