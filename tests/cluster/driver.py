@@ -64,7 +64,7 @@ class Project:
         files = [f"--file={file}" for file in COMPOSE_FILES]
         command = [*program, f"--project-name={self.name}", *files, *arguments]
         done = subprocess.run(
-            command, env=os.environ | self.variables, capture_output=True, text=True
+            command, env=os.environ | self.variables, check=False, capture_output=True, text=True
         )
         assert done.returncode == 0, f"{' '.join(command)}:\n{done.stderr}"
         return done.stdout

@@ -42,7 +42,9 @@ class LocalDriver:
         command = [self.localise(service, word) for word in check]
         try:
             environment = self.environment(service)
-            done = subprocess.run(command, env=environment, capture_output=True, timeout=30)
+            done = subprocess.run(
+                command, env=environment, check=False, capture_output=True, timeout=30
+            )
         except subprocess.TimeoutExpired:
             return False
         return done.returncode == 0

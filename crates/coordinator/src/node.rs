@@ -12,7 +12,6 @@ use crate::Coordinator;
 use crate::term::{ClusterOptions, open_control_store};
 
 pub const MIN_MEMORY_BYTES: usize = 32 << 20;
-const LEASE: Duration = Duration::from_secs(10);
 const PAUSED_NODE_GRACE: Duration = Duration::from_secs(600);
 
 /// How long queries from before a storage failure are spared by the term that follows it.
@@ -23,6 +22,8 @@ pub struct NodeOptions {
     /// Where, besides the warehouse, a table's `LOCATION` may lie.
     pub allowed_locations: Vec<Location>,
     pub memory_bytes: usize,
+    /// How long a claim on a warehouse in object storage outlasts its last heartbeat.
+    pub lease: Duration,
     pub stores: Arc<dyn Stores>,
     pub env: Env,
 }
@@ -57,7 +58,8 @@ impl Node {
             group_rows: worker.memory().group_rows(),
         };
         let control = open_control_store(&*stores, &options.warehouse)?;
-        let claim = WarehouseClaim::take(control.clone(), Claimant::Alone, LEASE, &env).await?;
+        let claim =
+            WarehouseClaim::take(control.clone(), Claimant::Alone, options.lease, &env).await?;
         control.sweep_scratch().await?;
         // A file lock outlasts any pause, but a heartbeat's former holder may yet wake.
         let paused_node_grace = match options.warehouse.is_local() {

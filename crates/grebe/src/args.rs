@@ -1,6 +1,7 @@
 //! The command line. The comments on its fields are the text of `--help`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
@@ -8,10 +9,12 @@ use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use crate::cluster_flags::{CoordinatorArgs, WorkerArgs};
+use crate::storage_flags::StorageArgs;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
 pub const DEFAULT_MEMORY_BYTES: usize = 2 << 30;
 pub const DEFAULT_QUERY_SECONDS: u32 = 600;
+const DEFAULT_LEASE_SECONDS: u32 = 5;
 
 /// A lakehouse server for data that changes: upsert and query Apache Hudi tables over Flight SQL.
 #[derive(Parser)]
@@ -48,7 +51,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
-    /// The folder that holds the tables; it is created if missing
+    /// The folder, or URL in object storage, that holds the tables; a folder is created if missing
     #[arg(long, env = "GREBE_WAREHOUSE", value_name = "URL")]
     pub warehouse: String,
     /// The address for Flight SQL and health checks; port 0 picks a free one
@@ -78,6 +81,23 @@ pub struct EngineArgs {
     /// How long a query may take, fetching included, and an ingest be silent [default: 600]
     #[arg(long, env = "GREBE_QUERY_SECONDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub query_seconds: Option<u32>,
+    #[command(flatten)]
+    pub lease: LeaseArgs,
+    #[command(flatten)]
+    pub storage: StorageArgs,
+}
+
+#[derive(clap::Args, Default)]
+pub struct LeaseArgs {
+    /// How long this process may be silent before others go on without it [default: 5]
+    #[arg(long, env = "GREBE_LEASE_SECONDS", value_name = "N", value_parser = clap::value_parser!(u32).range(2..=3600))]
+    lease_seconds: Option<u32>,
+}
+
+impl LeaseArgs {
+    pub fn duration(&self) -> Duration {
+        Duration::from_secs(self.lease_seconds.unwrap_or(DEFAULT_LEASE_SECONDS).into())
+    }
 }
 
 #[derive(clap::Args)]
@@ -211,6 +231,9 @@ pub fn parse() -> Args {
         refuse(
             "--memory, --allow-location and --query-seconds need --warehouse: a server has its own",
         );
+    }
+    if target.warehouse.is_none() && (typed("StorageArgs") || typed("lease_seconds")) {
+        refuse("--lease-seconds and the storage flags need --warehouse: a server has its own");
     }
     args
 }

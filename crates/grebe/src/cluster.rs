@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use grebe_server::{JoinOptions, Listener, Server, WorkerOptions, WorkerServer};
-use grebe_storage::system_stores;
+use grebe_storage::stores_with;
 
 use crate::args::DEFAULT_MEMORY_BYTES;
 use crate::cluster_flags::{CoordinatorArgs, WorkerArgs};
@@ -18,7 +18,7 @@ pub async fn run_coordinator(args: CoordinatorArgs) -> Result<()> {
     let address = listener.address();
     let options = server_options(&serve.warehouse, &serve.engine)?;
     let cluster = JoinOptions {
-        etcd: args.cluster.etcd_options()?,
+        etcd: args.cluster.etcd_options(&serve.engine.lease)?,
         address: args.cluster.advertised(&listener)?,
         etcd_history: Some(seconds(args.etcd_history_seconds)).filter(|it| !it.is_zero()),
         paused_node_grace: seconds(args.pause_grace_seconds),
@@ -36,10 +36,10 @@ pub async fn run_worker(args: WorkerArgs) -> Result<()> {
     let address = listener.address();
     let env = faults::system_env();
     let options = WorkerOptions {
-        etcd: args.cluster.etcd_options()?,
+        etcd: args.cluster.etcd_options(&args.lease)?,
         address: args.cluster.advertised(&listener)?,
         memory_bytes: args.memory.unwrap_or(DEFAULT_MEMORY_BYTES),
-        stores: system_stores(&env),
+        stores: stores_with(&env, args.storage.options()),
         env,
     };
     let join = async { Ok(WorkerServer::start(options, listener).await?) };

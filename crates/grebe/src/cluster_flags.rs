@@ -1,14 +1,14 @@
 //! The flags of `grebe coordinator` and `grebe worker`. Their comments are the text of `--help`.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use grebe_cluster::{ClientCertificate, EtcdOptions, Login};
 use grebe_server::Listener;
 
-use crate::args::{ServeArgs, parse_size};
+use crate::args::{LeaseArgs, ServeArgs, parse_size};
 use crate::failure::{Result, invalid};
+use crate::storage_flags::StorageArgs;
 
 #[derive(clap::Args)]
 pub struct CoordinatorArgs {
@@ -59,6 +59,10 @@ pub struct WorkerArgs {
     )]
     pub drain_seconds: u32,
     #[command(flatten)]
+    pub lease: LeaseArgs,
+    #[command(flatten)]
+    pub storage: StorageArgs,
+    #[command(flatten)]
     pub cluster: ClusterArgs,
 }
 
@@ -77,10 +81,6 @@ pub struct ClusterArgs {
     /// The address at which other nodes reach this one [default: the one it listens on]
     #[arg(long, env = "GREBE_ADVERTISE", value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// How long this node may be silent before the others go on without it
-    #[arg(long, env = "GREBE_LEASE_SECONDS", value_name = "N", default_value_t = 5,
-          value_parser = clap::value_parser!(u32).range(2..=3600))]
-    lease_seconds: u32,
     /// Where this cluster's keys are in etcd; one for each warehouse
     #[arg(
         long,
@@ -128,7 +128,7 @@ pub struct ClusterArgs {
 }
 
 impl ClusterArgs {
-    pub fn etcd_options(&self) -> Result<EtcdOptions> {
+    pub fn etcd_options(&self, lease: &LeaseArgs) -> Result<EtcdOptions> {
         let certificate = match (&self.etcd_cert, &self.etcd_key) {
             (Some(certificate), Some(key)) => Some(ClientCertificate {
                 certificate: read_pem(certificate)?,
@@ -140,7 +140,7 @@ impl ClusterArgs {
         Ok(EtcdOptions {
             endpoints: self.etcd.clone(),
             prefix: self.etcd_prefix.clone(),
-            lease: Duration::from_secs(self.lease_seconds.into()),
+            lease: lease.duration(),
             authority: self.etcd_ca.as_deref().map(read_pem).transpose()?,
             certificate,
             login: login.map(|(user, password)| Login { user, password }),

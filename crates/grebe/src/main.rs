@@ -11,6 +11,7 @@ mod output;
 mod parquet_files;
 mod serve;
 mod sql;
+mod storage_flags;
 mod target;
 
 use std::io::{self, IsTerminal};

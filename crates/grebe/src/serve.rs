@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use grebe_coordinator::NodeOptions;
 use grebe_server::{Listener, Server, ServerOptions};
-use grebe_storage::{Location, system_stores};
+use grebe_storage::{Location, stores_with};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::args::{DEFAULT_MEMORY_BYTES, DEFAULT_QUERY_SECONDS, EngineArgs, ServeArgs};
@@ -46,7 +46,8 @@ pub fn server_options(warehouse: &str, args: &EngineArgs) -> Result<ServerOption
         warehouse: Location::parse(warehouse)?,
         allowed_locations: allowed.collect::<Result<_, _>>()?,
         memory_bytes: args.memory.unwrap_or(DEFAULT_MEMORY_BYTES),
-        stores: system_stores(&env),
+        lease: args.lease.duration(),
+        stores: stores_with(&env, args.storage.options()),
         env,
     };
     let query_time =

@@ -10,6 +10,7 @@ use axum::extract::Request;
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::get;
+use grebe_storage::Stores;
 use http::header::SET_COOKIE;
 use http::{Extensions, HeaderMap, HeaderValue, StatusCode};
 use hyper::body::Incoming;
@@ -23,11 +24,11 @@ use tonic::server::NamedService;
 use tower::ServiceExt;
 
 use crate::flight::Flight;
-use crate::limits;
 use crate::request_body::RequestBody;
 use crate::sessions::{ConnectionSessions, Sessions};
 use crate::standby::{Gateway, Passage};
 use crate::status::to_status;
+use crate::{limits, metrics};
 
 /// Wide enough that a client seldom waits for a window update in the middle of a batch.
 pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
@@ -54,6 +55,7 @@ impl Endpoint {
         flight: Flight,
         sessions: Arc<Sessions>,
         gateway: Option<Arc<Gateway>>,
+        stores: Arc<dyn Stores>,
         stopping: CancellationToken,
     ) -> Self {
         let (coordinator, message_bytes) =
@@ -71,6 +73,7 @@ impl Endpoint {
             .route_layer(middleware::from_fn(with_session))
             .route_layer(middleware::from_fn(through_leader))
             .route("/healthz", get(async || "ok\n"))
+            .route("/metrics", metrics::route(stores))
             .route("/readyz", get(is_ready));
         Self {
             routes,

@@ -8,6 +8,7 @@ mod cluster;
 mod connection;
 mod flight;
 mod limits;
+mod metrics;
 mod port;
 mod request_body;
 mod server;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use grebe_base::{Env, Result};
 use grebe_coordinator::{Node, NodeOptions};
 use grebe_sql::Engine;
+use grebe_storage::Stores;
 use tokio::io::DuplexStream;
 
 use crate::cluster::{CoordinatorNode, JoinOptions};
@@ -39,16 +40,23 @@ enum Role {
 impl Server {
     /// Claims the warehouse and recovers it.
     pub async fn start(options: ServerOptions) -> Result<Self> {
-        let env = options.node.env.clone();
+        let (env, stores) = (options.node.env.clone(), options.node.stores.clone());
         let limits = Limits::new(options.node.memory_bytes, options.query_time);
         let node = Node::start(options.node).await?;
         let engine = Engine::new(node.coordinator.clone(), node.worker.clone(), env.clone())?;
-        Ok(Self::of(Role::Alone(node), engine, None, limits, env))
+        Ok(Self::of(
+            Role::Alone(node),
+            engine,
+            None,
+            stores,
+            limits,
+            env,
+        ))
     }
 
     /// Returns once the node stands for election. Until it leads, it passes calls on.
     pub async fn join(options: ServerOptions, cluster: JoinOptions) -> Result<Self> {
-        let env = options.node.env.clone();
+        let (env, stores) = (options.node.env.clone(), options.node.stores.clone());
         let limits = Limits::new(options.node.memory_bytes, options.query_time);
         let node = CoordinatorNode::start(options, cluster).await?;
         let engine = Engine::new(node.coordinator.clone(), node.worker.clone(), env.clone())?;
@@ -57,6 +65,7 @@ impl Server {
             Role::InCluster(node),
             engine,
             gateway,
+            stores,
             limits,
             env,
         ))
@@ -66,6 +75,7 @@ impl Server {
         role: Role,
         engine: Engine,
         gateway: Option<Arc<Gateway>>,
+        stores: Arc<dyn Stores>,
         limits: Limits,
         env: Env,
     ) -> Self {
@@ -76,7 +86,7 @@ impl Server {
             limits,
         };
         let sessions = Sessions::new(engine, env);
-        let endpoint = Endpoint::new(flight, sessions, gateway, tasks.stopping.clone());
+        let endpoint = Endpoint::new(flight, sessions, gateway, stores, tasks.stopping.clone());
         Self {
             role,
             endpoint,

@@ -21,6 +21,7 @@ use hyper::body::Frame;
 
 use crate::cluster::check_memory;
 use crate::connection::{methods_of, readiness, serve_http};
+use crate::metrics;
 use crate::port::{Listener, Tasks};
 
 /// All of a node's calls share one connection, and some wait for others.
@@ -49,7 +50,7 @@ impl WorkerServer {
             etcd: Etcd::connect(options.etcd, &options.env).await?,
             address: options.address,
             memory_bytes: options.memory_bytes,
-            stores: options.stores,
+            stores: Arc::clone(&options.stores),
             env: options.env,
         })
         .await?;
@@ -59,6 +60,7 @@ impl WorkerServer {
         let routes = grpc_services(&host)
             .route_layer(middleware::from_fn_with_state(host.clone(), delay_drain))
             .route("/healthz", get(async || "ok\n"))
+            .route("/metrics", metrics::route(options.stores))
             .route("/readyz", get(is_ready));
         let stopping = tasks.stopping.clone();
         tasks.accept_all(listener, move |stream| {

@@ -71,6 +71,7 @@ impl Machine {
             warehouse: Location::parse(WAREHOUSE)?,
             allowed_locations: Vec::new(),
             memory_bytes: MIN_MEMORY_BYTES,
+            lease: std::time::Duration::from_secs(5),
             stores: self.disk.stores(&env),
             env,
         });

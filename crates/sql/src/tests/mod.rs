@@ -32,6 +32,7 @@ impl Fixture {
             warehouse: Location::parse(folder.path().to_str().unwrap()).unwrap(),
             allowed_locations: Vec::new(),
             memory_bytes: MIN_MEMORY_BYTES,
+            lease: std::time::Duration::from_secs(5),
             stores: system_stores(&env),
             env: env.clone(),
         };
