@@ -1,6 +1,7 @@
 """A running cluster, as its users and operators see it."""
 
 import base64
+import contextlib
 import json
 import re
 import time
@@ -34,9 +35,18 @@ def wait_for(what, attempt):
 
 
 def run(connection, sql):
-    with connection.cursor() as cursor:
+    cursor = connection.cursor()
+    try:
         cursor.execute(sql)
         return cursor.fetch_arrow_table().to_pylist()
+    finally:
+        close(cursor)
+
+
+def close(handle):
+    """Closing calls the server, whose absence says nothing of the statement's outcome."""
+    with contextlib.suppress(dbapi.Error, RuntimeError):
+        handle.close()
 
 
 @dataclass
@@ -104,8 +114,11 @@ class Cluster:
 
     def sql(self, sql, service=COORDINATORS[0]):
         """The rows, as dictionaries."""
-        with self.connect(service) as connection:
+        connection = self.connect(service)
+        try:
             return run(connection, sql)
+        finally:
+            close(connection)
 
     def read_with_hudi_rs(self, table, columns):
         options = {

@@ -56,13 +56,18 @@ def cluster(shared_cluster):
     yield shared_cluster
     for service, length in sorted(seen.items()):
         said = log(service)[length:]
-        print(f"--- {service}\n{said[-3000:]}")  # pytest shows it if the scenario failed
+        print(f"--- {service}\n{said[-1500:]}")  # pytest shows it if the scenario failed
         assert "panicked" not in said
 
 
 @pytest.fixture
 def name():
     return f"t{next(TABLE_NUMBERS)}"
+
+
+def pytest_configure(config):
+    # ADBC closes a cursor again when it is collected, if its server was gone the first time.
+    config.addinivalue_line("filterwarnings", "ignore:Exception ignored in.*__del__")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from adbc_driver_flightsql import dbapi
-from cluster import COORDINATORS, run, wait_for
+from cluster import COORDINATORS, close, run, wait_for
 
 WRITERS = 16
 PARTITIONS = 6
@@ -95,9 +95,11 @@ class Load:
                 run(connection, self.statement(write))
             except dbapi.Error as error:
                 write.error = str(error)
-                connection = close(connection)
+                close(connection)
+                connection = None
             write.ended = time.time()
-        close(connection)
+        if connection:
+            close(connection)
 
     def statement(self, write):
         if write.table == self.counter:
@@ -166,11 +168,3 @@ def ids_of(number):
     """Every write has a different first partition from the one before it."""
     first = number * (PARTITIONS + 1)
     return range(first, first + ROWS_PER_WRITE)
-
-
-def close(connection):
-    try:
-        if connection:
-            connection.close()
-    except dbapi.Error:
-        pass  # It tells the server, which may be gone.

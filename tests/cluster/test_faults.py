@@ -17,7 +17,7 @@ RECOVERY_SECONDS = 3
 def test_a_fault_under_load(cluster, name, point, action, record_property):
     leader, standby = cluster.leader_and_standby()
     with Load(cluster, name) as load:
-        load.wait_for_writes(count=2)
+        load.wait_for_writes()
         fired = cluster.fire(point, action)
         assert fired.service in ([leader] if point.startswith("commit.") else WORKERS)
         # Nobody has tidied up yet, since the victim's lease has not lapsed.

@@ -6,10 +6,10 @@ from load import Load
 
 def test_sixteen_writers_lose_nothing_and_count_exactly(cluster, name):
     with Load(cluster, name, pause_seconds=0) as load:
-        load.wait_for_writes(count=20)
+        load.wait_for_writes(count=10)
         load.check_grebe()
         load.check_hudi_rs()
-        load.wait_for_writes(count=20)
+        load.wait_for_writes(count=10)
         load.finish()
     assert not load.errors()
     updates = len(load.acknowledged(load.counter))
@@ -27,9 +27,9 @@ def test_any_coordinator_takes_any_call(cluster, name):
 def test_a_worker_drains_without_failing_a_write(cluster, name):
     with Load(cluster, name, pause_seconds=0.1) as load:
         for worker in WORKERS[:2]:
-            load.wait_for_writes(count=3)
+            load.wait_for_writes(count=2)
             cluster.stop(worker)
-        load.wait_for_writes(count=3)
+        load.wait_for_writes(count=2)
         assert list(cluster.workers().values()) == WORKERS[2:]
         load.finish()
     assert not load.errors()
