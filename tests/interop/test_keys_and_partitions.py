@@ -103,7 +103,7 @@ def test_spark_reads_back_every_partition_value_that_is_accepted(create, hive_st
         except ProgrammingError as error:
             if "cannot name a partition" not in str(error):
                 raise
-    assert len(accepted) >= len(values) - (0 if url_encode == "true" else 5)
+    assert len(accepted) >= len(values) - (0 if url_encode == "true" else 4)
     assert read_with_spark(table.spark, table.path) == in_order(accepted)
 
 

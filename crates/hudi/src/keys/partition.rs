@@ -117,6 +117,8 @@ impl PathFormat {
             Err("it has a control character, and URL encoding is off")
         } else if value.contains(':') {
             Err("Spark would take its : for the end of a URL scheme, as URL encoding is off")
+        } else if value.contains('=') && !self.hive_style {
+            Err("Spark would take its = for hive style, as URL encoding is off")
         } else if value.contains('/') {
             if self.fields.len() > 1 {
                 return Err("with several partition columns and no URL encoding, / is ambiguous");
@@ -124,8 +126,6 @@ impl PathFormat {
             value.split('/').try_for_each(check_folder)
         } else if unescape(value) != value {
             Err("Spark would decode its %, although URL encoding is off")
-        } else if value.contains('=') && !self.hive_style {
-            Err("Spark would take its = for hive style, as URL encoding is off")
         } else {
             Ok(())
         }

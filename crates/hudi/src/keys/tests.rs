@@ -207,6 +207,7 @@ fn a_partition_stays_in_its_table_and_apart_from_hudis_files() {
         "x\0",
         "x%2Fy",
         "x=y",
+        "a=x/y",
         "x:y",
         &long,
         &deep,
