@@ -60,11 +60,10 @@ impl Runtime {
         let state = builder.build();
 
         let mut spilling_state = state.clone();
-        spilling_state
-            .config_mut()
-            .options_mut()
-            .optimizer
-            .prefer_hash_join = false;
+        let options = spilling_state.config_mut().options_mut();
+        options.optimizer.prefer_hash_join = false;
+        // With one partition DataFusion hashes whatever it is told to prefer.
+        options.execution.target_partitions = options.execution.target_partitions.max(2);
         let mut expression_planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(StructFields)];
         expression_planners.extend_from_slice(state.expr_planners());
         let mut analyzer = state.analyzer().clone();
@@ -196,6 +195,8 @@ fn config(memory_bytes: usize, cores: usize) -> SessionConfig {
     let mut config = SessionConfig::new()
         .with_create_default_catalog_and_schema(false)
         .with_target_partitions(partitions)
+        // A sort cannot spill less than a batch, and a join has several sorts.
+        .with_batch_size((memory_bytes >> 17).clamp(256, 8192))
         .with_sort_spill_reservation_bytes((memory_bytes / 32 / partitions).min(10 << 20));
     let options = config.options_mut();
     options.sql_parser.parse_float_as_decimal = true;

@@ -15,8 +15,10 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::metrics::{
+    ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, SplitMetrics,
+};
+use datafusion::physical_plan::stream::{BatchSplitStream, RecordBatchStreamAdapter};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
@@ -98,7 +100,7 @@ impl ExecutionPlan for ScanExec {
         predicate.map_or(Ok(TreeNodeRecursion::Continue), visit)
     }
 
-    fn execute(&self, stream: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(&self, stream: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let pieces = self.scan.streams.get(stream);
         let pieces =
             pieces.ok_or_else(|| internal_datafusion_err!("a scan has no stream {stream}"))?;
@@ -131,10 +133,10 @@ impl ExecutionPlan for ScanExec {
                 &options,
             )?)
         });
-        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(
-            self.schema(),
-            renamed.boxed(),
-        ))))
+        let whole = Box::pin(RecordBatchStreamAdapter::new(self.schema(), renamed));
+        let splits = SplitMetrics::new(&self.metrics, stream);
+        let split = BatchSplitStream::new(whole, task.session_config().batch_size(), splits);
+        Ok(Box::pin(cooperative(split)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

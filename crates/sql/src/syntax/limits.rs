@@ -10,6 +10,7 @@ const MAX_NESTING: usize = 40;
 /// Words and operators on one path through the statement. The items of a list are apart.
 const MAX_CHAIN: usize = 8_000;
 const MAX_SET_OPERATIONS: usize = 250;
+const MAX_REREADINGS: usize = 256;
 
 pub(super) fn check_text(sql: &str) -> Result<()> {
     if sql.len() > MAX_TEXT_BYTES {
@@ -30,6 +31,9 @@ struct Level {
     own: usize,
     inner: usize,
     longest: usize,
+    /// How often the parser may go back over it. In `FROM (((SELECT`, each bracket is tried as a
+    /// query's and then as a join's.
+    rereadings: usize,
 }
 
 impl Level {
@@ -49,6 +53,7 @@ impl Levels {
         self.current.own += 1;
         let inner = Level {
             angled,
+            rereadings: self.current.rereadings,
             ..Level::default()
         };
         self.outer.push(std::mem::replace(&mut self.current, inner));
@@ -79,6 +84,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
     let mut levels = Levels::default();
     let mut set_operations = 0;
     let mut previous = Keyword::NoKeyword;
+    let mut brackets_in_a_row = 0;
     for TokenWithSpan { token, span } in tokens {
         let keyword = match token {
             Token::Word(word) => word.keyword,
@@ -102,7 +108,20 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
         ) {
             set_operations += 1;
         }
-        let excess = if levels.outer.len() > MAX_NESTING {
+        if matches!(keyword, Keyword::SELECT | Keyword::WITH) && brackets_in_a_row > 1 {
+            levels.current.rereadings = levels.current.rereadings.max(1) * brackets_in_a_row;
+        }
+        brackets_in_a_row = if *token == Token::LParen {
+            brackets_in_a_row + 1
+        } else {
+            0
+        };
+        let excess = if keyword == Keyword::INTERVAL && previous == keyword {
+            // The parser recurses here without counting.
+            "one INTERVAL in a row".to_owned()
+        } else if levels.current.rereadings > MAX_REREADINGS {
+            "a few nested subqueries in doubled brackets".to_owned()
+        } else if levels.outer.len() > MAX_NESTING {
             format!("{MAX_NESTING} levels of brackets")
         } else if levels.current.chain() > MAX_CHAIN {
             format!("{MAX_CHAIN} words and operators in one expression")

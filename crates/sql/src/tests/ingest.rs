@@ -77,3 +77,32 @@ async fn a_table_is_replaced_only_by_a_whole_and_valid_stream() {
     );
     assert_eq!(db.run("SELECT * FROM t ORDER BY id").await, "7; 8");
 }
+
+#[tokio::test]
+async fn options_must_agree_with_a_table_that_exists() {
+    let db = Fixture::new().await;
+    for (definition, agrees) in [
+        ("(id BIGINT)", false),
+        ("(id BIGINT, v INT) TBLPROPERTIES (primaryKey = 'v')", false),
+        ("(id BIGINT, v INT PRIMARY KEY)", false),
+        (
+            "(ID BIGINT) TBLPROPERTIES (type = 'mor', PRIMARYKEY = 'ID')",
+            true,
+        ),
+        (
+            "(id BIGINT) TBLPROPERTIES (hoodie.table.recordkey.fields = 'id')",
+            true,
+        ),
+        ("(id BIGINT PRIMARY KEY)", true),
+    ] {
+        db.run(&format!("CREATE TABLE t {definition}")).await;
+        let sent = send(&db, IfExists::Append, "id", &[Some(1)], None).await;
+        let expected = if agrees {
+            Ok(1)
+        } else {
+            Err(ErrorKind::InvalidArgument)
+        };
+        assert_eq!(sent.map_err(|error| error.kind()), expected, "{definition}");
+        db.run("DROP TABLE t").await;
+    }
+}

@@ -82,7 +82,8 @@ fn text_that_would_take_exponential_time_is_refused() {
         });
         for sql in [
             format!("WITH w0 AS (SELECT 1), {doubling} SELECT * FROM w60"),
-            format!("SELECT {}1{}", "CAST(".repeat(39), " x)".repeat(39)),
+            format!("SELECT {}1{}", "POSITION(".repeat(39), " x y)".repeat(39)),
+            format!("SELECT {}1", "(SELECT * FROM ((".repeat(12)),
         ] {
             let error = db.attempt(&sql).await.unwrap_err();
             assert!(error.message().contains("too complex"), "{error}");
@@ -106,11 +107,11 @@ fn long_statements_within_the_limits_run() {
         assert_eq!(db.run(&format!("{count} id IN ({even})")).await, "5000");
         assert_eq!(
             db.run(&format!(
-                "{count} id = 1 AND {} = 490",
+                "SELECT {} FROM t WHERE id = 1",
                 ["id"; 490].join(" + ")
             ))
             .await,
-            "1"
+            "490"
         );
         let ranges = series(490, " OR ", |n| format!("id < {n}"));
         assert_eq!(db.run(&format!("{count} {ranges}")).await, "489");

@@ -27,7 +27,8 @@ pub struct IngestTarget {
     pub if_missing: IfMissing,
     pub if_exists: IfExists,
     /// `grebe.operation` is `upsert` or `overwrite`. The others describe the table if it is
-    /// created: `grebe.partitioned_by` lists columns, and the rest are table properties.
+    /// created: `grebe.partitioned_by` lists columns, and the rest are table properties. If it
+    /// exists and is appended to, they must be true of it.
     pub options: Vec<(String, String)>,
 }
 
@@ -58,6 +59,7 @@ pub(crate) async fn ingest(
     let name = &spec.name;
     match (coordinator.table(name).await, target.if_exists) {
         (Ok(table), IfExists::Append) => {
+            check_agrees(&table, &spec)?;
             return load(engine, caller, &table, overwrite, schema, batches).await;
         }
         (Ok(_), IfExists::Fail) => {
@@ -85,6 +87,7 @@ pub(crate) async fn ingest(
             if error.kind() == ErrorKind::AlreadyExists && target.if_exists == IfExists::Append =>
         {
             let table = coordinator.table(name).await?;
+            check_agrees(&table, &spec)?;
             load(engine, caller, &table, overwrite, schema, batches).await
         }
         Err(error) => Err(error),
@@ -127,6 +130,38 @@ fn read_options(
         }
     }
     Ok((spec, overwrite))
+}
+
+/// Options that would have created the table must be true of the one that is there.
+fn check_agrees(table: &TableEntry, asked: &TableSpec) -> Result<()> {
+    if asked.properties.is_empty() && asked.partition_by.is_empty() {
+        return Ok(());
+    }
+    let existing = &table.definition;
+    let mut spec = asked.clone();
+    spec.name = existing.name.clone();
+    spec.columns = existing.schema.columns().as_ref().clone();
+    if spec.partition_by.is_empty() {
+        spec.partition_by = existing.config.partition_fields.clone();
+    }
+    if existing.config.table_wide_key {
+        spec.primary_key = existing.config.key_fields.clone();
+    }
+    let unmentioned = existing.properties.iter().filter(|(key, _)| {
+        !asked
+            .properties
+            .iter()
+            .any(|(given, _)| given.eq_ignore_ascii_case(key))
+    });
+    spec.properties.extend(unmentioned.cloned());
+    let (combined, _) = TableDefinition::from_spec(&spec)?;
+    if combined.config == existing.config && combined.settings == existing.settings {
+        return Ok(());
+    }
+    Err(invalid(
+        table,
+        "it exists with another type, key, ordering, partitioning or setting than the options give",
+    ))
 }
 
 async fn load(
