@@ -6,6 +6,7 @@ mod decisions;
 mod etcd;
 mod membership;
 mod versioned;
+pub mod testing;
 
 pub use claim::{Claimant, WarehouseClaim};
 pub use coordination::{Coordination, Leadership, SoleLeader};

@@ -8,6 +8,8 @@ mod fenced_store;
 mod host;
 mod service;
 mod shift;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use client::{Link, RemoteWorkers};

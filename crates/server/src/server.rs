@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use grebe_base::{Env, Result};
 use grebe_coordinator::{Node, NodeOptions};
 use grebe_sql::Engine;
 use grebe_storage::Stores;
 use tokio::io::DuplexStream;
+use tokio::time::timeout;
 
 use crate::cluster::{CoordinatorNode, JoinOptions};
 use crate::connection::Endpoint;
@@ -18,6 +20,8 @@ use crate::sessions::Sessions;
 use crate::standby::Gateway;
 
 const PIPE_BYTES: usize = 4 << 20;
+/// A leader that is stopping takes no calls, so a slow statement must not keep it in office.
+const HANDOVER_DELAY: Duration = Duration::from_secs(1);
 
 pub struct ServerOptions {
     pub node: NodeOptions,
@@ -113,10 +117,17 @@ impl Server {
 
     /// Takes no more calls, lets those under way finish for a while, and frees the warehouse.
     pub async fn shutdown(self) {
-        self.tasks.stop().await;
+        let calls_ended = self.tasks.stop().shared();
         match self.role {
-            Role::Alone(node) => node.shutdown().await,
-            Role::InCluster(node) => node.shutdown().await,
+            Role::Alone(node) => {
+                calls_ended.await;
+                node.shutdown().await;
+            }
+            Role::InCluster(node) => {
+                let _ = timeout(HANDOVER_DELAY, calls_ended.clone()).await;
+                node.shutdown().await;
+                calls_ended.await;
+            }
         }
     }
 }

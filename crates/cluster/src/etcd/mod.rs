@@ -17,6 +17,8 @@ mod lease;
 mod locks;
 mod records;
 mod roster;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -16,15 +16,15 @@ use crate::support::{
 };
 
 /// An ingest made with bare HTTP/2, whose rows have reached the server.
-struct OpenIngest {
-    body: h2::SendStream<Bytes>,
-    reply: h2::client::ResponseFuture,
+pub struct OpenIngest {
+    pub body: h2::SendStream<Bytes>,
+    pub reply: h2::client::ResponseFuture,
     pings: h2::PingPong,
-    connection: tokio::task::JoinHandle<Result<(), h2::Error>>,
+    pub connection: tokio::task::JoinHandle<Result<(), h2::Error>>,
 }
 
 impl OpenIngest {
-    async fn start(server: &Server, table: &str) -> Self {
+    pub async fn start(server: &Server, table: &str) -> Self {
         let socket = TcpStream::connect(&server.address).await.unwrap();
         let (mut calls, mut connection) = h2::client::handshake(socket).await.unwrap();
         let pings = connection.ping_pong().unwrap();

@@ -11,5 +11,6 @@ mod lifecycle;
 mod load;
 mod malformed;
 mod sql;
+mod standby;
 mod support;
 mod walkthrough;

@@ -81,7 +81,7 @@ pub struct Server {
     command: Command,
     process: Child,
     pub address: String,
-    folder: TempDir,
+    folder: Arc<TempDir>,
 }
 
 impl Server {
@@ -95,7 +95,13 @@ impl Server {
         command
             .args(["serve", "--listen", "127.0.0.1:0", "--warehouse"])
             .arg(folder.path().join("warehouse"));
-        configure(&mut command).stdout(Stdio::piped());
+        configure(&mut command);
+        Self::of(command, Arc::new(folder))
+    }
+
+    /// Any command that serves a port, such as a node of a cluster.
+    pub fn of(mut command: Command, folder: Arc<TempDir>) -> Self {
+        command.stdout(Stdio::piped());
         let (process, address) = launch(&mut command);
         Self {
             command,
