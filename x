@@ -83,6 +83,7 @@ task_demo() {
 
 task_test() {
     need_rust
+    need "openssl to make certificates" "sudo apt-get install openssl" openssl version
     use_test_servers
     cargo test --locked --workspace "$@"
 }

@@ -5,8 +5,8 @@ mod coordination;
 mod decisions;
 mod etcd;
 mod membership;
-mod versioned;
 pub mod testing;
+mod versioned;
 
 pub use claim::{Claimant, WarehouseClaim};
 pub use coordination::{Coordination, Leadership, SoleLeader};
