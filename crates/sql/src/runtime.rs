@@ -43,9 +43,12 @@ pub(crate) struct Runtime {
 impl Runtime {
     pub fn new(memory: Arc<Memory>, env: Env) -> Result<Self> {
         let config = config(memory.limit(), env.parallelism());
+        // Unbounded, the merge of one sort's spills takes the memory that the other sorts need.
+        let fan_in = (memory.limit() >> 24).clamp(2, 64);
         let pool = Arc::new(QueryMemory::new(memory));
         let resources = RuntimeEnvBuilder::new()
             .with_memory_pool(pool)
+            .with_max_spill_merge_fan_in(fan_in)
             .build_arc()
             .classify()?;
         resources
@@ -197,7 +200,7 @@ fn config(memory_bytes: usize, cores: usize) -> SessionConfig {
         .with_target_partitions(partitions)
         // A sort cannot spill less than a batch, and a join has several sorts.
         .with_batch_size((memory_bytes >> 17).clamp(256, 8192))
-        .with_sort_spill_reservation_bytes((memory_bytes / 32 / partitions).min(10 << 20));
+        .with_sort_spill_reservation_bytes((memory_bytes / 128 / partitions).min(10 << 20));
     let options = config.options_mut();
     options.sql_parser.parse_float_as_decimal = true;
     options.sql_parser.map_string_types_to_utf8view = false;
