@@ -1,5 +1,6 @@
 """Sixteen writers who remember what they were told, and the checks of that against the tables."""
 
+import random
 import re
 import threading
 import time
@@ -44,7 +45,7 @@ class Load:
     shows. On `keyless` a repeated one shows too. A write to `counter` adds 1 to each of its rows.
     """
 
-    def __init__(self, cluster, name, pause_seconds=0.5, coordinators=COORDINATORS):
+    def __init__(self, cluster, name, pause_seconds=1.0, coordinators=COORDINATORS):
         self.cluster = cluster
         self.pause_seconds = pause_seconds
         self.tables = [f"{name}_{it}" for it in ("keyed", "keyless", "counter")]
@@ -86,7 +87,7 @@ class Load:
         table = self.tables[writer % len(self.tables)]
         connection = None
         for number in range(writer, WRITERS * MAX_WRITES_EACH, WRITERS):
-            if self.stopping.wait(self.pause_seconds):
+            if self.stopping.wait(random.uniform(0, 2 * self.pause_seconds)):
                 break
             connection = connection or self.cluster.connect(coordinator)
             write = Write(table, number, time.time())
