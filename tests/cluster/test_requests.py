@@ -48,13 +48,20 @@ def cost(cluster, connection, sql):
     def totals():
         return storage_requests(cluster) + etcd_requests(cluster)
 
+    def wait_for_unlock():
+        """A commit lock lingers, and its release belongs to the commit. Looking is no request."""
+        at_rest = f"\netcd_debugging_mvcc_keys_total {1 + len(NODES)}\n"
+        wait_for("the lock to go", lambda: at_rest in cluster.http("etcd", "/metrics"))
+
+    wait_for_unlock()
     before = totals()
     run(connection, sql)
+    wait_for_unlock()
     return totals() - before
 
 
 def usual(costs):
-    """The median of each kind, which leaves out a checkpoint or the end of a lingering lock."""
+    """The median of each kind, which leaves out a checkpoint and other background work."""
     medians = {
         it: sorted(cost[it] for cost in costs)[len(costs) // 2] for it in sum(costs, Counter())
     }
@@ -90,6 +97,6 @@ def test_requests_stay_flat_as_history_grows(cluster, name, kind, record_propert
     record_property(f"storage_requests_of_{HISTORY}_commits", dict(history))
     assert young == old
     assert old["commit"]["put"] == 5, "requested, inflight, data, decision, completed"
-    assert old["commit"]["etcd Txn"] == 1
+    assert old["commit"]["etcd Txn"] == 2, "the lock and its release"
     assert not [it for it in old["query"] if it != "get"]
     assert "list" not in old["commit"]
