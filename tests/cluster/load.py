@@ -13,7 +13,8 @@ from cluster import COORDINATORS, close, run, wait_for
 WRITERS = 16
 PARTITIONS = 6
 ROWS_PER_WRITE = 3
-MAX_WRITES_EACH = 1000
+MAX_WRITES_EACH = 5000
+RETRY_SECONDS = 0.25
 QUIET = "'no_auto_compaction' = 'true'"
 
 # The driver reports a broken connection as UNAVAILABLE too, and such a write may have committed.
@@ -87,7 +88,9 @@ class Load:
         table = self.tables[writer % len(self.tables)]
         connection = None
         for number in range(writer, WRITERS * MAX_WRITES_EACH, WRITERS):
-            if self.stopping.wait(random.uniform(0, 2 * self.pause_seconds)):
+            # After a failure it goes on sooner, so that its pause is not taken for the cluster's.
+            pause = random.uniform(0, 2 * self.pause_seconds) if connection else RETRY_SECONDS
+            if self.stopping.wait(pause):
                 break
             connection = connection or self.cluster.connect(coordinator)
             write = Write(table, number, time.time())

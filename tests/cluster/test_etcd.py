@@ -4,7 +4,7 @@ import time
 
 import pytest
 from adbc_driver_flightsql import dbapi
-from cluster import COORDINATORS, NODES, wait_for
+from cluster import COORDINATORS, NODES, close, wait_for
 from load import Load
 
 # A call waits three seconds for a leader.
@@ -55,17 +55,25 @@ def test_a_leader_that_wakes_to_an_empty_etcd_and_a_successor_does_no_harm(clust
 @pytest.mark.parametrize("outage", ["kill", "pause"])
 def test_writes_fail_quickly_while_etcd_is_down(cluster, name, outage):
     cluster.sql(f"CREATE TABLE {name} AS SELECT 1 AS id")
+    # Connecting and closing are calls too, each with a wait of its own.
+    connections = [cluster.connect(it) for it in COORDINATORS]
     getattr(cluster.driver, outage)("etcd")
-    # The first comes while the leader's lease still holds, and may have to wait for its end.
-    limit = cluster.lease_seconds + REFUSAL_SECONDS
-    for coordinator in COORDINATORS * 2:
-        began = time.monotonic()
-        with pytest.raises(dbapi.Error, match=r"\(Unavailable;"):
-            cluster.sql(f"INSERT INTO {name} VALUES (2)", coordinator)
-        assert time.monotonic() - began < limit
-        limit = REFUSAL_SECONDS
+
+    def expect_refusals(seconds):
+        for connection in connections:
+            cursor, began = connection.cursor(), time.monotonic()
+            with pytest.raises(dbapi.Error, match=r"\(Unavailable;"):
+                cursor.execute(f"INSERT INTO {name} VALUES (2)")
+            assert time.monotonic() - began < seconds
+            close(cursor)
+
+    expect_refusals(cluster.lease_seconds + REFUSAL_SECONDS)
+    wait_for("the lease's end", lambda: not any(map(cluster.driver.is_healthy, COORDINATORS)))
+    expect_refusals(REFUSAL_SECONDS)
 
     cluster.heal()
+    for connection in connections:
+        close(connection)
     cluster.sql(f"INSERT INTO {name} VALUES (3)")
     for rows in cluster.sql(f"SELECT id FROM {name}"), cluster.read_with_hudi_rs(name, ["id"]):
         assert sorted(it["id"] for it in rows) == [1, 3]
