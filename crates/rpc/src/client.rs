@@ -143,7 +143,10 @@ impl Link {
     }
 
     /// A frozen worker answers nothing, so only its lease can end the wait.
-    async fn await_answer<T>(&self, answer: impl Future<Output = Result<T, Status>>) -> Result<T> {
+    pub async fn await_answer<T>(
+        &self,
+        answer: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T> {
         tokio::select! {
             biased;
             answer = answer => answer.map_err(|status| self.unreachable(&status)),
@@ -151,7 +154,7 @@ impl Link {
         }
     }
 
-    fn unreachable(&self, status: &Status) -> Error {
+    pub fn unreachable(&self, status: &Status) -> Error {
         let causes = iter::successors(status.source(), |&cause| cause.source());
         let cause = (causes.last()).map_or(status.message().to_owned(), ToString::to_string);
         let worker = &self.member.worker;

@@ -29,6 +29,7 @@ pub(crate) struct CoordinatorNode {
     pub coordinator: Coordinator,
     /// No member: it owns no file group, and only reads for the queries that run here.
     pub worker: Arc<Worker>,
+    pub workers: RemoteWorkers,
     pub gateway: Arc<Gateway>,
     etcd: Arc<Etcd>,
     claim: Arc<WarehouseClaim>,
@@ -72,7 +73,7 @@ impl CoordinatorNode {
             stores,
             env: env.clone(),
             coordination: claim.guard(election),
-            workers,
+            workers: workers.clone(),
             query_time_limit: query_time,
             paused_node_grace: cluster.paused_node_grace,
         })?;
@@ -85,6 +86,7 @@ impl CoordinatorNode {
         Ok(Self {
             coordinator,
             worker,
+            workers: RemoteWorkers::clone(&workers),
             gateway,
             etcd,
             claim,

@@ -2,7 +2,7 @@
 //!
 //! A call passes through `connection` (HTTP), `sessions` (whose it is) and `flight` (what it asks
 //! for), and ends in `grebe-sql`. In a cluster, `standby` first sends it to the leader if that is
-//! another node. A worker's port is `worker_server`, and has none of this.
+//! another node. A worker's port is `worker_server`, which has no sessions.
 
 mod cluster;
 mod connection;

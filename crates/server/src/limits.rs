@@ -11,6 +11,8 @@ pub const SESSIONS: usize = 2048;
 pub const STATEMENTS_PER_SESSION: usize = 256;
 /// Drivers leave tickets unused as a matter of course, so the oldest gives way to a new one.
 pub const TICKETS_PER_SESSION: usize = 256;
+/// Results that wait on workers for their clients. Further ones pass through the coordinator.
+pub const DIRECT_READS: usize = 1024;
 /// gRPC clients accept 4 MiB unless told otherwise.
 pub const RESULT_MESSAGE_BYTES: usize = 3 * MIB;
 

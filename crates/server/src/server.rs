@@ -9,12 +9,13 @@ use grebe_coordinator::{Node, NodeOptions};
 use grebe_sql::Engine;
 use grebe_storage::Stores;
 use tokio::io::DuplexStream;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::cluster::{CoordinatorNode, JoinOptions};
 use crate::connection::Endpoint;
 use crate::flight::Flight;
-use crate::limits::Limits;
+use crate::limits::{DIRECT_READS, Limits};
 use crate::port::{Listener, Tasks};
 use crate::sessions::Sessions;
 use crate::standby::Gateway;
@@ -64,6 +65,7 @@ impl Server {
         let limits = Limits::new(options.node.memory_bytes, options.query_time);
         let node = CoordinatorNode::start(options, cluster).await?;
         let engine = Engine::new(node.coordinator.clone(), node.worker.clone(), env.clone())?;
+        let engine = engine.distributed_over(node.workers.clone())?;
         let gateway = Some(Arc::clone(&node.gateway));
         Ok(Self::of(
             Role::InCluster(node),
@@ -88,6 +90,7 @@ impl Server {
             coordinator: engine.coordinator().clone(),
             tasks: tasks.clone(),
             limits,
+            direct_reads: Arc::new(Semaphore::new(DIRECT_READS)),
         };
         let sessions = Sessions::new(engine, env);
         let endpoint = Endpoint::new(flight, sessions, gateway, stores, tasks.stopping.clone());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use arrow_flight::flight_service_server::FlightServiceServer;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -15,17 +16,20 @@ use bytes::Bytes;
 use grebe_base::{Env, Result};
 use grebe_cluster::{Etcd, EtcdOptions};
 use grebe_rpc::{HostOptions, WorkerHost, WorkerService};
+use grebe_sql::QueryHost;
 use grebe_storage::Stores;
 use http::Extensions;
 use hyper::body::Frame;
 
 use crate::cluster::check_memory;
 use crate::connection::{methods_of, readiness, serve_http};
+use crate::flight::WorkerFlight;
 use crate::metrics;
 use crate::port::{Listener, Tasks};
 
 /// All of a node's calls share one connection, and some wait for others.
 const CALLS_PER_CONNECTION: u32 = 1 << 16;
+const OFFER_BYTES: usize = 256 << 20;
 
 pub struct WorkerOptions {
     pub etcd: EtcdOptions,
@@ -51,13 +55,17 @@ impl WorkerServer {
             address: options.address,
             memory_bytes: options.memory_bytes,
             stores: Arc::clone(&options.stores),
-            env: options.env,
+            env: options.env.clone(),
         })
         .await?;
+        let (worker, peers) = (Arc::clone(host.worker()), host.peers().clone());
+        let queries = QueryHost::new(worker, peers, options.env.clone())?;
+        let flight = WorkerFlight::new(queries.clone(), tasks.clone(), options.env);
 
         let leased = Arc::clone(&host);
         let is_ready = move || async move { readiness(leased.holds_lease()) };
-        let routes = grpc_services(&host)
+        let routes = grpc_services(&host, flight)
+            .merge(queries.routes())
             .route_layer(middleware::from_fn_with_state(host.clone(), delay_drain))
             .route("/healthz", get(async || "ok\n"))
             .route("/metrics", metrics::route(options.stores))
@@ -87,8 +95,12 @@ impl WorkerServer {
     }
 }
 
-fn grpc_services(host: &Arc<WorkerHost>) -> Router {
-    Router::new().route_service(&methods_of::<WorkerService>(), host.grpc_service())
+fn grpc_services(host: &Arc<WorkerHost>, flight: WorkerFlight) -> Router {
+    // An offer names every file of the worker's share.
+    let flight = FlightServiceServer::new(flight).max_decoding_message_size(OFFER_BYTES);
+    Router::new()
+        .route_service(&methods_of::<WorkerService>(), host.grpc_service())
+        .route_service(&methods_of::<FlightServiceServer<WorkerFlight>>(), flight)
 }
 
 async fn delay_drain(

@@ -1,12 +1,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use datafusion::logical_expr::LogicalPlan;
 use grebe_base::{Env, Result};
 use grebe_coordinator::Coordinator;
+use grebe_rpc::RemoteWorkers;
 use grebe_worker::Worker;
 
 use crate::Session;
-use crate::runtime::Runtime;
+use crate::distributed::Dispatcher;
+use crate::runtime::{Batches, Runtime};
 
 /// What all the sessions of a node share.
 #[derive(Clone)]
@@ -15,6 +18,8 @@ pub struct Engine {
     pub(crate) worker: Arc<Worker>,
     pub(crate) env: Env,
     pub(crate) runtime: Arc<Runtime>,
+    /// Only in a cluster.
+    pub(crate) dispatcher: Option<Arc<Dispatcher>>,
     sessions: Arc<AtomicU64>,
 }
 
@@ -26,8 +31,30 @@ impl Engine {
             worker,
             env,
             runtime,
+            dispatcher: None,
             sessions: Arc::default(),
         })
+    }
+
+    /// Runs queries on the workers of a cluster, and only what cannot travel on this node.
+    pub fn distributed_over(mut self, workers: RemoteWorkers) -> Result<Self> {
+        let (runtime, worker) = (Arc::clone(&self.runtime), Arc::clone(&self.worker));
+        let dispatcher = Dispatcher::new(runtime, workers, worker, self.env.clone())?;
+        self.dispatcher = Some(Arc::new(dispatcher));
+        Ok(self)
+    }
+
+    /// `None` if the plan runs on this node.
+    pub(crate) fn dispatcher_for(&self, plan: &LogicalPlan) -> Option<&Arc<Dispatcher>> {
+        self.dispatcher.as_ref().filter(|_| Dispatcher::wants(plan))
+    }
+
+    /// Starts an analysed plan whose tables have their snapshots.
+    pub(crate) async fn run(&self, plan: LogicalPlan) -> Result<Batches> {
+        match self.dispatcher_for(&plan) {
+            Some(dispatcher) => dispatcher.run(plan),
+            None => self.runtime.run(plan).await,
+        }
     }
 
     pub fn session(&self) -> Arc<Session> {

@@ -15,7 +15,7 @@ pub(crate) fn into_datafusion(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
-fn from_datafusion(error: &DataFusionError) -> Error {
+pub(crate) fn from_datafusion(error: &DataFusionError) -> Error {
     let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| {
         cause.source()
     });

@@ -3,9 +3,11 @@
 //! [`Session::prepare`] parses a statement (`syntax`) and makes its logical plan (`plan`) from the
 //! catalog alone. [`Session::execute`] takes the locks, then one snapshot of each table, and puts
 //! scans of those snapshots (`scan`) into the plan. DataFusion only ever runs queries: a write is a
-//! query whose rows stream into the coordinator (`write`).
+//! query whose rows stream into the coordinator (`write`). In a cluster, queries run on the
+//! workers (`distributed`).
 
 mod catalog;
+mod distributed;
 mod engine;
 mod error;
 mod memory;
@@ -21,6 +23,7 @@ mod syntax;
 mod tests;
 mod write;
 
+pub use distributed::{COUNT_TASKS_ACTION, DirectRead, OFFER_ACTION, QueryHost, WorkerEndpoint};
 pub use engine::Engine;
 pub use prepared::Prepared;
 pub use results::{Output, RowStream};

@@ -9,7 +9,7 @@ use grebe_base::Result;
 use grebe_coordinator::{LockMode, LockRequest, TableEntry, TableName};
 
 use crate::Engine;
-use crate::catalog::Listing;
+use crate::catalog::{Listing, workers};
 use crate::plan::{Aliases, Binder, Planner};
 use crate::results::{message_schema, write_schema};
 use crate::runtime::Runtime;
@@ -24,7 +24,7 @@ impl Prepared {
     pub fn is_query(&self) -> bool {
         matches!(
             self.0.action,
-            Action::Query(_) | Action::Explain(..) | Action::Show(_)
+            Action::Query(_) | Action::Explain(..) | Action::Show(_) | Action::ShowWorkers
         )
     }
 
@@ -46,6 +46,7 @@ pub(crate) enum Action {
     Query(LogicalPlan),
     Explain(Explain, LogicalPlan),
     Show(Listing),
+    ShowWorkers,
     Insert(InsertPlan),
     Modify(ModifyPlan),
     CreateTable(CreateTable, Option<LogicalPlan>),
@@ -149,6 +150,7 @@ impl Planned {
             ) => (write_schema(), Action::Command(command)),
             Statement::Command(command) => (message_schema(), Action::Command(command)),
             Statement::Show(listing) => (listing.schema(), Action::Show(listing)),
+            Statement::ShowWorkers => (workers::schema(), Action::ShowWorkers),
         };
         Ok(Self {
             sql: sql.to_owned(),

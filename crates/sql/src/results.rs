@@ -28,9 +28,18 @@ pub struct RowStream {
     pub batches: BoxStream<'static, Result<RecordBatch>>,
 }
 
+impl RowStream {
+    /// Casts the batches to `schema`.
+    pub(crate) fn new(schema: SchemaRef, batches: Batches) -> Self {
+        let shape = Arc::clone(&schema);
+        let batches = batches.map(move |batch| with_schema(&batch?, &shape));
+        let batches = batches.boxed();
+        Self { schema, batches }
+    }
+}
+
 impl Output {
     pub(crate) fn rows(schema: SchemaRef, batches: Batches, locks: Option<Locks>) -> Self {
-        let shape = Arc::clone(&schema);
         let batches = stream::try_unfold((batches, locks), |(mut batches, locks)| async move {
             Ok(batches
                 .next()
@@ -38,10 +47,7 @@ impl Output {
                 .transpose()?
                 .map(|batch| (batch, (batches, locks))))
         });
-        let batches = batches
-            .map(move |batch: Result<_>| with_schema(&batch?, &shape))
-            .boxed();
-        Self::Rows(RowStream { schema, batches })
+        Self::Rows(RowStream::new(schema, batches.boxed()))
     }
 
     pub(crate) fn batch(batch: RecordBatch) -> Self {

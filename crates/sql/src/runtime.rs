@@ -104,7 +104,7 @@ impl Runtime {
         DateTime::from_timestamp_millis(self.env.unix_millis())
     }
 
-    fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+    pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let execution = Execution {
             state: &self.state,
             start: self.now(),
@@ -150,32 +150,41 @@ impl Runtime {
     pub async fn explain(&self, plan: LogicalPlan, explain: Explain) -> Result<RecordBatch> {
         let logical = self.optimize(plan)?;
         let physical = physical_plan(&self.state, &logical).await?;
-        let show = |plan: DisplayableExecutionPlan| {
-            let plan = plan
-                .set_show_schema(explain.verbose)
-                .set_show_statistics(explain.verbose);
-            plan.indent(explain.verbose).to_string()
-        };
-        let (kinds, plans) = if explain.analyze {
+        if explain.analyze {
             self.start(Arc::clone(&physical))?
                 .try_for_each(|_| async { Ok(()) })
                 .await?;
-            let measured = show(DisplayableExecutionPlan::with_metrics(physical.as_ref()));
-            (vec!["Plan with Metrics"], vec![measured])
-        } else {
-            let physical = show(DisplayableExecutionPlan::new(physical.as_ref()));
-            (
-                vec!["logical_plan", "physical_plan"],
-                vec![logical.display_indent().to_string(), physical],
-            )
-        };
-        let columns = [kinds, plans.iter().map(|plan| plan.trim_end()).collect()];
-        let columns = columns.map(|column| Arc::new(StringArray::from(column)) as _);
-        RecordBatch::try_new(Self::explain_schema(), columns.into()).classify()
+            let measured = DisplayableExecutionPlan::with_metrics(physical.as_ref());
+            return explanation([("Plan with Metrics", explain.show(measured))]);
+        }
+        let physical = DisplayableExecutionPlan::new(physical.as_ref());
+        explanation([
+            ("logical_plan", logical.display_indent().to_string()),
+            ("physical_plan", explain.show(physical)),
+        ])
     }
 }
 
-fn has_join(plan: &LogicalPlan) -> Result<bool> {
+impl Explain {
+    pub fn show(self, plan: DisplayableExecutionPlan) -> String {
+        let plan = plan
+            .set_show_schema(self.verbose)
+            .set_show_statistics(self.verbose);
+        plan.indent(self.verbose).to_string()
+    }
+}
+
+/// The result of EXPLAIN, from each plan's kind and text.
+pub(crate) fn explanation(
+    plans: impl IntoIterator<Item = (&'static str, String)>,
+) -> Result<RecordBatch> {
+    let (kinds, plans): (Vec<_>, Vec<_>) = plans.into_iter().unzip();
+    let columns = [kinds, plans.iter().map(|plan| plan.trim_end()).collect()];
+    let columns = columns.map(|column| Arc::new(StringArray::from(column)) as _);
+    RecordBatch::try_new(Runtime::explain_schema(), columns.into()).classify()
+}
+
+pub(crate) fn has_join(plan: &LogicalPlan) -> Result<bool> {
     let mut found = false;
     let search = plan.apply_with_subqueries(|node| {
         found |= matches!(node, LogicalPlan::Join(_));
@@ -184,7 +193,10 @@ fn has_join(plan: &LogicalPlan) -> Result<bool> {
     search.classify().map(|_| found)
 }
 
-async fn physical_plan(state: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+pub(crate) async fn physical_plan(
+    state: &SessionState,
+    plan: &LogicalPlan,
+) -> Result<Arc<dyn ExecutionPlan>> {
     state
         .query_planner()
         .create_physical_plan(plan, state)

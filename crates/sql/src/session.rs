@@ -1,6 +1,7 @@
 //! A connection's settings, and the running of its statements.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -10,18 +11,20 @@ use grebe_base::{Error, ErrorKind, Result};
 use grebe_coordinator::{Caller, DEFAULT_DATABASE, Locks, TableName};
 use parking_lot::Mutex;
 
+use crate::catalog::workers;
 use crate::plan::Snapshots;
 use crate::prepared::{Action, Planned};
 use crate::runtime::Batches;
 use crate::syntax::Command;
 use crate::write::{self, IngestTarget};
-use crate::{Engine, Output, Prepared};
+use crate::{DirectRead, Engine, Output, Prepared};
 
 /// Several statements may run in one session at once.
 pub struct Session {
     engine: Engine,
     database: Mutex<String>,
     caller: Mutex<Caller>,
+    worker_endpoints: AtomicBool,
 }
 
 /// One run of a statement: its locks, and the snapshots that were taken under them.
@@ -39,6 +42,7 @@ impl Session {
             engine,
             database,
             caller: Mutex::new(Caller::new(id)),
+            worker_endpoints: AtomicBool::new(false),
         }
     }
 
@@ -70,6 +74,23 @@ impl Session {
                 "a table was replaced since the statement was prepared",
             )),
         }
+    }
+
+    /// Takes a query's locks and snapshot, and has the workers hold its rows for the client.
+    /// `None` if the session has not asked for that or the query does not allow it.
+    pub async fn offer(&self, statement: &Prepared) -> Result<Option<DirectRead>> {
+        let (engine, planned) = (&self.engine, &statement.0);
+        let wanted = (engine.dispatcher.as_ref()).filter(|_| self.worker_endpoints.load(Relaxed));
+        let (Some(dispatcher), Action::Query(plan)) = (wanted, &planned.action) else {
+            return Ok(None);
+        };
+        let Some(execution) = self.begin(planned).await? else {
+            return Ok(None);
+        };
+        let plan = execution.snapshots.fill(engine, plan)?;
+        dispatcher
+            .offer(plan, &planned.schema, execution.locks)
+            .await
     }
 
     /// Writes a stream of rows as one commit, if it ends without an error. Returns the rows sent.
@@ -117,9 +138,13 @@ impl Session {
             }
             Action::Explain(explain, plan) => {
                 let plan = execution.snapshots.fill(engine, plan)?;
-                Ok(Output::batch(engine.runtime.explain(plan, *explain).await?))
+                Ok(Output::batch(match engine.dispatcher_for(&plan) {
+                    Some(dispatcher) => dispatcher.explain(plan, *explain).await?,
+                    None => engine.runtime.explain(plan, *explain).await?,
+                }))
             }
             Action::Show(listing) => Ok(Output::batch(listing.rows(&engine.coordinator).await?)),
+            Action::ShowWorkers => Ok(Output::batch(workers::list(engine).await?)),
             Action::Insert(insert) => insert.run(execution).await,
             Action::Modify(modify) => modify.run(execution).await,
             Action::CreateTable(create, query) => {
@@ -196,6 +221,10 @@ impl Session {
                 *self.database.lock() = found.clone();
                 Output::message(0, format!("using database {found}"))
             }
+            Command::SetWorkerEndpoints(wanted) => {
+                self.worker_endpoints.store(*wanted, Relaxed);
+                Output::message(0, format!("worker_endpoints is {wanted}"))
+            }
             Command::SetLockTimeout(timeout) => {
                 self.caller.lock().lock_timeout = *timeout;
                 Output::message(0, format!("lock_timeout is {timeout:?}"))
@@ -208,9 +237,7 @@ impl Execution<'_> {
     /// Starts a query on this execution's snapshots.
     pub async fn rows(&self, plan: &LogicalPlan) -> Result<Batches> {
         let plan = self.snapshots.fill(self.engine, plan)?;
-        Ok(self
-            .snapshots
-            .pinned_by(self.engine.runtime.run(plan).await?))
+        Ok(self.snapshots.pinned_by(self.engine.run(plan).await?))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod actions;
 mod decode;
+mod direct;
 mod encode;
 mod expansion;
 mod ingest;
@@ -23,12 +24,14 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
 use grebe_coordinator::Coordinator;
 use prost::Message;
+use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::limits::Limits;
 use crate::port::Tasks;
 use crate::sessions::{Answer, Session};
 use crate::status::to_status;
+pub use direct::WorkerFlight;
 use encode::schema_bytes;
 use ingest::Upload;
 
@@ -39,6 +42,7 @@ pub struct Flight {
     pub coordinator: Coordinator,
     pub tasks: Tasks,
     pub limits: Limits,
+    pub direct_reads: Arc<Semaphore>,
 }
 
 impl Flight {
@@ -70,14 +74,20 @@ impl Flight {
             answer => (answer, -1),
         };
         let schema = schema_bytes(&schema_of(&answer))?;
-        // One endpoint, here: several would lose ORDER BY in JDBC, and rows in other drivers.
-        let endpoint = FlightEndpoint::new().with_ticket(Ticket::new(session.issue_ticket(answer)));
+        let on_workers = match &answer {
+            Answer::Query(statement) => self.worker_endpoints(session, statement).await?,
+            _ => None,
+        };
+        // Unasked, several endpoints would lose rows in some drivers.
+        let endpoint = on_workers.unwrap_or_else(|| {
+            vec![FlightEndpoint::new().with_ticket(Ticket::new(session.issue_ticket(answer)))]
+        });
         let info = FlightInfo {
             schema,
+            endpoint,
             ..FlightInfo::new()
         };
         Ok(info
-            .with_endpoint(endpoint)
             .with_total_records(total_records)
             .with_descriptor(descriptor))
     }

@@ -3,6 +3,7 @@
 mod compactions;
 mod definition;
 mod rows;
+pub(crate) mod workers;
 
 use std::fmt;
 use std::sync::Arc;
@@ -61,7 +62,6 @@ impl Listing {
     }
 
     pub fn schema(&self) -> SchemaRef {
-        // A `#` marks a column of numbers.
         let columns = match self {
             Self::Databases { .. } => "database",
             Self::Tables { .. } => "table_name",
@@ -87,16 +87,21 @@ impl Listing {
                 "table_catalog table_schema table_name column_name #ordinal_position is_nullable data_type comment"
             }
         };
-        let fields = columns.split(' ').map(|name| match name.strip_prefix('#') {
-            Some(name) => Field::new(name, DataType::Int64, true),
-            None => Field::new(name, DataType::Utf8, true),
-        });
-        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+        schema_of(columns)
     }
 
     pub async fn rows(&self, coordinator: &Coordinator) -> Result<RecordBatch> {
         rows::into_batch(self.schema(), rows::list(self, coordinator).await?)
     }
+}
+
+/// A `#` marks a column of numbers.
+fn schema_of(columns: &str) -> SchemaRef {
+    let fields = columns.split(' ').map(|name| match name.strip_prefix('#') {
+        Some(name) => Field::new(name, DataType::Int64, true),
+        None => Field::new(name, DataType::Utf8, true),
+    });
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
 /// A listing in a FROM clause. It is read anew each time that the query runs.

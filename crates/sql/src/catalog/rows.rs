@@ -111,7 +111,7 @@ fn matching(mut names: Vec<String>, pattern: Option<&str>) -> Result<Vec<Row>> {
         .collect())
 }
 
-async fn all_tables(coordinator: &Coordinator) -> Result<Vec<Arc<TableEntry>>> {
+pub(super) async fn all_tables(coordinator: &Coordinator) -> Result<Vec<Arc<TableEntry>>> {
     let mut all = Vec::new();
     for database in coordinator.databases().await? {
         match coordinator.tables(&database).await {

@@ -42,19 +42,25 @@ impl FunctionRewrite for CheckedArithmetic {
                 op: operator @ (Operator::Plus | Operator::Minus | Operator::Multiply),
                 right,
             }) if is_integer(&right) && is_integer(&left) => {
-                let checked = Checked {
-                    operator,
-                    signature: Signature::any(2, Volatility::Immutable),
-                };
-                let call = ScalarFunction::new_udf(
-                    Arc::new(ScalarUDF::from(checked)),
-                    vec![*left, *right],
-                );
+                let call = ScalarFunction::new_udf(checked(operator), vec![*left, *right]);
                 Transformed::yes(Expr::ScalarFunction(call))
             }
             other => Transformed::no(other),
         })
     }
+}
+
+/// Workers find these by name.
+pub(crate) fn checked_functions() -> [Arc<ScalarUDF>; 3] {
+    [Operator::Plus, Operator::Minus, Operator::Multiply].map(checked)
+}
+
+fn checked(operator: Operator) -> Arc<ScalarUDF> {
+    let signature = Signature::any(2, Volatility::Immutable);
+    Arc::new(ScalarUDF::from(Checked {
+        operator,
+        signature,
+    }))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -18,7 +18,7 @@ mod spelling;
 mod struct_fields;
 mod wildcards;
 
-pub(crate) use arithmetic::CheckedArithmetic;
+pub(crate) use arithmetic::{CheckedArithmetic, checked_functions};
 pub(crate) use binder::Binder;
 pub(crate) use operands::OperandTypes;
 pub(crate) use planner::Planner;

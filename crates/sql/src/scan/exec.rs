@@ -24,34 +24,37 @@ use datafusion::physical_plan::{
 };
 use futures::{StreamExt, stream};
 use grebe_hudi::InstantTime;
-use grebe_worker::{ScanCounters, ScanRequest, TableInfo, Worker};
+use grebe_worker::{ScanCounters, ScanRequest, TableInfo, Worker, WorkerId};
 
 use super::row_groups::StatisticsFilter;
 use super::spread::Pieces;
 use crate::error::into_datafusion;
 
 /// What to read. It names its files, so any node can carry it out.
+#[derive(Clone)]
 pub(super) struct Scan {
     pub table: Arc<TableInfo>,
     pub columns: Vec<usize>,
     /// How many are read, of how many.
     pub partitions: (usize, usize),
+    /// The worker whose share of a larger scan it is.
+    pub runs_on: Option<WorkerId>,
     pub streams: Vec<Pieces>,
     pub keys: Option<Arc<StringArray>>,
     pub commit_times: Option<Arc<BTreeSet<InstantTime>>>,
     pub row_groups: Option<Arc<StatisticsFilter>>,
 }
 
-pub(super) struct ScanExec {
-    scan: Arc<Scan>,
-    worker: Arc<Worker>,
+pub(crate) struct ScanExec {
+    pub(super) scan: Arc<Scan>,
+    pub(super) worker: Arc<Worker>,
     properties: Arc<PlanProperties>,
     counters: Arc<ScanCounters>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl ScanExec {
-    pub fn new(scan: Scan, schema: SchemaRef, worker: Arc<Worker>) -> Self {
+    pub(super) fn new(scan: Scan, schema: SchemaRef, worker: Arc<Worker>) -> Self {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
             Partitioning::UnknownPartitioning(scan.streams.len()),
@@ -188,6 +191,7 @@ impl DisplayAs for ScanExec {
             table,
             columns,
             partitions: (read, all),
+            runs_on,
             streams,
             keys,
             commit_times,
@@ -196,11 +200,7 @@ impl DisplayAs for ScanExec {
         let names = columns
             .iter()
             .map(|column| table.schema.with_meta().field(*column).name().as_str());
-        let slices = streams
-            .iter()
-            .flatten()
-            .filter(|(_, part)| part.index == 0)
-            .count();
+        let slices = self.slices().count();
         write!(
             f,
             "HudiScanExec: table={}, columns=[{}]",
@@ -212,6 +212,9 @@ impl DisplayAs for ScanExec {
             ", partitions={read}/{all}, slices={slices}, streams={}",
             streams.len()
         )?;
+        if let Some(worker) = runs_on {
+            write!(f, ", worker={worker}")?;
+        }
         if let Some(commits) = commit_times {
             write!(f, ", commits={}", commits.len())?;
         }

@@ -8,6 +8,7 @@ mod keys;
 mod partitions;
 mod row_groups;
 mod spread;
+mod travel;
 
 use std::fmt;
 use std::sync::Arc;
@@ -26,8 +27,10 @@ use grebe_coordinator::TableRead;
 use grebe_hudi::KeyGenerator;
 use grebe_worker::Worker;
 
-use self::exec::{Scan, ScanExec};
+use self::exec::Scan;
+pub(crate) use self::exec::ScanExec;
 use self::row_groups::StatisticsFilter;
+pub(crate) use self::travel::DivisibleScans;
 use crate::error::into_datafusion;
 
 pub(crate) struct TableSnapshot {
@@ -98,6 +101,10 @@ impl TableProvider for TableSnapshot {
         } else {
             session.config().target_partitions()
         };
+        let mut streams = spread::spread(slices, streams);
+        if streams.len() == 1 && session.config().get_extension::<DivisibleScans>().is_some() {
+            streams.push(Vec::new());
+        }
         let projection = projection
             .cloned()
             .unwrap_or_else(|| (0..self.columns.len()).collect());
@@ -109,7 +116,8 @@ impl TableProvider for TableSnapshot {
                 .map(|index| self.columns[*index])
                 .collect(),
             partitions: (partitions.len(), partition_count),
-            streams: spread::spread(slices, streams),
+            runs_on: None,
+            streams,
             keys,
             commit_times: self.read.commit_times.clone(),
             row_groups,

@@ -25,6 +25,10 @@ impl StatisticsFilter {
             .map(Self)
     }
 
+    pub fn schema(&self) -> &Schema {
+        self.0.schema()
+    }
+
     pub fn predicate(&self) -> &Arc<dyn PhysicalExpr> {
         self.0.orig_expr()
     }

@@ -28,7 +28,6 @@ const REFUSED_ALTERATIONS: &[(&str, &str)] = &[
 const REFUSED_LISTINGS: &[(&str, &str)] = &[
     ("locks", "SHOW LOCKS"),
     ("transactions", "SHOW TRANSACTIONS"),
-    ("workers", "SHOW WORKERS"),
 ];
 
 impl Reader<'_> {
@@ -102,15 +101,24 @@ impl Reader<'_> {
 
     fn set(&mut self) -> Result<Command> {
         let setting = self.property_name()?;
-        if !setting.eq_ignore_ascii_case("lock_timeout") {
+        let is_endpoints = setting.eq_ignore_ascii_case("worker_endpoints");
+        if !is_endpoints && !setting.eq_ignore_ascii_case("lock_timeout") {
             return Err(Error::invalid(format!(
-                "SET {setting} is not supported: the only setting is lock_timeout"
+                "SET {setting} is not supported: the settings are lock_timeout and worker_endpoints"
             )));
         }
         if !self.take("to") {
             self.expect_symbol(&Token::Eq)?;
         }
         let text = self.constant()?;
+        if is_endpoints {
+            let wanted = text.to_ascii_lowercase().parse();
+            return wanted.map(Command::SetWorkerEndpoints).map_err(|_| {
+                Error::invalid(format!(
+                    "worker_endpoints cannot be '{text}': give true or false"
+                ))
+            });
+        }
         let timeout = duration(&text).filter(|timeout| *timeout <= MAX_LOCK_TIMEOUT);
         timeout.map(Command::SetLockTimeout).ok_or_else(|| {
             Error::invalid(format!(

@@ -33,6 +33,7 @@ pub(crate) enum Statement {
     CreateTable(CreateTable, Option<Box<Query>>),
     Command(Command),
     Show(Listing),
+    ShowWorkers,
 }
 
 #[derive(Clone, Copy)]
@@ -82,6 +83,7 @@ pub(crate) enum Command {
     Call(Call),
     Use(String),
     SetLockTimeout(Duration),
+    SetWorkerEndpoints(bool),
 }
 
 /// `PARTITION (a = 1, b = NULL, c)`.

@@ -135,6 +135,8 @@ impl Reader<'_> {
             self.create()
         } else if self.take("call") {
             self.call()
+        } else if self.take("show workers") {
+            Ok(Statement::ShowWorkers)
         } else if self.take("show") {
             self.show().map(Statement::Show)
         } else if self.take("describe") || self.take("desc") {

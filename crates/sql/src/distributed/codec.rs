@@ -1,0 +1,109 @@
+//! Grebe's own plan nodes as bytes.
+
+use std::sync::Arc;
+
+use datafusion::common::{internal_datafusion_err, internal_err, not_impl_err};
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion_distributed::DistributedConfig;
+use datafusion_proto::bytes::{
+    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
+};
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use grebe_worker::Worker;
+use parking_lot::Mutex;
+
+use super::Plan;
+use super::task::{Task, TaskExec};
+use crate::scan::ScanExec;
+
+const SCAN: u8 = 1;
+const TASK: u8 = 2;
+
+/// The scans that it decodes read through this worker.
+#[derive(Debug)]
+pub(super) struct Codec(pub Arc<Worker>);
+
+impl PhysicalExtensionCodec for Codec {
+    fn try_encode(
+        &self,
+        node: Plan,
+        bytes: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        if let Some(scan) = node.downcast_ref::<ScanExec>() {
+            bytes.push(SCAN);
+            bytes.extend(scan.encode(self, converter)?);
+        } else if node.is::<TaskExec>() {
+            bytes.push(TASK);
+        } else {
+            return not_impl_err!("{} cannot run on a worker", node.name());
+        }
+        Ok(())
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Plan],
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Plan> {
+        match (bytes, inputs) {
+            ([SCAN, scan @ ..], []) => {
+                let scan = ScanExec::decode(scan, &self.0, context, self, converter)?;
+                Ok(Arc::new(scan))
+            }
+            ([TASK], [input]) => {
+                let config = context.session_config();
+                let task = config.get_extension::<Task>();
+                let task = task.ok_or_else(|| internal_datafusion_err!("a task has no owner"))?;
+                let measured = DistributedConfig::from_session_config(config)?.collect_metrics;
+                Ok(TaskExec::hosted(Arc::clone(input), task, measured))
+            }
+            _ => internal_err!("a plan holds a node that this worker does not know"),
+        }
+    }
+}
+
+/// Whether a worker can be given `plan`. Only trying tells: DataFusion has operators and
+/// expressions with no encoding, and a limit on the depth of what it decodes.
+pub(super) fn travels(plan: &Plan, context: &TaskContext) -> bool {
+    let trial = Trial::default();
+    physical_plan_to_bytes_with_extension_codec(Arc::clone(plan), &trial)
+        .and_then(|bytes| physical_plan_from_bytes_with_extension_codec(&bytes, context, &trial))
+        .is_ok_and(|decoded| decoded.schema() == plan.schema())
+}
+
+/// Keeps scans aside, as they always travel and may name many files.
+#[derive(Debug, Default)]
+struct Trial(Mutex<Vec<Plan>>);
+
+impl PhysicalExtensionCodec for Trial {
+    fn try_encode(
+        &self,
+        node: Plan,
+        bytes: &mut Vec<u8>,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        if !node.is::<ScanExec>() {
+            return not_impl_err!("{} cannot run on a worker", node.name());
+        }
+        let mut scans = self.0.lock();
+        bytes.extend(scans.len().to_le_bytes());
+        scans.push(node);
+        Ok(())
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        _: &[Plan],
+        _: &TaskContext,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Plan> {
+        let index = bytes.try_into().ok().map(usize::from_le_bytes);
+        let scan = index.and_then(|index| self.0.lock().get(index).cloned());
+        scan.ok_or_else(|| internal_datafusion_err!("no such scan was kept aside"))
+    }
+}
