@@ -106,19 +106,19 @@ task_interop() {
 }
 
 task_cluster() {
+    need_rust
     if [[ ${1:-} == compose ]]; then
         shift
         need "a running Docker engine" "see https://docs.docker.com/engine/install" docker info
         docker compose version >/dev/null 2>&1 || use_program docker-compose docker-compose
         export CLUSTER_DRIVER=compose
     else
-        need_rust
         need "curl" "sudo apt-get install curl" curl --version
         use_test_servers
         use_program docker-compose docker-compose
         build_grebe
     fi
-    use_python interop --requirement tests/interop/requirements.txt
+    use_python interop --requirement tests/cluster/requirements.txt
     pytest tests/cluster "$@"
 }
 

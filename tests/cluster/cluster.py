@@ -104,9 +104,9 @@ class Cluster:
         for service in COORDINATORS:
             wait_for(service, lambda service=service: self.sql("SHOW DATABASES", service))
 
-    def connect(self, service=COORDINATORS[0]):
+    def connect(self, service=COORDINATORS[0], patience_seconds=PATIENCE_SECONDS):
         limits = {
-            f"adbc.flight.sql.rpc.timeout_seconds.{call}": str(PATIENCE_SECONDS)
+            f"adbc.flight.sql.rpc.timeout_seconds.{call}": str(patience_seconds)
             for call in ("query", "fetch", "update")
         }
         uri = f"grpc://{self.driver.address(service)}"

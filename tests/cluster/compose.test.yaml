@@ -3,6 +3,7 @@ x-node: &node
   restart: "no"
   environment:
     GREBE_FAULT_DIR: /faults
+    GREBE_QUERY_SECONDS: ${QUERY_SECONDS:?}
   volumes: ["${FAULTS:?}:/faults"]
   ports: !override ["127.0.0.1::50051"]
 

@@ -20,12 +20,12 @@ def new_cluster(tmp_path_factory):
     """Gives a cluster with no service running yet."""
 
     @contextlib.contextmanager
-    def new(lease_seconds=LEASE_SECONDS):
+    def new(lease_seconds=LEASE_SECONDS, query_seconds=600):
         folder = tmp_path_factory.mktemp("cluster")
         faults = folder / "faults"
         faults.mkdir()
         faults.chmod(0o777)  # for the user in the containers
-        project = Project(faults, lease_seconds)
+        project = Project(faults, lease_seconds, query_seconds)
         if os.environ.get("CLUSTER_DRIVER") == "compose":
             driver = ComposeDriver(project)
         elif (binary := Path(os.environ.get("GREBE", ""))).is_file():

@@ -49,12 +49,13 @@ class Driver(Protocol):
 class Project:
     """The compose files, with their variables set."""
 
-    def __init__(self, faults: Path, lease_seconds: int) -> None:
+    def __init__(self, faults: Path, lease_seconds: int, query_seconds: int) -> None:
         self.name = f"grebe-test-{uuid.uuid4().hex[:8]}"
         self.variables = {
             "FAULTS": str(faults),
             "GREBE_LEASE_SECONDS": str(lease_seconds),
             "GREBE_MEMORY": "256MiB",
+            "QUERY_SECONDS": str(query_seconds),
             "S3_USER": S3_USER,
             "S3_PASSWORD": S3_PASSWORD,
         }

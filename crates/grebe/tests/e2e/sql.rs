@@ -4,6 +4,9 @@
 //! database, `${DATABASE}`, of the warehouse `${WAREHOUSE}`. A file named `cases*` runs a third
 //! time on merge-on-read, with the label `compacting`, and every table is compacted after every
 //! write. `query T capture_NAME` compares nothing and keeps its first cell as `${NAME}`.
+//!
+//! With `SLT_CLUSTER` (`host:port`) and `SLT_WAREHOUSE` the files run in turn on that cluster, with
+//! the label `cluster`. All of its tables are dropped before each.
 
 use std::path::{Path, PathBuf};
 
@@ -56,7 +59,7 @@ async fn files() {
         ))
     });
     let failures: Vec<_> = outcomes
-        .buffered(RUNS_AT_ONCE)
+        .buffered(if cluster().is_some() { 1 } else { RUNS_AT_ONCE })
         .filter_map(std::future::ready)
         .collect()
         .await;
@@ -80,14 +83,21 @@ impl Run {
     async fn check(&self) -> Result<(), Box<dyn std::error::Error>> {
         // With a server of its own, a file may create databases, and list them.
         const DATABASE: &str = "slt";
-        let server = Server::start();
-        server
-            .client()
-            .await
+        let (_server, address, warehouse) = match cluster() {
+            Some((address, warehouse)) => (None, address, warehouse),
+            None => {
+                let server = Server::start();
+                let (address, warehouse) = (server.address.clone(), server.warehouse());
+                (Some(server), address, warehouse.display().to_string())
+            }
+        };
+        let client = Client::connect(&address).await?;
+        drop_everything(&client).await?;
+        client
             .execute(&format!("CREATE DATABASE {DATABASE}"))
             .await?;
         let mut runner = Runner::new(|| async {
-            let client = server.client().await;
+            let client = Client::connect(&address).await?;
             client.execute(&format!("USE {DATABASE}")).await?;
             Ok(Connection {
                 client,
@@ -96,12 +106,15 @@ impl Run {
         });
         runner.with_column_validator(|actual, expected| actual.len() == expected.len());
         runner.add_label(self.table_type);
+        if cluster().is_some() {
+            runner.add_label("cluster");
+        }
         if self.compacting {
             runner.add_label("compacting");
         }
         runner.set_var("TYPE".into(), self.table_type.into());
         runner.set_var("DATABASE".into(), DATABASE.into());
-        runner.set_var("WAREHOUSE".into(), server.warehouse().display().to_string());
+        runner.set_var("WAREHOUSE".into(), warehouse);
 
         for mut record in sqllogictest::parse_file(&self.path)? {
             let capture = match &mut record {
@@ -128,6 +141,24 @@ impl Run {
         }
         Ok(())
     }
+}
+
+/// The address and the warehouse of the cluster to run on, if there is one.
+fn cluster() -> Option<(String, String)> {
+    let address = std::env::var("SLT_CLUSTER").ok()?;
+    Some((address, std::env::var("SLT_WAREHOUSE").unwrap()))
+}
+
+async fn drop_everything(client: &Client) -> Result<(), Error> {
+    let databases = cells(&batches(client, "SHOW DATABASES").await?).concat();
+    for database in databases.iter().filter(|name| *name != "default") {
+        let drop = format!("DROP DATABASE `{database}` CASCADE");
+        client.execute(&drop).await?;
+    }
+    for table in cells(&batches(client, "SHOW TABLES").await?).concat() {
+        client.execute(&format!("DROP TABLE `{table}`")).await?;
+    }
+    Ok(())
 }
 
 fn captured_name(expected: &QueryExpect<DefaultColumnType>) -> Option<String> {
