@@ -6,7 +6,7 @@ use grebe_base::ErrorKind;
 use grebe_coordinator::QueryKind;
 use grebe_hudi::{DataFileName, State, TableType};
 
-use crate::lake::{Lake, START_MILLIS, ScanOptions, WAREHOUSE, slices, yield_times};
+use crate::lake::{Lake, START_MILLIS, ScanOptions, WAREHOUSE, slices};
 use crate::model::{Edit, Scope, Statement};
 use crate::rows::{Shape, TABLE_TYPES, row};
 
@@ -65,17 +65,25 @@ async fn a_tombstone_holds_off_older_rows_for_seven_days() {
 /// The compaction moves the greater value into a base file, where it would beat the later log row.
 #[tokio::test]
 async fn an_update_lowers_an_ordering_value_under_a_pending_compaction() {
-    for head_start in 0..12 {
-        let lake = Lake::with_table(0, Shape::plain(TableType::MergeOnRead)).await;
-        lake.upsert([row(1, 'a', 1)]).await;
-        lake.upsert([row(1, 'a', 9)]).await;
-        assert_eq!(lake.compact(false).await, Ok(1));
-        yield_times(head_start).await;
-        let update = Statement::Merge(vec![Edit::Update(row(1, 'a', 5), "1".into())]);
-        lake.execute(&update).await.unwrap();
-        lake.settle().await;
-        assert_eq!(lake.rows().await.unwrap(), [row(1, 'a', 5)]);
-    }
+    let lake = Lake::with_table(0, Shape::plain(TableType::MergeOnRead)).await;
+    lake.upsert([row(1, 'a', 1), row(2, 'b', 1)]).await;
+    lake.upsert([row(1, 'a', 9), row(2, 'b', 9)]).await;
+    let lake = lake.restart().await;
+    // The plan stays pending for as long as the other partition's log is missing.
+    let files = lake.machine.table_files();
+    let log = lake
+        .paths_on_storage(|path| path.starts_with("part=b") && path.contains(".log."))
+        .await;
+    let log = Vec::from_iter(log);
+    let content = files.get(&log[0]).await.unwrap();
+    files.delete(&log).await.unwrap();
+    lake.compact(true).await.unwrap_err();
+
+    let update = Statement::Merge(vec![Edit::Update(row(1, 'a', 5), "1".into())]);
+    lake.execute(&update).await.unwrap();
+    files.put(&log[0], content).await.unwrap();
+    lake.settle().await;
+    assert_eq!(lake.rows().await.unwrap(), [row(1, 'a', 5), row(2, 'b', 9)]);
 }
 
 #[tokio::test]
