@@ -137,7 +137,7 @@ def commit_until(writer: Writer, last: int) -> dict[str, float]:
                     started = time.perf_counter()
                     run(connection, QUERY)
                     note("Query, ms", 1000 * (time.perf_counter() - started))
-        except Exception as failure:
+        except dbapi.Error as failure:
             failures.append(failure)
 
     reader = threading.Thread(target=query)
