@@ -132,6 +132,7 @@ task_lint() {
     ruff format --check
     git ls-files -z '*.py' ':!tests/' | xargs -0 --no-run-if-empty mypy --strict
     mypy --strict --cache-dir "$cache/mypy" tests/cluster/*driver.py
+    mypy --strict --cache-dir "$cache/mypy" --ignore-missing-imports tests/bench
     cargo clippy --locked --workspace --all-targets -- -D warnings
 }
 

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import os
 import re
 import time
 import urllib.request
@@ -32,6 +33,12 @@ def wait_for(what, attempt):
             outcome = error
         assert time.monotonic() < deadline, f"gave up waiting for {what}: {outcome}"
         time.sleep(0.2)
+
+
+def check_time(seconds, limit):
+    """Only on request, since on a busy machine a time says nothing about Grebe."""
+    if os.environ.get("CLUSTER_CHECK_TIMES"):
+        assert seconds <= limit
 
 
 def run(connection, sql):

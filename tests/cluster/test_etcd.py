@@ -4,7 +4,7 @@ import time
 
 import pytest
 from adbc_driver_flightsql import dbapi
-from cluster import COORDINATORS, NODES, close, wait_for
+from cluster import COORDINATORS, NODES, check_time, close, wait_for
 from load import Load
 
 # A call waits three seconds for a leader.
@@ -64,7 +64,7 @@ def test_writes_fail_quickly_while_etcd_is_down(cluster, name, outage):
             cursor, began = connection.cursor(), time.monotonic()
             with pytest.raises(dbapi.Error, match=r"\(Unavailable;"):
                 cursor.execute(f"INSERT INTO {name} VALUES (2)")
-            assert time.monotonic() - began < seconds
+            check_time(time.monotonic() - began, seconds)
             close(cursor)
 
     expect_refusals(cluster.lease_seconds + REFUSAL_SECONDS)

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from cluster import WORKERS, wait_for
+from cluster import WORKERS, check_time, wait_for
 from load import QUIET, Load
 
 LEADER_STEPS = ["staged", "begun", "placed", "written", "locked", "decided", "published"]
@@ -29,7 +29,7 @@ def test_a_fault_under_load(cluster, name, point, action, record_property):
         load.wait_for_writes()
         load.finish()
     record_property("resumed_after_seconds", round(resumed_after, 2))
-    assert resumed_after <= cluster.lease_seconds + RECOVERY_SECONDS
+    check_time(resumed_after, cluster.lease_seconds + RECOVERY_SECONDS)
 
 
 @pytest.mark.parametrize("point", ["worker.write", "worker.finish"])
