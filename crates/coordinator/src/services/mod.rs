@@ -96,6 +96,7 @@ impl Term {
             while term.pause(TICK).await {
                 let tables: Vec<_> = term.directory.read().tables.values().cloned().collect();
                 for table in tables.iter().filter(|table| table.is_loaded()) {
+                    term.forget_retired(table);
                     let state = table.state.lock();
                     let due = term.cleaning_is_due(table, &state, true)
                         || term.archivable(table, &state).is_some();

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
-use grebe_hudi::InstantTime;
+use grebe_hudi::{FileSlice, InstantTime};
 use serde::{Deserialize, Serialize};
 
 use super::{Commit, Contents};
@@ -40,6 +40,8 @@ pub(crate) struct Past {
     pub superseded_bytes: u64,
     /// How many readers need the files of the table as it was after each commit.
     pins: BTreeMap<u64, usize>,
+    /// Superseded slices that workers may have cached, by the commit that superseded them.
+    retired: VecDeque<(u64, Vec<Arc<FileSlice>>)>,
 }
 
 /// A copy of the past up to some commit, to be replayed without holding a lock.
@@ -90,6 +92,25 @@ impl Past {
     pub fn unpinned(&self) -> usize {
         let oldest = self.pins.keys().next().map_or(self.latest(), |it| *it);
         oldest.saturating_sub(self.baseline.commits) as usize
+    }
+
+    /// Notes slices that the latest commit superseded.
+    pub fn retire(&mut self, slices: Vec<Arc<FileSlice>>) {
+        if !slices.is_empty() {
+            self.retired.push_back((self.latest(), slices));
+        }
+    }
+
+    /// Those that no reader under way can bring back into a cache.
+    pub fn take_retired(&mut self) -> Vec<Arc<FileSlice>> {
+        let oldest_read = self.baseline.commits + self.unpinned() as u64;
+        let count = self
+            .retired
+            .partition_point(|(commit, _)| *commit <= oldest_read);
+        self.retired
+            .drain(..count)
+            .flat_map(|(_, slices)| slices)
+            .collect()
     }
 
     /// Moves the oldest `count` commits into the baseline.

@@ -63,7 +63,9 @@ impl Term {
             });
         table.state.lock().is_behind =
             (shown.as_ref()).is_err_and(|it| it.kind() == ErrorKind::Unknown);
-        self.forget(table, shown?.unwrap_or_default().slices);
+        let superseded = shown?.unwrap_or_default();
+        table.state.lock().past.retire(superseded.slices);
+        self.forget_retired(table);
         Ok(time)
     }
 
@@ -165,6 +167,11 @@ impl Term {
             outcome.inspect_err(|cause| tracing::warn!(%cause, "cannot roll back a failed write"))
         });
         false
+    }
+
+    pub fn forget_retired(&self, table: &Table) {
+        let retired = table.state.lock().past.take_retired();
+        self.forget(table, retired);
     }
 
     /// Tells the owners of `slices` that they need not cache them any more.
