@@ -69,8 +69,9 @@ def test_the_query_of_a_write_runs_again(cluster, table):
     with ThreadPoolExecutor() as pool:
         update = f"UPDATE {table} SET text = 'top' WHERE id = (SELECT max(id) FROM {table})"
         writes = []
+        # A killed worker would own its groups for a while yet, and could fail the write itself.
         cluster.fire(
-            "worker.query", "kill", lambda: writes.append(pool.submit(cluster.sql, update))
+            "worker.query", "stop", lambda: writes.append(pool.submit(cluster.sql, update))
         )
         assert writes[0].result()[0]["count"] == 1
     assert cluster.sql(f"SELECT id FROM {table} WHERE text = 'top'") == [{"id": ROWS - 1}]
