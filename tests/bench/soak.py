@@ -20,7 +20,7 @@ from adbc_driver_flightsql import dbapi
 
 ROWS, PARTITIONS, COMMIT_ROWS, COMMIT_DELETES = 200_000, 4, 100, 2
 # Counts rise and fall with each service, so each figure is taken over this many commits.
-WINDOW, SAMPLE_EVERY = 1000, 13
+WINDOW, SAMPLE_EVERY, RESTARTS = 1000, 13, 21
 QUERY = "SELECT count(*) AS n, sum(ts) AS total FROM t"
 
 
@@ -155,7 +155,11 @@ def commit_until(writer: Writer, last: int) -> dict[str, float]:
     if failures:
         raise failures[0]
     writer.check()
-    samples["Restart, ms"] = [1000 * server.restart_seconds() for _ in range(9)]
+    # A start replays the commits since the last checkpoint, so restarts are spread over that cycle.
+    for _ in range(RESTARTS):
+        samples.setdefault("Restart, ms", []).append(1000 * server.restart_seconds())
+        for _ in range(SAMPLE_EVERY):
+            writer.commit()
     writer.check()
     return {name: statistics.median(values) for name, values in sorted(samples.items())}
 
