@@ -14,7 +14,7 @@ use rand::{Rng, SeedableRng};
 use tokio::task::JoinHandle;
 use uuid::Uuid;
 
-use crate::{Error, Result};
+use crate::{Error, Metrics, Result};
 
 /// The wall clock, which may jump either way. Intervals use `tokio::time` instead.
 pub trait Clock: Debug + Send + Sync {
@@ -62,6 +62,7 @@ pub struct Env {
     random: Arc<Mutex<StdRng>>,
     threads: Option<usize>,
     fault_hook: Option<FaultHook>,
+    metrics: Arc<Metrics>,
 }
 
 impl Debug for Env {
@@ -78,6 +79,7 @@ impl Env {
             random: Arc::new(Mutex::new(StdRng::from_os_rng())),
             threads: Some(cores),
             fault_hook: None,
+            metrics: Arc::default(),
         }
     }
 
@@ -88,6 +90,7 @@ impl Env {
             random: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))),
             threads: None,
             fault_hook: None,
+            metrics: Arc::default(),
         }
     }
 
@@ -101,6 +104,10 @@ impl Env {
         if let Some(hook) = &self.fault_hook {
             hook(name);
         }
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
     }
 
     pub fn unix_millis(&self) -> i64 {

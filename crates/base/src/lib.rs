@@ -2,6 +2,10 @@
 
 mod env;
 mod error;
+mod identity;
+mod metrics;
 
 pub use env::{Clock, Env, FaultHook, ManualClock, Task};
 pub use error::{Error, ErrorKind, Result};
+pub use identity::{Identity, Right};
+pub use metrics::Metrics;

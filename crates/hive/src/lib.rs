@@ -1,0 +1,1 @@
+//! Reading a Hive ACID directory.
