@@ -9,6 +9,7 @@ use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use crate::cluster_flags::{CoordinatorArgs, WorkerArgs};
+use crate::load_flags::LoadArgs;
 use crate::storage_flags::StorageArgs;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
@@ -148,53 +149,6 @@ pub enum Format {
     Json,
 }
 
-#[derive(clap::Args)]
-pub struct LoadArgs {
-    /// `table` or `database.table`
-    pub table: String,
-    /// Parquet files with the same columns
-    #[arg(required = true, value_name = "FILE")]
-    pub files: Vec<PathBuf>,
-    /// What to do with the rows
-    #[arg(long, env = "GREBE_OP", default_value = "upsert")]
-    pub op: Operation,
-    /// Create the table from the files' columns if it does not exist
-    #[arg(long, env = "GREBE_CREATE", value_parser = BoolishValueParser::new())]
-    pub create: bool,
-    /// The new table's key; without one, rows are only appended
-    #[arg(long, env = "GREBE_KEY", value_name = "COLS", requires = "create")]
-    pub key: Option<String>,
-    /// The new table's type [default: cow]
-    #[arg(long = "type", env = "GREBE_TYPE", value_name = "TYPE", value_parser = ["cow", "mor"], requires = "create")]
-    pub table_type: Option<String>,
-    /// The new table's partition columns
-    #[arg(
-        long,
-        env = "GREBE_PARTITION_BY",
-        value_name = "COLS",
-        requires = "create"
-    )]
-    pub partition_by: Option<String>,
-    /// The new table's ordering columns: of two rows with one key, the greater wins
-    #[arg(long, env = "GREBE_ORDERING", value_name = "COLS", requires = "create")]
-    pub ordering: Option<String>,
-    /// Another property of the new table (repeatable)
-    #[arg(long, env = "GREBE_PROPERTY", value_name = "NAME=VALUE", value_parser = parse_property, requires = "create")]
-    pub property: Vec<(String, String)>,
-    #[command(flatten)]
-    pub target: TargetArgs,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Operation {
-    /// Insert new keys and replace the rows of known ones
-    Upsert,
-    /// Delete the rows with these keys
-    Delete,
-    /// Replace all of the table's rows
-    Overwrite,
-}
-
 /// Exits on a mistake. Of `--server` and `--warehouse`, leaves at most one set.
 pub fn parse() -> Args {
     let matches = Args::command().get_matches();
@@ -260,11 +214,6 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
         Ok(bytes) if (1.0..isize::MAX as f64).contains(&bytes) => Ok(bytes as usize),
         _ => Err("expected a size such as 512MiB or 2GiB".to_owned()),
     }
-}
-
-fn parse_property(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Ok((name.to_owned(), value.to_owned()))
 }
 
 #[cfg(test)]

@@ -13,8 +13,8 @@ use grebe_client::{Client, Code, Error, Ingest, IngestMode};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::mpsc;
 
-use crate::args::{LoadArgs, Operation};
 use crate::failure::{Result, invalid};
+use crate::load_flags::{LoadArgs, Operation};
 use crate::output::count_of;
 use crate::parquet_files::ParquetFiles;
 use crate::serve::StopSignals;

@@ -7,6 +7,7 @@ mod demo;
 mod failure;
 mod faults;
 mod load;
+mod load_flags;
 mod output;
 mod parquet_files;
 mod serve;

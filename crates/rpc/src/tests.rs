@@ -114,6 +114,7 @@ impl Cluster {
             },
             schema: TableSchema::from_arrow(&rows([Some(1)]).schema()).unwrap(),
             target_file_bytes: 1 << 20,
+            uncommitted: None,
         };
         StageRequest {
             job,

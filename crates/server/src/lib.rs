@@ -4,8 +4,10 @@
 //! for), and ends in `grebe-sql`. In a cluster, `standby` first sends it to the leader if that is
 //! another node. A worker's port is `worker_server`, which has no sessions.
 
+mod api;
 mod cluster;
 mod connection;
+mod console;
 mod flight;
 mod limits;
 mod metrics;

@@ -10,6 +10,7 @@ mod catalog;
 mod distributed;
 mod engine;
 mod error;
+mod hive;
 mod memory;
 mod plan;
 mod prepared;

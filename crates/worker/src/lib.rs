@@ -26,6 +26,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod tombstones;
+mod uncommitted;
 mod worker;
 mod write;
 
@@ -35,4 +36,5 @@ pub use protocol::*;
 pub use scan::{Part, RowGroupFilter, ScanCounters, ScanRequest};
 pub use table::{SIDE_FOLDER, TableInfo, open_table_store};
 pub use tombstones::tombstone_prefix;
+pub use uncommitted::{GroupOverlay, Uncommitted};
 pub use worker::Worker;

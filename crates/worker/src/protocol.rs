@@ -204,6 +204,8 @@ pub struct Hit {
     pub key: u32,
     /// The ordering value of its row, unless it is deleted.
     pub current: Option<OrderingKey>,
+    /// How many more rows the slice has with this key, which another writer left.
+    pub copies: u32,
     /// Its row number in the base file, even if that row is replaced.
     pub position: Option<u32>,
     /// In Hudi's merge, a log row below this value loses to the base row.

@@ -95,6 +95,9 @@ pub struct ScanCounters {
 impl Worker {
     /// Decodes on the task that polls it, so the caller chooses the parallelism.
     pub fn scan(self: &Arc<Self>, mut request: ScanRequest) -> Batches {
+        if request.table.uncommitted.is_some() {
+            return self.scan_uncommitted(request);
+        }
         let Some(times) = request.commit_times.clone() else {
             return self.scan_merged(request);
         };

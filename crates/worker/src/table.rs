@@ -7,6 +7,8 @@ use grebe_storage::{Location, Store, Stores};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::Uncommitted;
+
 /// Grebe's own files inside a table. Hudi's writers leave this folder alone.
 pub const SIDE_FOLDER: &str = ".hoodie/.aux/grebe";
 
@@ -16,7 +18,7 @@ pub(crate) const KEY_COLUMN: usize = 2;
 pub(crate) const FILE_NAME_COLUMN: usize = 4;
 
 /// All that a worker needs to know of a table. It travels with each request.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableInfo {
     /// Differs between a dropped table and a later one of the same name.
     pub id: Uuid,
@@ -25,6 +27,9 @@ pub struct TableInfo {
     pub config: TableConfig,
     pub schema: TableSchema,
     pub target_file_bytes: u64,
+    /// Set for the queries of a transaction that has written to the table.
+    #[serde(default)]
+    pub uncommitted: Option<Arc<Uncommitted>>,
 }
 
 pub fn open_table_store(stores: &dyn Stores, table: &Location) -> Result<Arc<dyn Store>> {

@@ -77,7 +77,7 @@ impl Worker {
         self.peers.channel(worker)
     }
 
-    pub(crate) fn store(&self, table: &TableInfo) -> Result<Arc<dyn Store>> {
+    pub fn store(&self, table: &TableInfo) -> Result<Arc<dyn Store>> {
         open_table_store(&*self.stores, &table.location)
     }
 

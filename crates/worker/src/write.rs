@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch, StringArray, StringBuilder};
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::Result;
-use grebe_hudi::{FileSlice, TableType, WriteStat, base_file_name};
+use grebe_hudi::{FileSlice, InstantTime, TableType, WriteStat, base_file_name};
 use roaring::RoaringBitmap;
 
 use crate::base::{Edits, Replacements};
@@ -15,6 +15,7 @@ use crate::batches::{OrInternal, repeat_text, text_column};
 use crate::log::LogWriter;
 use crate::place::positions_of;
 use crate::protocol::{Run, WriteTask};
+use crate::table::TableInfo;
 use crate::worker::Worker;
 
 pub(crate) struct WrittenFile {
@@ -67,7 +68,7 @@ impl Worker {
         log.add_deletes(self.read_runs(task.changes.deleted_keys.clone()))
             .await?;
         let rows = self.read_runs(task.changes.rows.iter().chain(&task.new_rows).cloned());
-        let mut stamp = Stamp::new(task, &task.slice.file_id, 0);
+        let mut stamp = Stamp::of(task, &task.slice.file_id, 0);
         log.add_rows(rows, move |routed| stamp.apply(routed))
             .await?;
         log.finish().await
@@ -76,7 +77,7 @@ impl Worker {
     async fn copy_on_write(self: &Arc<Self>, task: &Arc<WriteTask>) -> Result<WrittenFile> {
         let name = base_file_name(&task.slice.file_id, task.number, task.instant);
         let stamped = |run: &Option<Run>, first_row| {
-            let mut stamp = Stamp::new(task, &name, first_row);
+            let mut stamp = Stamp::of(task, &name, first_row);
             self.read_runs(run.clone()).map(move |routed| {
                 let routed = routed?;
                 Ok((stamp.apply(&routed)?, positions_of(&routed)?.clone()))
@@ -101,7 +102,7 @@ impl Worker {
 }
 
 /// Gives routed rows their meta columns.
-struct Stamp {
+pub(crate) struct Stamp {
     schema: SchemaRef,
     commit_time: String,
     sequence_prefix: String,
@@ -111,18 +112,37 @@ struct Stamp {
 }
 
 impl Stamp {
-    fn new(task: &WriteTask, file_name: &str, first_row: u64) -> Self {
+    pub fn new(
+        table: &TableInfo,
+        slice: &FileSlice,
+        instant: InstantTime,
+        task_number: u32,
+        file_name: &str,
+    ) -> Self {
         Self {
-            schema: Arc::clone(task.table.schema.with_meta()),
-            commit_time: task.instant.to_string(),
-            sequence_prefix: format!("{}_{}_", task.instant, task.number),
-            partition: task.slice.partition.clone(),
+            schema: Arc::clone(table.schema.with_meta()),
+            commit_time: instant.to_string(),
+            sequence_prefix: format!("{instant}_{task_number}_"),
+            partition: slice.partition.clone(),
             file_name: file_name.to_owned(),
-            next_row: first_row,
+            next_row: 0,
         }
     }
 
-    fn apply(&mut self, routed: &RecordBatch) -> Result<RecordBatch> {
+    fn of(task: &WriteTask, file_name: &str, first_row: u64) -> Self {
+        Self {
+            next_row: first_row,
+            ..Self::new(
+                &task.table,
+                &task.slice,
+                task.instant,
+                task.number,
+                file_name,
+            )
+        }
+    }
+
+    pub fn apply(&mut self, routed: &RecordBatch) -> Result<RecordBatch> {
         let rows = routed.num_rows();
         let user_columns = routed.num_columns().saturating_sub(2);
         let sequence = self.sequence_numbers(rows);

@@ -104,6 +104,7 @@ impl Table {
             config: definition.config.clone(),
             schema: definition.schema.clone(),
             target_file_bytes: definition.settings.target_file_bytes,
+            uncommitted: None,
         });
         Ok(Arc::new(Self {
             store: open_table_store(stores, &info.location)?,

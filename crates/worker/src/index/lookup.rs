@@ -46,6 +46,7 @@ impl Worker {
         let hit = |(key, id): (u32, &_)| match merged.as_ref().and_then(|it| it.get(*id)) {
             Some(logged) => Some(Hit {
                 key,
+                copies: 0,
                 current: logged.visible().map(|(_, ordering)| ordering.clone()),
                 position: logged.base.as_ref().map(|(position, _)| *position),
                 floor: match compacting {
@@ -55,6 +56,7 @@ impl Worker {
             }),
             None => base.as_ref()?.find(*id).map(|(position, ordering)| Hit {
                 key,
+                copies: 0,
                 current: Some(ordering.clone()),
                 position: Some(position),
                 floor: Some(ordering),

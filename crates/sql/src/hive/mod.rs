@@ -1,0 +1,1 @@
+//! Queries on Hive ACID tables.
