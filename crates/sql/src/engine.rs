@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::logical_expr::LogicalPlan;
-use grebe_base::{Env, Result};
+use grebe_base::{Env, Identity, Result};
 use grebe_coordinator::Coordinator;
 use grebe_rpc::RemoteWorkers;
 use grebe_worker::Worker;
@@ -57,9 +57,14 @@ impl Engine {
         }
     }
 
+    /// A session with every right.
     pub fn session(&self) -> Arc<Session> {
+        self.session_for(Identity::anonymous("localhost"))
+    }
+
+    pub fn session_for(&self, who: Identity) -> Arc<Session> {
         let id = self.sessions.fetch_add(1, Ordering::Relaxed) + 1;
-        Arc::new(Session::new(self.clone(), id))
+        Arc::new(Session::new(self.clone(), id, who))
     }
 
     pub fn coordinator(&self) -> &Coordinator {

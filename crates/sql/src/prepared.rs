@@ -28,6 +28,15 @@ impl Prepared {
         )
     }
 
+    pub fn parameter_schema(&self) -> SchemaRef {
+        Arc::new(arrow::datatypes::Schema::empty())
+    }
+
+    /// Whether it leaves the session with a transaction or a lock.
+    pub fn takes_state(&self) -> bool {
+        false
+    }
+
     pub fn schema(&self) -> SchemaRef {
         Arc::clone(&self.0.schema)
     }

@@ -7,21 +7,23 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
 use futures::stream::BoxStream;
-use grebe_base::{Error, ErrorKind, Result};
+use grebe_base::{Error, ErrorKind, Identity, Result, Right};
 use grebe_coordinator::{Caller, DEFAULT_DATABASE, Locks, TableName};
 use parking_lot::Mutex;
 
 use crate::catalog::workers;
+use crate::error::unsupported;
 use crate::plan::Snapshots;
 use crate::prepared::{Action, Planned};
 use crate::runtime::Batches;
-use crate::syntax::Command;
+use crate::syntax::{Command, quote_name, quote_text};
 use crate::write::{self, IngestTarget};
 use crate::{DirectRead, Engine, Output, Prepared};
 
 /// Several statements may run in one session at once.
 pub struct Session {
     engine: Engine,
+    who: Identity,
     database: Mutex<String>,
     caller: Mutex<Caller>,
     worker_endpoints: AtomicBool,
@@ -36,10 +38,11 @@ pub(crate) struct Execution<'a> {
 }
 
 impl Session {
-    pub(crate) fn new(engine: Engine, id: u64) -> Self {
+    pub(crate) fn new(engine: Engine, id: u64, who: Identity) -> Self {
         let database = Mutex::new(DEFAULT_DATABASE.to_owned());
         Self {
             engine,
+            who,
             database,
             caller: Mutex::new(Caller::new(id)),
             worker_endpoints: AtomicBool::new(false),
@@ -61,14 +64,63 @@ impl Session {
         )))
     }
 
+    pub async fn begin(&self) -> Result<u64> {
+        Err(unsupported("BEGIN"))
+    }
+
+    pub async fn commit(&self) -> Result<()> {
+        Err(unsupported("COMMIT"))
+    }
+
+    pub fn rollback(&self) -> bool {
+        false
+    }
+
+    pub fn transaction(&self) -> Option<u64> {
+        None
+    }
+
+    pub fn holds_state(&self) -> bool {
+        false
+    }
+
+    /// As SET, or as USE for `schema`.
+    pub async fn set_option(&self, name: &str, value: &str) -> Result<()> {
+        let sql = match name {
+            "schema" => format!("USE {}", quote_name(value)),
+            _ => format!("SET {} = {}", quote_text(name), quote_text(value)),
+        };
+        self.execute(&self.prepare(&sql).await?).await.map(drop)
+    }
+
+    pub fn options(&self) -> Vec<(String, String)> {
+        vec![("schema".to_owned(), self.database())]
+    }
+
+    /// The statement as it will run with these values.
+    pub async fn bind(&self, statement: &Prepared, parameters: &[RecordBatch]) -> Result<Prepared> {
+        match parameters.iter().all(|batch| batch.num_columns() == 0) {
+            true => Ok(statement.clone()),
+            false => Err(Error::invalid("the statement has no parameters")),
+        }
+    }
+
+    pub async fn execute_with(
+        &self,
+        statement: &Prepared,
+        parameters: &[RecordBatch],
+    ) -> Result<Output> {
+        self.execute(&self.bind(statement, parameters).await?).await
+    }
+
     /// Runs a statement on the data as it is now.
     pub async fn execute(&self, statement: &Prepared) -> Result<Output> {
         let planned = &statement.0;
-        if let Some(execution) = self.begin(planned).await? {
+        if let Some(execution) = self.start(planned).await? {
             return self.run(planned, execution).await;
         }
         let again = Planned::new(&self.engine, &planned.sql, &planned.database).await?;
-        match self.begin(&again).await? {
+        match self.start(&again).await? {
             Some(execution) if again.schema == planned.schema => self.run(&again, execution).await,
             _ => Err(Error::aborted(
                 "a table was replaced since the statement was prepared",
@@ -84,7 +136,7 @@ impl Session {
         let (Some(dispatcher), Action::Query(plan)) = (wanted, &planned.action) else {
             return Ok(None);
         };
-        let Some(execution) = self.begin(planned).await? else {
+        let Some(execution) = self.start(planned).await? else {
             return Ok(None);
         };
         let plan = execution.snapshots.fill(engine, plan)?;
@@ -100,6 +152,7 @@ impl Session {
         schema: SchemaRef,
         batches: BoxStream<'static, Result<RecordBatch>>,
     ) -> Result<u64> {
+        self.who.require(Right::Write)?;
         let name = TableName::new(
             target.database.clone().unwrap_or_else(|| self.database()),
             &target.table,
@@ -108,7 +161,7 @@ impl Session {
     }
 
     /// `None` if a table is no longer the one that the plan was made for.
-    async fn begin(&self, planned: &Planned) -> Result<Option<Execution<'_>>> {
+    async fn start(&self, planned: &Planned) -> Result<Option<Execution<'_>>> {
         let (engine, caller) = (&self.engine, self.caller());
         let requests = planned.tables.lock_requests();
         let locks = if requests.is_empty() {
