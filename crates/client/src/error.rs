@@ -38,6 +38,10 @@ impl Error {
         &self.message
     }
 
+    pub(crate) fn invalid(message: impl Display) -> Self {
+        Self::new(Code::InvalidArgument, message)
+    }
+
     pub(crate) fn from_status(status: &Status, effect: Effect) -> Self {
         // A status that the server sent has no source; one made of a transport failure has.
         let Some(source) = status.source() else {

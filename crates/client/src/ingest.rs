@@ -18,8 +18,9 @@ use futures::stream::{self, Stream, StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 use tonic::CancellationHandle;
 
-use crate::client::descriptor;
 use crate::error::Effect;
+use crate::session::Kind;
+use crate::sql::descriptor;
 use crate::{Client, Code, Error, Result};
 
 /// Asks the server to undo the ingest, and to answer when it has.
@@ -46,7 +47,8 @@ pub struct Ingest {
     pub database: Option<String>,
     pub table: String,
     pub mode: IngestMode,
-    /// `grebe.operation`, and for a new table `grebe.partitioned_by` and its properties.
+    /// `grebe.operation`, `grebe.partial` and `grebe.add_columns`; for a new table,
+    /// `grebe.partitioned_by` and its properties.
     pub options: HashMap<String, String>,
 }
 
@@ -88,7 +90,7 @@ impl Ingest {
 impl Client {
     /// Writes all of `batches` as one commit, and returns the number of rows. Nothing is written
     /// if the stream gives an error, which is then returned, or if this future is dropped before
-    /// the stream has ended.
+    /// the stream has ended. It is tried once, since the stream cannot be read again.
     pub async fn ingest(
         &self,
         target: Ingest,
@@ -104,9 +106,11 @@ impl Client {
             }));
 
         let (outbox, outgoing) = mpsc::channel(1);
-        let mut request = self.request(());
+        let mut request = self.session.request(());
         let cancel = request.cancellation_handle();
-        let mut reply = pin!(self.put(request.map(|()| request_stream(outgoing, cancel))));
+        let request = request.map(|()| request_stream(outgoing, cancel));
+        let mut attempts = self.servers.attempts();
+        let mut reply = pin!(self.put(attempts.channel(), request));
 
         let send_all = async {
             while let Some(message) = messages.try_next().await.map_err(input_error)? {
@@ -131,7 +135,11 @@ impl Client {
                 }
             },
         };
-        reply.map_err(|status| Error::from_status(&status, effect))
+        let reply = reply.map_err(|status| Error::from_status(&status, effect));
+        reply.inspect_err(|error| {
+            self.session.failed(Kind::Change, error);
+            attempts.note(error);
+        })
     }
 }
 
