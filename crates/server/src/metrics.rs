@@ -1,21 +1,108 @@
-//! `GET /metrics`, in Prometheus's text format.
+//! `GET /metrics`, for Prometheus. Each node reports its own work, and a scrape reads no file.
 
 use std::sync::Arc;
 
 use axum::routing::{MethodRouter, get};
+use grebe_base::Env;
+use grebe_coordinator::{Coordinator, Worker};
 use grebe_storage::Stores;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
 
-const REQUESTS: &str = "grebe_storage_requests_total";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+#[derive(Clone)]
+pub struct Sources {
+    pub env: Env,
+    pub stores: Arc<dyn Stores>,
+    pub worker: Arc<Worker>,
+    /// `None` on a worker.
+    pub coordinator: Option<Coordinator>,
+}
 
 pub fn route(stores: Arc<dyn Stores>) -> MethodRouter {
     get(move || async move {
-        let mut text = format!(
-            "# HELP {REQUESTS} Requests to object storage, retries included.\n\
-             # TYPE {REQUESTS} counter\n"
-        );
-        for (kind, count) in stores.requests() {
-            text += &format!("{REQUESTS}{{kind=\"{kind}\"}} {count}\n");
-        }
+        let (mut registry, mut text) = (Registry::with_prefix("grebe"), String::new());
+        storage(&mut registry, &*stores);
+        let _ = encode(&mut text, &registry);
         text
     })
+}
+
+pub fn serve(sources: Sources) -> MethodRouter {
+    get(move || async move {
+        let mut registry = Registry::with_prefix("grebe");
+        storage(&mut registry, &*sources.stores);
+        memory(&mut registry, &sources.worker);
+        if let Some(coordinator) = &sources.coordinator {
+            statements(&mut registry, &sources.env);
+            tables(&mut registry, coordinator);
+        }
+        let mut text = String::new();
+        match encode(&mut text, &registry) {
+            Ok(()) => Ok(([(CONTENT_TYPE, OPEN_METRICS)], text)),
+            Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),
+        }
+    })
+}
+
+fn storage(registry: &mut Registry, stores: &dyn Stores) {
+    let requests = Family::<[(&str, &str); 1], Counter>::default();
+    for (kind, count) in stores.requests() {
+        requests.get_or_create(&[("kind", kind)]).inc_by(count);
+    }
+    let help = "Requests to object storage, retries included";
+    registry.register("storage_requests", help, requests);
+}
+
+fn memory(registry: &mut Registry, worker: &Worker) {
+    let (memory, cache) = (worker.memory(), worker.memory().cache_stats());
+    for (name, help, count) in [
+        ("cache_hits", "Reads that the cache answered", cache.hits),
+        ("cache_misses", "Loads into the cache", cache.misses),
+        ("cache_evictions", "Entries pushed out", cache.evictions),
+    ] {
+        registry.register(name, help, ConstCounter::new(count));
+    }
+    for (name, help, bytes) in [
+        ("cache_bytes", "The size of the cache", cache.bytes),
+        ("memory_bytes", "Queries and staged rows", memory.taken()),
+        ("memory_limit_bytes", "The --memory flag", memory.limit()),
+    ] {
+        registry.register(name, help, ConstGauge::new(bytes as i64));
+    }
+}
+
+fn statements(registry: &mut Registry, env: &Env) {
+    let counted = env.metrics();
+    registry.register(
+        "commit_seconds",
+        "From the end of a write's rows to its acknowledgement",
+        counted.commit_seconds.clone(),
+    );
+    registry.register(
+        "query_seconds",
+        "From the start of a query to its last row",
+        counted.query_seconds.clone(),
+    );
+    registry.register(
+        "lock_wait_seconds",
+        "Waits for locks, of the statements that had to wait",
+        counted.lock_wait_seconds.clone(),
+    );
+    let (written, returned) = (&counted.rows_written, &counted.rows_returned);
+    registry.register("rows_written", "Rows of committed writes", written.clone());
+    registry.register("rows_returned", "Rows of query results", returned.clone());
+}
+
+fn tables(registry: &mut Registry, coordinator: &Coordinator) {
+    let leads = ConstGauge::new(i64::from(coordinator.is_ready()));
+    registry.register("leader", "1 while this node leads", leads);
+    let workers = ConstGauge::new(coordinator.membership().workers.len() as i64);
+    registry.register("workers", "Active workers, on the leader", workers);
 }

@@ -54,6 +54,19 @@ struct Entries {
     by_last_use: BTreeMap<u64, Key>,
     uses: u64,
     bytes: usize,
+    hits: u64,
+    misses: u64,
+    evictions: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CacheStats {
+    pub bytes: usize,
+    pub hits: u64,
+    /// Each is one load from files.
+    pub misses: u64,
+    /// Entries that had to make room, not those of files that are no longer current.
+    pub evictions: u64,
 }
 
 impl Entries {
@@ -75,6 +88,7 @@ impl Cache {
     pub fn get<T: Send + Sync + 'static>(&self, key: &Key) -> Option<Arc<T>> {
         let entries = &mut *self.entries.lock();
         let entry = entries.by_key.get_mut(key)?;
+        entries.hits += 1;
         entries.uses += 1;
         entries.by_last_use.remove(&entry.last_use);
         entries.by_last_use.insert(entries.uses, key.clone());
@@ -89,6 +103,7 @@ impl Cache {
                 break;
             };
             entries.remove(&oldest);
+            entries.evictions += 1;
         }
     }
 
@@ -111,6 +126,16 @@ impl Cache {
 }
 
 impl Memory {
+    pub fn cache_stats(&self) -> CacheStats {
+        let entries = self.cache.entries.lock();
+        CacheStats {
+            bytes: entries.bytes,
+            hits: entries.hits,
+            misses: entries.misses,
+            evictions: entries.evictions,
+        }
+    }
+
     /// Adds an entry, or gives one its new size.
     pub(crate) fn remember<T: Send + Sync + 'static>(&self, key: Key, value: Arc<T>, bytes: usize) {
         let mut entries = self.cache.entries.lock();
@@ -144,6 +169,7 @@ impl Memory {
         if let Some(value) = self.cache.get(&key) {
             return Ok(value);
         }
+        self.cache.entries.lock().misses += 1;
         let (value, bytes) = load.await?;
         let value = Arc::new(value);
         self.remember(key, Arc::clone(&value), bytes);

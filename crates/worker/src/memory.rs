@@ -40,6 +40,11 @@ impl Memory {
         self.limit
     }
 
+    /// What queries and staged rows hold of the pool.
+    pub fn taken(&self) -> usize {
+        self.taken.load(Relaxed)
+    }
+
     fn pool(&self) -> usize {
         self.limit / 4 * 3
     }
@@ -169,6 +174,8 @@ mod tests {
         assert!(memory.try_take(1000));
         let kept = ["a", "b", "c"].map(|path| memory.cache.get::<String>(&key(path)).is_some());
         assert_eq!(kept, [true, false, true]);
+        let stats = memory.cache_stats();
+        assert_eq!((stats.bytes, stats.hits, stats.evictions), (2000, 3, 1));
         assert!(!memory.try_take(2001));
     }
 
