@@ -112,6 +112,7 @@ fn config(
         ordering_fields: fields.ordering(notes)?,
         hive_style: flag(Subject::HiveStyle)?.is_none_or(|it| it.value),
         url_encode: flag(Subject::UrlEncode)?.is_none_or(|it| it.value),
+        ..TableConfig::default()
     };
     KeyGenerator::new(&config, schema)?;
     check_key_generator(&config, properties)?;
