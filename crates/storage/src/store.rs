@@ -52,6 +52,12 @@ pub trait Store: Debug + Send + Sync {
     /// Every file below `folder` (`""` is the root), sorted by path. A missing folder is empty.
     async fn list(&self, folder: &str) -> Result<Vec<FileInfo>>;
 
+    /// Every file below the root, and each empty folder as a file of no bytes, which is how object
+    /// storage marks one. Hive says that it has overwritten a partition with nothing in this way.
+    async fn list_with_empty_folders(&self) -> Result<Vec<FileInfo>> {
+        self.list("").await
+    }
+
     /// A missing file is no error. A run of paths that share a folder goes in bulk, in any order,
     /// and a crash may keep any subset of it. Two runs are never reordered.
     async fn delete(&self, paths: &[String]) -> Result<()>;

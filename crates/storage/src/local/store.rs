@@ -41,6 +41,43 @@ impl LocalStore {
         self.volume.env.blocking(move || work(&volume))
     }
 
+    async fn walk(&self, folder: &str, with_empty_folders: bool) -> Result<Vec<FileInfo>> {
+        let mut unvisited = vec![(self.folder(folder)?, folder.to_owned())];
+        let scratch = self.scratch.clone();
+        self.run(move |volume| {
+            let mut files = Vec::new();
+            while let Some((folder, prefix)) = unvisited.pop() {
+                if *folder == *scratch {
+                    continue;
+                }
+                let entries = if_present(volume.disk.list(&folder));
+                let entries = entries.map_err(failed("list", &folder))?;
+                if with_empty_folders
+                    && !prefix.is_empty()
+                    && entries.as_ref().is_some_and(Vec::is_empty)
+                {
+                    let path = prefix.clone();
+                    files.push(FileInfo { path, size: 0 });
+                }
+                for (name, kind) in entries.unwrap_or_default() {
+                    // No path of a store can name a file whose name is not text.
+                    let Some(name) = name.to_str() else { continue };
+                    let path = match prefix.as_str() {
+                        "" => name.to_owned(),
+                        prefix => format!("{prefix}/{name}"),
+                    };
+                    match kind {
+                        Kind::File { size } => files.push(FileInfo { path, size }),
+                        Kind::Folder => unvisited.push((folder.join(name), path)),
+                    }
+                }
+            }
+            files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+            Ok(files)
+        })
+        .await
+    }
+
     async fn lock(&self, path: &str, sharing: Sharing) -> Result<Option<Box<dyn Send + Sync>>> {
         let path = self.file(path)?;
         self.run(move |volume| {
@@ -136,35 +173,11 @@ impl Store for LocalStore {
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<FileInfo>> {
-        let mut unvisited = vec![(self.folder(folder)?, folder.to_owned())];
-        let scratch = self.scratch.clone();
-        self.run(move |volume| {
-            let mut files = Vec::new();
-            while let Some((folder, prefix)) = unvisited.pop() {
-                if *folder == *scratch {
-                    continue;
-                }
-                let entries = if_present(volume.disk.list(&folder));
-                for (name, kind) in entries
-                    .map_err(failed("list", &folder))?
-                    .unwrap_or_default()
-                {
-                    // No path of a store can name a file whose name is not text.
-                    let Some(name) = name.to_str() else { continue };
-                    let path = match prefix.as_str() {
-                        "" => name.to_owned(),
-                        prefix => format!("{prefix}/{name}"),
-                    };
-                    match kind {
-                        Kind::File { size } => files.push(FileInfo { path, size }),
-                        Kind::Folder => unvisited.push((folder.join(name), path)),
-                    }
-                }
-            }
-            files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-            Ok(files)
-        })
-        .await
+        self.walk(folder, false).await
+    }
+
+    async fn list_with_empty_folders(&self) -> Result<Vec<FileInfo>> {
+        self.walk("", true).await
     }
 
     async fn delete(&self, paths: &[String]) -> Result<()> {

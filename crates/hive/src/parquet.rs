@@ -1,0 +1,146 @@
+//! Parquet files, which only insert-only tables have.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use async_stream::try_stream;
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use grebe_base::Result;
+use parquet::DecodeResult;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+};
+use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
+use parquet::basic::Type;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{FileMetaData, ParquetMetaDataReader, RowGroupMetaData};
+
+use crate::columns::map_scalars;
+use crate::file::{BATCH_ROWS, Format, OpenFile, Rows, Source};
+use crate::{Held, Memory};
+
+pub(crate) struct ParquetFile(ArrowReaderMetadata);
+
+impl ParquetFile {
+    pub async fn open(source: Source, tail: &Bytes) -> Result<OpenFile> {
+        let [.., a, b, c, d, b'P', b'A', b'R', b'1'] = tail[..] else {
+            return Err(source.damaged("it does not end as Parquet does"));
+        };
+        let footer = source
+            .before_end(tail, 8, u32::from_le_bytes([a, b, c, d]).into())
+            .await?;
+        let metadata = source.decode(|| decode_footer(&footer))?;
+        let (file, groups) = (
+            metadata.metadata().file_metadata(),
+            metadata.metadata().row_groups(),
+        );
+        let add =
+            |sum: u64, group: &RowGroupMetaData| sum.checked_add(group.num_rows().try_into().ok()?);
+        let rows = groups
+            .iter()
+            .try_fold(0, add)
+            .filter(|it| *it == file.num_rows() as u64);
+        let rows = rows.ok_or_else(|| {
+            source.damaged("its row groups do not have the rows that its footer counts")
+        })?;
+        Ok(OpenFile {
+            source,
+            columns: metadata.schema().fields().clone(),
+            rows,
+            proleptic: is_proleptic(file),
+            format: Format::Parquet(Self(metadata)),
+        })
+    }
+
+    pub fn read<'a>(
+        &'a self,
+        source: &'a Source,
+        columns: &'a [usize],
+        bytes: Range<u64>,
+        memory: &'a dyn Memory,
+    ) -> BoxStream<'a, Result<Rows>> {
+        let batches = try_stream! {
+            let mut position = 0;
+            for (index, group) in self.0.metadata().row_groups().iter().enumerate() {
+                let end = position + group.num_rows() as u64;
+                // A damaged offset must still fall to one piece, which then finds the damage.
+                let start = group.columns().first().map_or(0, |it| it.data_page_offset() as u64);
+                if bytes.contains(&start.min(source.file.size - 1)) && position < end {
+                    let (mut reader, _held) = self.fetch(source, index, columns, memory).await?;
+                    while position < end {
+                        let batch = source.decode(|| reader.next().transpose())?;
+                        let batch = batch.ok_or_else(|| source.damaged("a row group ends early"))?;
+                        let (_, columns, count) = batch.into_parts();
+                        yield Rows { position, count, events: None, columns, is_zoned: false };
+                        position += count as u64;
+                    }
+                }
+                position = end;
+            }
+        };
+        batches.boxed()
+    }
+
+    async fn fetch(
+        &self,
+        source: &Source,
+        group: usize,
+        columns: &[usize],
+        memory: &dyn Memory,
+    ) -> Result<(ParquetRecordBatchReader, Vec<Held>)> {
+        let builder = ParquetPushDecoderBuilder::new_with_metadata(self.0.clone())
+            .with_projection(ProjectionMask::roots(
+                self.0.parquet_schema(),
+                columns.iter().copied(),
+            ))
+            .with_row_groups(vec![group])
+            .with_batch_size(BATCH_ROWS);
+        let (mut decoder, mut held) = (source.decode(|| builder.build())?, Vec::new());
+        loop {
+            match source.decode(|| decoder.try_next_reader())? {
+                DecodeResult::Data(reader) => return Ok((reader, held)),
+                DecodeResult::Finished => return Err(source.damaged("a row group has no rows")),
+                DecodeResult::NeedsData(ranges) => {
+                    let length =
+                        |it: &Range<u64>| it.end.saturating_sub(it.start).min(source.file.size);
+                    let room = memory.hold(ranges.iter().map(length).sum::<u64>() as usize);
+                    held.push(room.map_err(|error| source.name(error.context("a row group")))?);
+                    let contents = source.ranges(&ranges).await?;
+                    source.decode(|| decoder.push_ranges(ranges, contents))?;
+                }
+            }
+        }
+    }
+}
+
+/// Hive's timestamps are INT96 instants. Read as nanoseconds, those after 2262 would wrap around.
+fn decode_footer(footer: &[u8]) -> Result<ArrowReaderMetadata, ParquetError> {
+    let metadata = Arc::new(ParquetMetaDataReader::decode_metadata(footer)?);
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let plain = ArrowReaderMetadata::try_new(Arc::clone(&metadata), options.clone())?;
+    if !(plain.parquet_schema().columns().iter()).any(|it| it.physical_type() == Type::INT96) {
+        return Ok(plain);
+    }
+    let coarser = |kind: &DataType| match kind {
+        DataType::Timestamp(TimeUnit::Nanosecond, None) => {
+            DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+        }
+        other => other.clone(),
+    };
+    let fields = (plain.schema().fields().iter())
+        .map(|it| Field::clone(it).with_data_type(map_scalars(it.data_type(), &coarser)));
+    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+    ArrowReaderMetadata::try_new(metadata, options.with_schema(schema))
+}
+
+fn is_proleptic(file: &FileMetaData) -> Option<bool> {
+    let mut entries = file.key_value_metadata().into_iter().flatten();
+    match entries.find(|entry| entry.key == "writer.date.proleptic") {
+        Some(entry) => entry.value.as_ref()?.parse().ok(),
+        None => (!file.created_by()?.starts_with("parquet-mr")).then_some(true),
+    }
+}
