@@ -1,14 +1,24 @@
 //! What is fixed when a table is created, and `hoodie.properties`, which tells other engines.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use bytes::Bytes;
 use grebe_base::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::{KeyGenerator, TableSchema};
+use crate::properties::Properties;
+use crate::{Buckets, Dialect, KeyGenerator, TableSchema};
 
-pub const PROPERTIES_PATH: &str = ".hoodie/hoodie.properties";
+pub(crate) const INDEX_TYPE: &str = "hoodie.index.type";
+/// The properties with the bucket columns and the count, as Spark's writers obey them.
+pub(crate) const KEYED_BUCKETS: [&str; 2] = [
+    "hoodie.bucket.index.hash.field",
+    "hoodie.bucket.index.num.buckets",
+];
+/// Spark cannot write a keyless table that has the two above.
+pub(crate) const KEYLESS_BUCKETS: [&str; 2] = ["grebe.bucket.fields", "grebe.bucket.count"];
+/// For a table whose index type, which would say so, has to name its buckets.
+pub(crate) const TABLE_WIDE_KEY: &str = "grebe.key.table.wide";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -43,6 +53,10 @@ pub struct TableConfig {
     /// Partition folders are `field=value`, not `value`.
     pub hive_style: bool,
     pub url_encode: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub buckets: Option<Buckets>,
+    #[serde(default, skip_serializing_if = "Dialect::is_default")]
+    pub dialect: Dialect,
 }
 
 impl TableConfig {
@@ -55,7 +69,7 @@ impl TableConfig {
         }
     }
 
-    /// The content of [`PROPERTIES_PATH`].
+    /// The content of [`PROPERTIES_PATH`](crate::PROPERTIES_PATH).
     pub fn to_properties(&self, schema: &TableSchema) -> Result<Bytes> {
         // A table whose keys cannot be built must not come to exist.
         KeyGenerator::new(self, schema)?;
@@ -104,27 +118,30 @@ impl TableConfig {
             ("index.type", index_type),
             ("metadata.enable", "false"),
         ];
-        let mut text = String::from("#Written by Grebe\n");
-        for (key, value) in entries.iter().filter(|(_, value)| !value.is_empty()) {
-            let _ = writeln!(text, "hoodie.{key}={}", Escaped(value));
+        let mut properties = Properties::default();
+        for (key, value) in entries {
+            properties.set(&format!("hoodie.{key}"), value);
         }
-        Ok(text.into())
+        self.put_buckets(&mut properties);
+        Ok(properties.to_string().into())
     }
-}
 
-/// A value in a Java properties file, which is ASCII.
-struct Escaped<'a>(&'a str);
-
-impl fmt::Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for unit in self.0.encode_utf16() {
-            match u8::try_from(unit).map(char::from) {
-                Ok(special @ ('\\' | ':' | '=' | '#' | '!' | ' ')) => write!(f, "\\{special}")?,
-                Ok(plain) if plain.is_ascii_graphic() => f.write_char(plain)?,
-                _ => write!(f, "\\u{unit:04X}")?,
+    pub(crate) fn put_buckets(&self, properties: &mut Properties) {
+        let Some(buckets) = self.buckets.as_ref().filter(|it| it.count > 0) else {
+            return;
+        };
+        let [fields, count] = match self.key_fields.is_empty() {
+            true => KEYLESS_BUCKETS,
+            false => {
+                properties.set(INDEX_TYPE, "BUCKET");
+                KEYED_BUCKETS
             }
+        };
+        properties.set(fields, &buckets.fields.join(","));
+        properties.set(count, &buckets.count.to_string());
+        if self.table_wide_key {
+            properties.set(TABLE_WIDE_KEY, "true");
         }
-        Ok(())
     }
 }
 
@@ -158,13 +175,5 @@ mod tests {
             assert!(text.lines().any(|it| it == line), "{line}");
         }
         assert!(!text.contains("partition.fields"));
-    }
-
-    #[test]
-    fn values_cannot_break_out_of_their_line() {
-        assert_eq!(
-            Escaped("a=b\n\\😀").to_string(),
-            r"a\=b\u000A\\\uD83D\uDE00"
-        );
     }
 }

@@ -34,6 +34,12 @@ pub(crate) fn split_path(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
 
+/// Where Hadoop keeps the checksum of a file on local disk.
+pub(crate) fn checksum_path(path: &str) -> String {
+    let (folder, name) = split_path(path);
+    file_path(folder, &format!(".{name}.crc"))
+}
+
 /// Path and content of a partition's [`PARTITION_METADATA`] file.
 pub fn partition_metadata(partition: &str, first_write: InstantTime) -> (String, Bytes) {
     let depth = partition.split_terminator('/').count();

@@ -34,6 +34,17 @@ pub struct FileSlice {
 }
 
 impl FileSlice {
+    /// A file group that has no files yet.
+    pub fn empty(partition: &str, file_id: String) -> Self {
+        Self {
+            partition: partition.to_owned(),
+            file_id,
+            base: None,
+            logs: Vec::new(),
+            live_rows: 0,
+        }
+    }
+
     /// The base file, then the logs.
     pub fn files(&self) -> impl Iterator<Item = &DataFile> {
         self.base.iter().chain(self.logs.iter().map(Arc::as_ref))
@@ -59,7 +70,7 @@ impl FileSlice {
     fn add(&mut self, stat: &WriteStat, name: &DataFileName, operation: &Operation) {
         let file = DataFile {
             name: stat.file_name.clone(),
-            instant: name.instant,
+            instant: stat.appended_by.unwrap_or(name.instant),
             size: stat.size,
             rows: stat.rows,
         };
@@ -102,17 +113,11 @@ impl FileView {
         let names = commit.stats.iter().map(WriteStat::parsed_name);
         let names = names.collect::<Result<Vec<_>>>()?;
         for (stat, name) in commit.stats.iter().zip(&names) {
-            let partitions = Arc::make_mut(&mut self.partitions);
-            let groups = partitions.entry(stat.partition.as_str().into());
-            let group = Arc::make_mut(groups.or_default()).entry(stat.file_id.as_str().into());
+            let group = self
+                .groups_mut(&stat.partition)
+                .entry(stat.file_id.as_str().into());
             let slice = group.or_insert_with(|| {
-                Arc::new(FileSlice {
-                    partition: stat.partition.clone(),
-                    file_id: stat.file_id.clone(),
-                    base: None,
-                    logs: Vec::new(),
-                    live_rows: 0,
-                })
+                Arc::new(FileSlice::empty(&stat.partition, stat.file_id.clone()))
             });
             Arc::make_mut(slice).add(stat, name, &commit.operation);
         }
@@ -125,6 +130,18 @@ impl FileView {
             }
         }
         Ok(())
+    }
+
+    /// Adds a file group, or replaces its slice.
+    pub fn insert(&mut self, slice: FileSlice) {
+        let groups = self.groups_mut(&slice.partition);
+        groups.insert(slice.file_id.as_str().into(), Arc::new(slice));
+    }
+
+    /// Adds the partition if it is new.
+    pub(crate) fn groups_mut(&mut self, partition: &str) -> &mut Groups {
+        let partitions = Arc::make_mut(&mut self.partitions);
+        Arc::make_mut(partitions.entry(partition.into()).or_default())
     }
 
     /// Sorted. One that a replace commit emptied stays, as its folder does.

@@ -1,37 +1,48 @@
-//! The Apache Hudi table format, version 9: what the files of a table are called and what is in
+//! The Apache Hudi table format: what the files of a table are called and what is in
 //! them. `docs/format.md` is the reference.
 //!
 //! A table is a folder of *partitions*. A partition holds *file groups*, and the current version
 //! of a group is its *slice*: a Parquet base file and the Avro logs written on top of it. A data
 //! file counts only once the *instant* in its name has completed on the *timeline*.
 //!
-//! Apart from [`list_timeline`] and [`History`], everything here turns values into bytes or bytes
-//! into values. When to write what is the business of the crates above.
+//! Grebe creates tables of version 9, and [`survey`] reads in those of versions 6, 8 and 9 that
+//! others wrote. Most else here turns values into bytes or bytes into values. When to write what is
+//! the business of the crates above.
+
+#![allow(dead_code)]
 
 mod base_file;
 mod config;
+mod dialect;
 mod file_names;
 mod file_view;
 mod keys;
 mod log;
+mod properties;
 mod schema;
+mod survey;
 #[cfg(test)]
 mod testing;
 mod timeline;
 
 pub use base_file::{KeyFilter, parquet_schema, schema_footer};
-pub use config::{PROPERTIES_PATH, TableConfig, TableType};
+pub use config::{TableConfig, TableType};
+pub use dialect::Dialect;
 pub use file_names::{
     DataFileName, PARTITION_METADATA, base_file_name, file_path, log_file_name, new_file_id,
     partition_metadata,
 };
 pub use file_view::{DataFile, FileSlice, FileView};
-pub use keys::{DEFAULT_PARTITION, KeyGenerator};
+pub use keys::{Buckets, DEFAULT_PARTITION, KeyGenerator, bucket_file_id, bucket_of};
 pub use log::{BLOCK_PREFIX_LEN, BlockContent, BlockEncoder, Positions, block_len, decode_block};
-pub use schema::{
-    COMMIT_TIME, ColumnMapping, IS_DELETED, META_COLUMNS, PARTITION_PATH, RECORD_KEY, TableSchema,
-    type_name,
+pub use properties::{
+    PROPERTIES_PATH, drop_metadata_table, has_metadata_table, properties_with, replace_properties,
 };
+pub use schema::{
+    COMMIT_TIME, ColumnChange, ColumnMapping, IS_DELETED, META_COLUMNS, OPERATION, PARTITION_PATH,
+    Place, RECORD_KEY, StoredRows, TableSchema, type_name,
+};
+pub use survey::{Survey, survey};
 pub use timeline::{
     Action, Archival, Clean, CommitMetadata, CompactionOperation, CompactionPlan, History, Instant,
     InstantTime, Operation, Restore, Rollback, Savepoint, State, TIMELINE_FOLDER, WriteStat,

@@ -8,7 +8,7 @@ use arrow::json::ReaderBuilder;
 use grebe_base::{ErrorKind, Result};
 use proptest::prelude::*;
 
-use crate::{InstantTime, META_COLUMNS, TableSchema};
+use crate::{ColumnMapping, InstantTime, META_COLUMNS, StoredRows, TableConfig, TableSchema};
 
 pub fn time(text: &str) -> InstantTime {
     text.parse().unwrap()
@@ -19,6 +19,21 @@ pub fn schema_of(columns: &[(&str, DataType)]) -> TableSchema {
         .iter()
         .map(|(name, kind)| Field::new(*name, kind.clone(), true));
     TableSchema::from_arrow(&Schema::new(fields.collect::<Fields>())).unwrap()
+}
+
+/// For a file that was written at `instant`.
+pub fn mapping(
+    file: &Schema,
+    instant: InstantTime,
+    table: &TableSchema,
+    wanted: &[usize],
+) -> Result<ColumnMapping> {
+    let rows = StoredRows {
+        schema: file,
+        partition: "",
+        instant,
+    };
+    ColumnMapping::new(rows, &TableConfig::default(), table, wanted)
 }
 
 pub fn list_of(element: DataType) -> DataType {

@@ -13,7 +13,7 @@ use arrow::datatypes::SchemaRef;
 use async_stream::try_stream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
-use grebe_hudi::{BlockContent, FileSlice, InstantTime, file_path};
+use grebe_hudi::{BlockContent, FileSlice, InstantTime, StoredRows, file_path};
 use parquet::file::metadata::ParquetMetaData;
 use roaring::RoaringBitmap;
 
@@ -158,8 +158,9 @@ impl Worker {
             let Some(base) = &slice.base else { return };
             let earliest = request.commit_times.as_ref().and_then(|it| it.first());
             let file = self.open_base(&request.table, &slice.partition, base).await?;
-            let columns = file.columns(&request.columns)?;
-            let kept = (request.row_groups.as_ref()).map(|filter| file.row_groups_kept_by(&**filter));
+            let columns = file.columns(&request.table, &request.columns)?;
+            let kept = request.row_groups.as_deref();
+            let kept = kept.map(|it| file.row_groups_kept_by(&request.table, it)).transpose()?;
             for row_group in request.part.of(file.row_groups()) {
                 let rows = file.rows_of(row_group);
                 let selected: Option<Vec<u32>> = keyed.map(|keyed| {
@@ -235,9 +236,12 @@ impl Worker {
             BlockContent::Rows(stored) if stored.num_rows() == rows.len() => stored,
             _ => return Err(damaged(Error::data_loss("it changed after it was read"))),
         };
-        let mapping = table
-            .mapping(stored.schema_ref(), columns)
-            .map_err(damaged)?;
+        let origin = StoredRows {
+            schema: stored.schema_ref(),
+            partition: &slice.partition,
+            instant: log.instant,
+        };
+        let mapping = table.mapping(origin, columns).map_err(damaged)?;
         let stored = stored.project(mapping.file_columns()).or_internal()?;
         let stored = filter(&stored, bits_in(visible, rows.clone()))?;
         mapping.apply(&stored).map(Some).map_err(damaged)

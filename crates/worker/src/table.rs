@@ -1,8 +1,7 @@
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
 use grebe_base::{Error, Result};
-use grebe_hudi::{ColumnMapping, META_COLUMNS, TableConfig, TableSchema};
+use grebe_hudi::{ColumnMapping, META_COLUMNS, StoredRows, TableConfig, TableSchema};
 use grebe_storage::{Location, Store, Stores};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -57,8 +56,8 @@ impl TableInfo {
         (0..self.schema.with_meta().fields().len()).collect()
     }
 
-    pub(crate) fn mapping(&self, file: &Schema, wanted: &[usize]) -> Result<ColumnMapping> {
-        ColumnMapping::new(file, &self.schema, &self.schema, wanted)
+    pub(crate) fn mapping(&self, rows: StoredRows, wanted: &[usize]) -> Result<ColumnMapping> {
+        ColumnMapping::new(rows, &self.config, &self.schema, wanted)
     }
 
     /// Turns a failure to decode the committed file at `path` into an error that names it.

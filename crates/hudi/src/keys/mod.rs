@@ -4,23 +4,29 @@
 //! find the row. Those escape too little to keep every pair of values apart, so where two rows
 //! could end up with one key, or a value would not be read back from its folder, it is refused.
 
+mod bucket;
 mod partition;
 mod record;
 #[cfg(test)]
 mod tests;
 mod text;
+mod time_folders;
 
 use arrow::array::{ArrayRef, StringArray};
+use arrow::datatypes::DataType;
 use grebe_base::{Error, Result};
 
+use bucket::BucketHash;
+pub use bucket::{Buckets, bucket_file_id, bucket_of};
 pub use partition::DEFAULT_PARTITION;
 use partition::PathFormat;
 use record::KeyFormat;
+pub(crate) use time_folders::TimeFolders;
 
 use crate::schema::ColumnType;
 use crate::{TableConfig, TableSchema};
 
-/// A key or partition column.
+/// A key, partition or bucket column.
 #[derive(Clone, Debug)]
 struct KeyField {
     name: String,
@@ -32,36 +38,77 @@ struct KeyField {
 /// `first_row + 1`.
 #[derive(Clone, Debug)]
 pub struct KeyGenerator {
-    keys: KeyFormat,
-    paths: PathFormat,
+    /// An attached table can be read although Grebe cannot build its keys or paths.
+    keys: Result<KeyFormat>,
+    paths: Result<PathFormat>,
+    buckets: Result<Option<BucketHash>>,
 }
 
 impl KeyGenerator {
-    /// Refuses key and partition columns whose types have no dependable text.
+    /// Refuses key, partition and bucket columns whose types have no dependable text. For an
+    /// attached table, that is left to the methods that need them.
     pub fn new(config: &TableConfig, schema: &TableSchema) -> Result<Self> {
-        let key_fields = resolve(&config.key_fields, schema, Role::Key)?;
-        let partition_fields = resolve(&config.partition_fields, schema, Role::Partition)?;
-        let named = key_fields.len() > 1 || config.key_generator_type() == "COMPLEX";
-        Ok(Self {
-            keys: KeyFormat::new(key_fields, named),
-            paths: PathFormat {
-                fields: partition_fields,
-                hive_style: config.hive_style,
-                url_encode: config.url_encode,
-            },
-        })
+        let keys = KeyFormat::new(config, schema);
+        let buckets = match (&keys, &config.buckets) {
+            (Ok(keys), Some(buckets)) => {
+                let fields = resolve(&buckets.fields, schema, Role::Bucket)?;
+                Ok(Some(BucketHash::new(fields, buckets.count, &keys.fields)?))
+            }
+            (Err(error), Some(_)) => Err(error.clone()),
+            (_, None) => Ok(None),
+        };
+        let generator = Self {
+            keys,
+            paths: PathFormat::new(config, schema),
+            buckets,
+        };
+        if !config.dialect.attached {
+            generator.check()?;
+        }
+        Ok(generator)
+    }
+
+    /// Whether it can place every row.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.keys().and(self.paths()).map(drop)
+    }
+
+    fn keys(&self) -> Result<&KeyFormat> {
+        self.keys.as_ref().map_err(Error::clone)
+    }
+
+    fn paths(&self) -> Result<&PathFormat> {
+        self.paths.as_ref().map_err(Error::clone)
+    }
+
+    /// Where among the user's columns those are that keys are built from.
+    pub(crate) fn key_columns(&self) -> impl Iterator<Item = usize> {
+        (self.keys.iter()).flat_map(|keys| keys.fields.iter().map(|field| field.index))
+    }
+
+    pub(crate) fn key_types(&self) -> impl Iterator<Item = DataType> {
+        (self.keys.iter()).flat_map(|keys| keys.fields.iter().map(|field| field.kind.arrow()))
     }
 
     pub fn record_keys(&self, columns: &[ArrayRef], first_row: u64) -> Result<StringArray> {
-        let key_columns = select(&self.keys.fields, columns)?;
-        self.keys.check(&key_columns, first_row)?;
-        self.keys.build(&key_columns)
+        let keys = self.keys()?;
+        let key_columns = select(&keys.fields, columns)?;
+        keys.check(&key_columns, first_row)?;
+        keys.build(&key_columns)
+    }
+
+    /// Hudi's bucket of each row: by its record key if there are `keys` and the table has key
+    /// columns, and otherwise by its bucket columns alone. Both give the same.
+    pub fn buckets(&self, columns: &[ArrayRef], keys: Option<&StringArray>) -> Result<Vec<u32>> {
+        let hash = self.buckets.as_ref().map_err(Error::clone)?.as_ref();
+        let hash = hash.ok_or_else(|| Error::internal("the table has no buckets"))?;
+        hash.buckets(self.keys()?, columns, keys)
     }
 
     /// The keys to look for, given the key fields alone, in order and in the table's types. Values
     /// that a write would refuse are no error: no row has them.
     pub fn record_keys_of(&self, key_columns: &[ArrayRef]) -> Result<StringArray> {
-        self.keys.build(key_columns)
+        self.keys()?.build(key_columns)
     }
 
     /// The distinct paths, and each row's index into them.
@@ -71,14 +118,14 @@ impl KeyGenerator {
         first_row: u64,
     ) -> Result<(Vec<String>, Vec<u32>)> {
         let rows = columns.first().map_or(0, |column| column.len());
-        let partition_columns = select(&self.paths.fields, columns)?;
-        self.paths.build(&partition_columns, rows, first_row)
+        let partition_columns = select(&self.paths()?.fields, columns)?;
+        self.paths()?.build(&partition_columns, rows, first_row)
     }
 
     /// An array for each partition field. It has NULL for [`DEFAULT_PARTITION`], whose rows may hold
-    /// NULL, the empty string or that name.
+    /// NULL, the empty string or that name. Fails if the paths do not tell the values for sure.
     pub fn partition_values(&self, paths: &[&str]) -> Result<Vec<ArrayRef>> {
-        self.paths.parse(paths)
+        self.paths()?.parse(paths)
     }
 }
 
@@ -86,6 +133,9 @@ impl KeyGenerator {
 enum Role {
     Key,
     Partition,
+    /// A partition column whose folder is a formatted time.
+    Time,
+    Bucket,
 }
 
 fn resolve(names: &[String], schema: &TableSchema, role: Role) -> Result<Vec<KeyField>> {
@@ -94,7 +144,8 @@ fn resolve(names: &[String], schema: &TableSchema, role: Role) -> Result<Vec<Key
     };
     let (noun, allowed) = match role {
         Role::Key => ("key", "an integer, DECIMAL, DATE or a timestamp"),
-        Role::Partition => (
+        Role::Bucket => ("bucket", "an integer, DECIMAL, DATE or a timestamp"),
+        Role::Partition | Role::Time => (
             "partition",
             "an integer, DATE or a DECIMAL of scale 6 at most",
         ),
@@ -109,7 +160,7 @@ fn resolve(names: &[String], schema: &TableSchema, role: Role) -> Result<Vec<Key
             Decimal { scale: 0..=6, .. } => {}
             // A partition's value is read back from its folder, where these would be an epoch count
             // or have an exponent.
-            Timestamp | TimestampNtz | Decimal { .. } if role == Role::Key => {}
+            Timestamp | TimestampNtz | Decimal { .. } if role != Role::Partition => {}
             ref kind => {
                 return Err(Error::invalid(format!(
                     "the {noun} column {name} is {kind}: it must be STRING, BOOLEAN, {allowed}"

@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use arrow::array::{ArrayRef, StringBuilder};
+use arrow::array::{ArrayRef, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::DataType;
 use grebe_base::{Error, Result};
 
 use super::text::TextColumn;
-use super::{KeyField, excerpt, refuse};
+use super::{KeyField, Role, TimeFolders, excerpt, refuse, resolve};
+use crate::schema::Column;
+use crate::{TableConfig, TableSchema};
 
 /// The folder for a null or empty value.
 pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -21,11 +24,37 @@ const MAX_PATH_BYTES: usize = 700;
 #[derive(Clone, Debug)]
 pub(super) struct PathFormat {
     pub fields: Vec<KeyField>,
-    pub hive_style: bool,
-    pub url_encode: bool,
+    hive_style: bool,
+    url_encode: bool,
+    time_folders: Option<TimeFolders>,
 }
 
 impl PathFormat {
+    pub fn new(config: &TableConfig, schema: &TableSchema) -> Result<Self> {
+        if let Some(reason) = &config.dialect.opaque_paths {
+            return Err(Error::invalid(reason));
+        }
+        let mut format = Self {
+            fields: Vec::new(),
+            hive_style: config.hive_style,
+            url_encode: config.url_encode,
+            time_folders: config.dialect.time_folders.clone(),
+        };
+        for name in &config.partition_fields {
+            let times = format.times_of(name);
+            let role = times.map_or(Role::Partition, |_| Role::Time);
+            let fields = resolve(std::slice::from_ref(name), schema, role)?;
+            times.map_or(Ok(()), |times| times.check(&fields[0]))?;
+            format.fields.extend(fields);
+        }
+        Ok(format)
+    }
+
+    fn times_of(&self, field: &str) -> Option<&TimeFolders> {
+        let is_time = |times: &&TimeFolders| times.fields.iter().any(|it| it == field);
+        self.time_folders.as_ref().filter(is_time)
+    }
+
     pub fn build(
         &self,
         arrays: &[ArrayRef],
@@ -52,6 +81,12 @@ impl PathFormat {
             for column in &columns {
                 value.clear();
                 column.push(row, &mut value);
+                if let Some(times) = self.times_of(&column.field.name) {
+                    let given = (!column.is_null(row)).then_some(value.as_str());
+                    let reason = "it is no time that the table's key generator reads";
+                    let folder = times.folder(column.field, given);
+                    value = folder.ok_or_else(|| refuse(column, &value, reason))?;
+                }
                 self.push_folder(column.field, &value, &mut path)
                     .map_err(|reason| refuse(column, &value, reason))?;
             }
@@ -98,7 +133,9 @@ impl PathFormat {
                 }
             }
         } else {
-            self.check_unescaped(value)?;
+            if self.times_of(&field.name).is_none() {
+                self.check_unescaped(value)?;
+            }
             is_nested = value.contains('/');
             path.push_str(value);
         }
@@ -132,38 +169,78 @@ impl PathFormat {
     }
 
     pub fn parse(&self, paths: &[&str]) -> Result<Vec<ArrayRef>> {
-        let mut texts: Vec<_> = self.fields.iter().map(|_| StringBuilder::new()).collect();
-        for path in paths {
-            let mut folders = path.splitn(self.fields.len(), '/');
-            for (field, text) in self.fields.iter().zip(&mut texts) {
-                let value = folders.next().and_then(|folder| match self.hive_style {
-                    true => folder.strip_prefix(&field.name)?.strip_prefix('='),
-                    false => Some(folder),
-                });
-                match value {
-                    Some(DEFAULT_PARTITION) => text.append_null(),
-                    Some(value) if self.url_encode => text.append_value(unescape(value)),
-                    Some(value) => text.append_value(value),
-                    None => {
-                        return Err(Error::data_loss(format!(
-                            "partition '{path}' has no folder for the column {}",
-                            field.name
-                        )));
-                    }
-                }
-            }
+        if let Some(field) = self.time_folders.iter().flat_map(|it| &it.fields).next() {
+            return Err(Error::invalid(format!(
+                "the folders of the column {field} hold a formatted time, not its values"
+            )));
         }
-        let strict = CastOptions {
-            safe: false,
-            ..CastOptions::default()
-        };
-        let values = self.fields.iter().zip(texts).map(|(field, mut text)| {
-            cast_with_options(&text.finish(), &field.kind.arrow(), &strict).map_err(|cause| {
-                Error::data_loss(format!("a partition of column {}: {cause}", field.name))
-            })
+        let values = self.fields.iter().enumerate().map(|(at, field)| {
+            let texts = paths.iter().map(|path| {
+                let label = self.hive_style.then_some(field.name.as_str());
+                let folder = folder_of(path, at, self.fields.len(), label);
+                // Another writer may have encoded it without saying so.
+                let folder = folder.filter(|it| {
+                    self.url_encode || it.contains('/') || !it.contains('%') || unescape(it) == *it
+                });
+                let folder = folder.ok_or_else(|| no_folder(path, &field.name))?;
+                Ok(
+                    (folder != DEFAULT_PARTITION).then(|| match self.url_encode {
+                        true => unescape(folder),
+                        false => folder.to_owned(),
+                    }),
+                )
+            });
+            typed(
+                &texts.collect::<Result<_>>()?,
+                &field.name,
+                &field.kind.arrow(),
+            )
         });
         values.collect()
     }
+}
+
+impl TableConfig {
+    /// The one value that Spark gives `column` in a partition, if it is a partition column.
+    pub(crate) fn folder_value(&self, column: &Column, path: &str) -> Result<Option<ArrayRef>> {
+        let (name, fields) = (&column.name, &self.partition_fields);
+        let Some(at) = fields.iter().position(|field| field == name) else {
+            return Ok(None);
+        };
+        let folder = |label| folder_of(path, at, fields.len(), label);
+        let folder = folder(Some(name)).or(folder(None));
+        let folder = folder.ok_or_else(|| no_folder(path, name))?;
+        let text = (folder != DEFAULT_PARTITION).then(|| unescape(folder));
+        typed(&StringArray::from(vec![text]), name, &column.kind.arrow()).map(Some)
+    }
+}
+
+/// The part of `path` for one of `count` fields, after its label. Only the value of a lone field can
+/// span folders.
+fn folder_of<'a>(path: &'a str, at: usize, count: usize, label: Option<&str>) -> Option<&'a str> {
+    let folder = match count {
+        1 => path,
+        _ if path.split('/').count() == count => path.split('/').nth(at)?,
+        _ => return None,
+    };
+    label.map_or(Some(folder), |it| {
+        folder.strip_prefix(it)?.strip_prefix('=')
+    })
+}
+
+fn no_folder(path: &str, column: &str) -> Error {
+    Error::data_loss(format!(
+        "partition '{path}' has no folder for the column {column}"
+    ))
+}
+
+fn typed(texts: &StringArray, column: &str, kind: &DataType) -> Result<ArrayRef> {
+    let strict = CastOptions {
+        safe: false,
+        ..CastOptions::default()
+    };
+    cast_with_options(texts, kind, &strict)
+        .map_err(|cause| Error::data_loss(format!("a partition of column {column}: {cause}")))
 }
 
 fn check_folder(name: &str) -> Result<(), &'static str> {

@@ -5,11 +5,12 @@ use arrow::buffer::OffsetBuffer;
 use grebe_base::{Error, Result};
 
 use super::text::TextColumn;
-use super::{KeyField, excerpt, refuse};
+use super::{KeyField, Role, excerpt, refuse, resolve};
+use crate::{TableConfig, TableSchema};
 
 /// What Hudi writes for a part of a key that is empty, or null.
-const EMPTY_PART: &str = "__empty__";
-const NULL_PART: &str = "__null__";
+pub(super) const EMPTY_PART: &str = "__empty__";
+pub(super) const NULL_PART: &str = "__null__";
 
 #[derive(Clone, Debug)]
 pub(super) struct KeyFormat {
@@ -19,14 +20,30 @@ pub(super) struct KeyFormat {
 }
 
 impl KeyFormat {
-    pub fn new(fields: Vec<KeyField>, named: bool) -> Self {
+    pub fn new(config: &TableConfig, schema: &TableSchema) -> Result<Self> {
+        if let Some(reason) = &config.dialect.opaque_keys {
+            return Err(Error::invalid(reason));
+        }
+        let fields = resolve(&config.key_fields, schema, Role::Key)?;
+        let is_complex = config.key_generator_type() == "COMPLEX";
+        let named = fields.len() > 1 || config.dialect.labels_single_key.unwrap_or(is_complex);
         let labels = fields.iter().enumerate().map(|(index, field)| match index {
             _ if !named => String::new(),
             0 => format!("{}:", field.name),
             _ => format!(",{}:", field.name),
         });
         let labels = labels.collect();
-        Self { fields, labels }
+        Ok(Self { fields, labels })
+    }
+
+    /// The key of a row that has the values of `known`, and is empty in its other key fields.
+    pub fn push_partial(&self, known: &[TextColumn], row: usize, out: &mut String) {
+        for (field, label) in self.fields.iter().zip(&self.labels) {
+            match known.iter().find(|it| it.field.index == field.index) {
+                Some(column) => push_part(label, column, row, out),
+                None => out.extend([label, EMPTY_PART]),
+            }
+        }
     }
 
     /// Refuses rows that have no key, or whose key another row could have.
@@ -86,12 +103,7 @@ impl KeyFormat {
         ends.push(0);
         for row in 0..rows {
             for (column, label) in columns.iter().zip(&self.labels) {
-                text.push_str(label);
-                let start = text.len();
-                column.push(row, &mut text);
-                if text.len() == start && !label.is_empty() {
-                    text.push_str(EMPTY_PART);
-                }
+                push_part(label, column, row, &mut text);
             }
             ends.push(i32::try_from(text.len()).map_err(|_| {
                 Error::invalid("the keys of one batch are over 2 GiB: send fewer rows")
@@ -99,5 +111,18 @@ impl KeyFormat {
         }
         let offsets = OffsetBuffer::new(ends.into());
         StringArray::try_new(offsets, text.into_bytes().into(), None).map_err(Error::internal)
+    }
+}
+
+#[inline]
+fn push_part(label: &str, column: &TextColumn, row: usize, out: &mut String) {
+    out.push_str(label);
+    let start = out.len();
+    column.push(row, out);
+    if out.len() == start && !label.is_empty() {
+        out.push_str(match column.is_null(row) {
+            true => NULL_PART,
+            false => EMPTY_PART,
+        });
     }
 }

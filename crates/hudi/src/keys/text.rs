@@ -85,7 +85,7 @@ impl<'a> TextColumn<'a> {
         nulls.iter().position(|is_valid| !is_valid)
     }
 
-    fn is_null(&self, row: usize) -> bool {
+    pub fn is_null(&self, row: usize) -> bool {
         self.nulls.is_some_and(|nulls| nulls.is_null(row))
     }
 

@@ -3,7 +3,6 @@ use grebe_base::ErrorKind;
 use proptest::prelude::*;
 
 use super::*;
-use crate::ColumnMapping;
 use crate::testing::{all_types, assert_fails, assert_invalid, damaged, time};
 
 fn now() -> InstantTime {
@@ -42,7 +41,13 @@ fn every_type_survives_a_block_from_any_slice_of_a_batch() {
             let BlockContent::Rows(read) = decode_block(&block).unwrap() else {
                 panic!("not rows");
             };
-            let mapping = ColumnMapping::new(read.schema_ref(), &schema, &schema, &all).unwrap();
+            let mapping = crate::testing::mapping(
+                read.schema_ref(),
+                crate::testing::time("20260101000000000"),
+                &schema,
+                &all,
+            )
+            .unwrap();
             assert_eq!(mapping.apply(&read).unwrap(), rows, "{start}+{length}");
         }
     }

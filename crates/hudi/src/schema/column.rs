@@ -72,6 +72,23 @@ impl Column {
 }
 
 impl ColumnType {
+    /// The columns of a nested type.
+    pub fn children(&self) -> &[Column] {
+        match self {
+            Self::List(only) | Self::Map(only) => std::slice::from_ref(only),
+            Self::Struct(columns) => columns,
+            _ => &[],
+        }
+    }
+
+    pub fn children_mut(&mut self) -> &mut [Column] {
+        match self {
+            Self::List(only) | Self::Map(only) => std::slice::from_mut(only),
+            Self::Struct(columns) => columns,
+            _ => &mut [],
+        }
+    }
+
     pub fn arrow(&self) -> DataType {
         match self {
             Self::Boolean => DataType::Boolean,
@@ -172,7 +189,11 @@ fn is_avro_name(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit()) && name.chars().all(is_allowed)
 }
 
-fn from_type(data_type: &DataType, next_id: &mut u32, depth: usize) -> Result<ColumnType> {
+pub(super) fn from_type(
+    data_type: &DataType,
+    next_id: &mut u32,
+    depth: usize,
+) -> Result<ColumnType> {
     use DataType as Arrow;
     if depth > MAX_DEPTH {
         return Err(Error::invalid(format!(
@@ -234,7 +255,7 @@ fn from_type(data_type: &DataType, next_id: &mut u32, depth: usize) -> Result<Co
     })
 }
 
-fn decimal(precision: u8, scale: i8) -> Result<ColumnType> {
+pub(super) fn decimal(precision: u8, scale: i8) -> Result<ColumnType> {
     match u8::try_from(scale) {
         Ok(scale) if (1..=38).contains(&precision) && scale <= precision => {
             Ok(ColumnType::Decimal { precision, scale })

@@ -4,66 +4,149 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray,
-    new_null_array,
+    UInt32Array, new_null_array,
 };
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 use grebe_base::{Error, Result};
 
-use super::scalars::{self, Misfit};
-use super::{Column, ColumnType, TableSchema, meta_columns};
+use super::history::{Source as Writer, Version};
+use super::promote::promote;
+use super::scalars::Misfit;
+use super::{Column, ColumnType, META_COLUMNS, RECORD_KEY, TableSchema, meta_columns};
+use crate::{InstantTime, KeyGenerator, TableConfig};
+
+/// A base file, or a block of a log.
+#[derive(Clone, Copy, Debug)]
+pub struct StoredRows<'a> {
+    pub schema: &'a Schema,
+    pub partition: &'a str,
+    pub instant: InstantTime,
+}
 
 /// A file names its columns as the table did when it was written, and gives them whatever Arrow
 /// types its reader prefers. This finds each wanted column by its id, and restores its type.
 #[derive(Debug)]
 pub struct ColumnMapping {
     file_columns: Vec<usize>,
-    /// One for each wanted column; none for a column that is younger than the file.
-    sources: Vec<Option<Source>>,
+    /// One for each wanted column.
+    sources: Vec<Source>,
     output: SchemaRef,
+    /// Another writer's file need not have every column of its time.
+    is_lenient: bool,
 }
 
 #[derive(Debug)]
-struct Source {
-    file_column: usize,
-    written: ColumnType,
-    wanted: ColumnType,
+enum Source {
+    /// The column is younger than the file, or the block is partial.
+    Absent,
+    Stored {
+        file_column: usize,
+        written: ColumnType,
+        wanted: ColumnType,
+    },
+    /// One value, from the partition's folder.
+    Constant(ArrayRef),
+    /// The record key of a table without meta columns, from its key columns.
+    Key(Box<KeyGenerator>, Vec<Source>),
+}
+
+struct Resolver<'a> {
+    rows: StoredRows<'a>,
+    config: &'a TableConfig,
+    table: &'a TableSchema,
+    written: &'a Version,
+    meta: [Column; 5],
+}
+
+impl Resolver<'_> {
+    fn source(&self, index: usize) -> Result<Source> {
+        let dialect = &self.config.dialect;
+        let Some(user_index) = index.checked_sub(META_COLUMNS.len()) else {
+            let column = &self.meta[index];
+            return match column.name == RECORD_KEY && dialect.lacks_meta_columns {
+                true => self.built_key(),
+                false => self.stored(column, column),
+            };
+        };
+        let column = &self.table.user_columns()[user_index];
+        if dialect.drops_partition_columns
+            && let Some(value) = self.config.folder_value(column, self.rows.partition)?
+        {
+            return Ok(Source::Constant(value));
+        }
+        let then = self.written.columns.iter().find(|it| it.id == column.id);
+        then.map_or(Ok(Source::Absent), |then| self.stored(then, column))
+    }
+
+    fn stored(&self, then: &Column, now: &Column) -> Result<Source> {
+        match position(self.rows.schema.fields(), &then.name) {
+            Some(file_column) => Ok(Source::Stored {
+                file_column,
+                written: then.kind.clone(),
+                wanted: now.kind.clone(),
+            }),
+            None if self.written.source == Writer::Foreign => Ok(Source::Absent),
+            None => Err(Error::data_loss(format!(
+                "the file lacks the column {}",
+                then.name
+            ))),
+        }
+    }
+
+    fn built_key(&self) -> Result<Source> {
+        let generator = KeyGenerator::new(self.config, self.table)?;
+        let parts = (generator.key_columns()).map(|at| self.source(META_COLUMNS.len() + at));
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        Ok(match parts.is_empty() {
+            true => Source::Absent,
+            false => Source::Key(Box::new(generator), parts),
+        })
+    }
+}
+
+fn position(fields: &Fields, name: &str) -> Option<usize> {
+    let exact = fields.iter().position(|field| field.name() == name);
+    exact.or_else(|| (fields.iter()).position(|field| field.name().eq_ignore_ascii_case(name)))
+}
+
+impl Source {
+    fn add_file_columns(&self, columns: &mut Vec<usize>) {
+        match self {
+            Self::Stored { file_column, .. } => columns.push(*file_column),
+            Self::Key(_, parts) => parts.iter().for_each(|it| it.add_file_columns(columns)),
+            Self::Absent | Self::Constant(_) => {}
+        }
+    }
 }
 
 impl ColumnMapping {
-    /// `written` is the table's schema as it was when the file was written, and `wanted` indexes
-    /// `table.with_meta()`.
+    /// `wanted` indexes `table.with_meta()`.
     pub fn new(
-        file: &Schema,
-        written: &TableSchema,
+        rows: StoredRows,
+        config: &TableConfig,
         table: &TableSchema,
         wanted: &[usize],
     ) -> Result<Self> {
         let output = table.with_meta().project(wanted).map_err(Error::internal)?;
-        let meta = meta_columns();
-        let source_of = |&index: &usize| {
-            let column = meta.get(index);
-            let column = column.unwrap_or_else(|| &table.user_columns()[index - meta.len()]);
-            let mut then = meta.iter().chain(written.user_columns());
-            let Some(then) = then.find(|then| then.id == column.id) else {
-                return Ok(None);
-            };
-            let (file_column, _) = file.fields().find(&then.name).ok_or_else(|| {
-                Error::data_loss(format!("the file lacks the column {}", then.name))
-            })?;
-            Ok(Some(Source {
-                file_column,
-                written: then.kind.clone(),
-                wanted: column.kind.clone(),
-            }))
+        let resolver = Resolver {
+            rows,
+            config,
+            table,
+            written: table.written_at(rows.instant),
+            meta: meta_columns(),
         };
-        let sources = wanted.iter().map(source_of).collect::<Result<Vec<_>>>()?;
-        let mut file_columns: Vec<_> = sources.iter().flatten().map(|it| it.file_column).collect();
+        let sources = wanted.iter().map(|index| resolver.source(*index));
+        let sources = sources.collect::<Result<Vec<_>>>()?;
+        let mut file_columns = Vec::new();
+        (sources.iter()).for_each(|source| source.add_file_columns(&mut file_columns));
         file_columns.sort_unstable();
         file_columns.dedup();
         Ok(Self {
             file_columns,
             sources,
             output: Arc::new(output),
+            is_lenient: resolver.written.source == Writer::Foreign,
         })
     }
 
@@ -72,8 +155,31 @@ impl ColumnMapping {
         &self.file_columns
     }
 
+    /// For each wanted column, the column of the file that it is read from.
+    pub fn origins(&self) -> impl Iterator<Item = Option<usize>> {
+        self.sources.iter().map(|source| match source {
+            Source::Stored { file_column, .. } => Some(*file_column),
+            _ => None,
+        })
+    }
+
+    /// Whether each wanted column is the file's column of that place, with the same nested ids.
+    pub fn is_identity(&self) -> bool {
+        self.sources.iter().enumerate().all(|(at, source)| {
+            matches!(source, Source::Stored { file_column, written, wanted }
+                if *file_column == at && written == wanted)
+        })
+    }
+
     /// Turns exactly [`Self::file_columns`] into the wanted columns.
     pub fn apply(&self, read: &RecordBatch) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(read.num_rows()));
+        RecordBatch::try_new_with_options(self.output.clone(), self.columns(read)?, &options)
+            .map_err(Error::data_loss)
+    }
+
+    /// As [`Self::apply`], but a column that must not be null may be absent, as from a partial row.
+    pub fn columns(&self, read: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let (given, expected) = (read.num_columns(), self.file_columns.len());
         if given != expected {
             return Err(Error::internal(format!(
@@ -82,64 +188,89 @@ impl ColumnMapping {
         }
         let columns = self.sources.iter().zip(self.output.fields());
         let columns = columns.map(|(source, field)| {
-            let Some(source) = source else {
-                return Ok(new_null_array(field.data_type(), read.num_rows()));
-            };
-            let place = (self.file_columns).partition_point(|&it| it < source.file_column);
-            let array = read.column(place);
-            if array.data_type() == field.data_type() && source.written == source.wanted {
-                return Ok(array.clone());
-            }
-            adapt(array, &source.written, &source.wanted).map_err(|misfit| {
-                Error::data_loss(format!("column {}: {}", field.name(), misfit.reason))
-            })
+            self.column(source, field.data_type(), read)
+                .map_err(|it| Error::data_loss(format!("column {}: {}", field.name(), it.reason)))
         });
-        let columns = columns.collect::<Result<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(read.num_rows()));
-        RecordBatch::try_new_with_options(self.output.clone(), columns, &options)
-            .map_err(Error::data_loss)
+        columns.collect()
     }
-}
 
-fn adapt(array: &ArrayRef, written: &ColumnType, wanted: &ColumnType) -> Result<ArrayRef, Misfit> {
-    use ColumnType::{List, Map, Struct};
-    let nulls = array.nulls().cloned();
-    Ok(match (array.data_type(), written, wanted) {
-        (DataType::List(_), List(then), List(now)) => {
-            let list = array.as_list::<i32>();
-            let items = adapt(list.values(), &then.kind, &now.kind)?;
-            let offsets = list.offsets().clone();
-            Arc::new(ListArray::try_new(now.field(), offsets, items, nulls)?)
-        }
-        (DataType::Map(..), Map(then), Map(now)) => {
-            let map = array.as_map();
-            let keys = scalars::convert(map.keys(), &ColumnType::String)?;
-            let values = adapt(map.values(), &then.kind, &now.kind)?;
-            let entries = StructArray::try_new(now.entry_fields(), vec![keys, values], None)?;
-            let (field, offsets) = (now.entry_field(), map.offsets().clone());
-            Arc::new(MapArray::try_new(field, offsets, entries, nulls, false)?)
-        }
-        (DataType::Struct(_), Struct(then), Struct(now)) => {
-            let children = now
-                .iter()
-                .map(|it| adapt_field(array.as_struct(), then, it));
-            let children = children.collect::<Result<_, _>>()?;
-            let fields = now.iter().map(Column::field).collect();
-            Arc::new(StructArray::try_new(fields, children, nulls)?)
-        }
-        _ => scalars::convert(array, wanted)?,
-    })
-}
+    fn column(
+        &self,
+        source: &Source,
+        data_type: &DataType,
+        read: &RecordBatch,
+    ) -> Result<ArrayRef, Misfit> {
+        Ok(match source {
+            Source::Absent => new_null_array(data_type, read.num_rows()),
+            Source::Constant(value) => {
+                take(value, &UInt32Array::from_value(0, read.num_rows()), None)?
+            }
+            Source::Stored {
+                file_column,
+                written,
+                wanted,
+            } => {
+                let array = read.column(self.file_columns.partition_point(|it| it < file_column));
+                match array.data_type() == data_type && written == wanted {
+                    true => array.clone(),
+                    false => self.adapt(array, written, wanted)?,
+                }
+            }
+            Source::Key(generator, parts) => {
+                let parts = parts.iter().zip(generator.key_types());
+                let parts = parts.map(|(part, kind)| self.column(part, &kind, read));
+                let keys = generator.record_keys_of(&parts.collect::<Result<Vec<_>, _>>()?);
+                Arc::new(keys.map_err(Misfit::of_type)?)
+            }
+        })
+    }
 
-fn adapt_field(
-    array: &StructArray,
-    written: &[Column],
-    wanted: &Column,
-) -> Result<ArrayRef, Misfit> {
-    let Some(then) = written.iter().find(|then| then.id == wanted.id) else {
-        return Ok(new_null_array(&wanted.kind.arrow(), array.len()));
-    };
-    let child = array.column_by_name(&then.name);
-    let child = child.ok_or_else(|| Misfit::of_type(format!("no field {}", then.name)))?;
-    adapt(child, &then.kind, &wanted.kind)
+    fn adapt(
+        &self,
+        array: &ArrayRef,
+        written: &ColumnType,
+        wanted: &ColumnType,
+    ) -> Result<ArrayRef, Misfit> {
+        use ColumnType::{List, Map, Struct};
+        let nulls = array.nulls().cloned();
+        Ok(match (array.data_type(), written, wanted) {
+            (DataType::List(_), List(then), List(now)) => {
+                let list = array.as_list::<i32>();
+                let items = self.adapt(list.values(), &then.kind, &now.kind)?;
+                let offsets = list.offsets().clone();
+                Arc::new(ListArray::try_new(now.field(), offsets, items, nulls)?)
+            }
+            (DataType::Map(..), Map(then), Map(now)) => {
+                let map = array.as_map();
+                let keys = promote(map.keys(), &ColumnType::String)?;
+                let values = self.adapt(map.values(), &then.kind, &now.kind)?;
+                let entries = StructArray::try_new(now.entry_fields(), vec![keys, values], None)?;
+                let (field, offsets) = (now.entry_field(), map.offsets().clone());
+                Arc::new(MapArray::try_new(field, offsets, entries, nulls, false)?)
+            }
+            (DataType::Struct(_), Struct(then), Struct(now)) => {
+                let children = (now.iter()).map(|it| self.adapt_field(array.as_struct(), then, it));
+                let children = children.collect::<Result<_, _>>()?;
+                let fields = now.iter().map(Column::field).collect();
+                Arc::new(StructArray::try_new(fields, children, nulls)?)
+            }
+            _ => promote(array, wanted)?,
+        })
+    }
+
+    fn adapt_field(
+        &self,
+        array: &StructArray,
+        written: &[Column],
+        wanted: &Column,
+    ) -> Result<ArrayRef, Misfit> {
+        let then = written.iter().find(|then| then.id == wanted.id);
+        match then.map(|then| (then, position(array.fields(), &then.name))) {
+            Some((then, Some(at))) => self.adapt(array.column(at), &then.kind, &wanted.kind),
+            Some((then, None)) if !self.is_lenient => {
+                Err(Misfit::of_type(format!("no field {}", then.name)))
+            }
+            _ => Ok(new_null_array(&wanted.kind.arrow(), array.len())),
+        }
+    }
 }

@@ -6,7 +6,13 @@
 mod avro;
 mod column;
 mod conform;
+#[cfg(test)]
+mod evolution_tests;
+mod evolve;
+mod history;
+mod internal;
 mod mapping;
+mod promote;
 mod scalars;
 #[cfg(test)]
 mod tests;
@@ -21,7 +27,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use column::type_name;
 pub(crate) use column::{Column, ColumnType, decimal_bytes};
-pub use mapping::ColumnMapping;
+pub use evolve::{ColumnChange, Place};
+use history::{Source, Version};
+pub use mapping::{ColumnMapping, StoredRows};
 
 pub const COMMIT_TIME: &str = "_hoodie_commit_time";
 pub const RECORD_KEY: &str = "_hoodie_record_key";
@@ -37,9 +45,10 @@ pub const META_COLUMNS: [&str; 5] = [
 /// A row with this column true is a delete.
 pub const IS_DELETED: &str = "_hoodie_is_deleted";
 /// Hudi reads some values of a column of this name as deletes.
-const OPERATION: &str = "_hoodie_operation";
+pub const OPERATION: &str = "_hoodie_operation";
 
-/// The user's columns. Each, nested ones too, has an id that outlives its name.
+/// The user's columns. Each, nested ones too, has an id that outlives its name, and the schema
+/// remembers its earlier versions.
 #[derive(Clone)]
 pub struct TableSchema(Arc<Inner>);
 
@@ -53,8 +62,12 @@ struct Inner {
 /// The form that the catalog keeps.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Stored {
-    columns: Vec<Column>,
+    #[serde(flatten)]
+    current: Version,
     next_id: u32,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<Version>,
 }
 
 impl TableSchema {
@@ -66,17 +79,28 @@ impl TableSchema {
         let mut next_id = META_COLUMNS.len() as u32;
         let columns = column::from_fields(schema.fields(), &mut next_id)?;
         columns.iter().try_for_each(check_not_reserved)?;
-        Ok(Self::new(Stored { columns, next_id }))
+        let current = Version {
+            columns,
+            since: None,
+            source: Source::Own,
+            needs_ids: false,
+        };
+        Ok(Self::new(Stored {
+            current,
+            next_id,
+            earlier: Vec::new(),
+        }))
     }
 
     fn new(stored: Stored) -> Self {
         let schema_of = |columns: &mut dyn Iterator<Item = &Column>| {
             Arc::new(Schema::new(columns.map(Column::field).collect::<Vec<_>>()))
         };
-        let names = stored.columns.iter().map(|it| it.name.to_ascii_lowercase());
+        let columns = &stored.current.columns;
+        let names = columns.iter().map(|it| it.name.to_ascii_lowercase());
         Self(Arc::new(Inner {
-            columns: schema_of(&mut stored.columns.iter()),
-            with_meta: schema_of(&mut meta_columns().iter().chain(&stored.columns)),
+            columns: schema_of(&mut columns.iter()),
+            with_meta: schema_of(&mut meta_columns().iter().chain(columns)),
             index_by_lowercase_name: names.zip(0..).collect(),
             stored,
         }))
@@ -103,7 +127,7 @@ impl TableSchema {
     }
 
     pub(crate) fn user_columns(&self) -> &[Column] {
-        &self.0.stored.columns
+        &self.0.stored.current.columns
     }
 }
 
@@ -114,6 +138,10 @@ pub(crate) fn meta_columns() -> [Column; 5] {
         nullable: true,
         kind: ColumnType::String,
     })
+}
+
+fn is_meta_column(name: &str) -> bool {
+    META_COLUMNS.contains(&name) || name == OPERATION
 }
 
 fn check_not_reserved(column: &Column) -> Result<()> {

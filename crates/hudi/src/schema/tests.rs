@@ -6,13 +6,10 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Int8Type, TimeUnit};
-use grebe_base::ErrorKind;
 use serde_json::json;
 
 use super::*;
-use crate::testing::{
-    all_types, assert_fails, assert_invalid, list_of, map_of, rows, schema_of, struct_of,
-};
+use crate::testing::{all_types, assert_invalid, list_of, map_of, rows, schema_of, struct_of};
 
 fn one_column(name: &str, kind: DataType) -> Schema {
     Schema::new(vec![Field::new(name, kind, true)])
@@ -304,46 +301,4 @@ fn what_lies_under_a_null_or_outside_a_slice_is_not_checked() {
         struct_of(&[("x", DataType::Int8, false)]),
     );
     assert_eq!(records.unwrap().null_count(), 1);
-}
-
-#[test]
-fn a_files_columns_are_found_by_id() {
-    let written = schema_of(&[("a", DataType::Int8), ("b", DataType::Utf8)]);
-    let table = schema_of(&[
-        ("b", DataType::Int8),
-        ("c", DataType::Utf8),
-        ("new", DataType::Int8),
-    ]);
-    let file = Schema::new(vec![
-        Field::new("b", DataType::Utf8, true),
-        Field::new("a", DataType::Int32, true),
-    ]);
-    let read = rows(&file, r#"{"a": 7, "b": "text"}"#);
-
-    let mapping = ColumnMapping::new(&file, &written, &table, &[7, 5, 6]).unwrap();
-    assert_eq!(mapping.file_columns(), [0, 1]);
-    let wanted = table.with_meta().project(&[7, 5, 6]).unwrap();
-    assert_eq!(
-        mapping.apply(&read).unwrap(),
-        rows(&wanted, r#"{"b": 7, "c": "text"}"#)
-    );
-    assert_fails(
-        mapping.apply(&rows(&file, r#"{"a": 300}"#)),
-        ErrorKind::DataLoss,
-        "300 does not fit",
-    );
-
-    let nothing = ColumnMapping::new(&file, &written, &table, &[]).unwrap();
-    assert_eq!(
-        nothing
-            .apply(&read.project(&[]).unwrap())
-            .unwrap()
-            .num_rows(),
-        1
-    );
-    assert_fails(
-        ColumnMapping::new(&file, &written, &table, &[2]),
-        ErrorKind::DataLoss,
-        RECORD_KEY,
-    );
 }

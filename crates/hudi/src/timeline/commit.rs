@@ -14,7 +14,7 @@ use super::container::{
     self, Container, Fields, as_list, as_text, as_texts, map, optional, record, some, text, texts,
     version,
 };
-use crate::{DataFileName, file_path};
+use crate::{DataFileName, InstantTime, file_path};
 
 static COMMIT: LazyLock<Container> =
     LazyLock::new(|| Container::new(include_str!("avro/commit.avsc")));
@@ -33,6 +33,7 @@ pub enum Operation {
     Compact,
     LogCompact,
     Cluster,
+    AlterSchema,
     /// One that Grebe does not write, by Hudi's word for it.
     Other(String),
 }
@@ -49,6 +50,7 @@ impl Operation {
             Self::Compact => "COMPACT",
             Self::LogCompact => "LOG_COMPACT",
             Self::Cluster => "CLUSTER",
+            Self::AlterSchema => "ALTER_SCHEMA",
             Self::Other(word) => word,
         }
     }
@@ -66,6 +68,7 @@ impl From<String> for Operation {
             Self::Compact,
             Self::LogCompact,
             Self::Cluster,
+            Self::AlterSchema,
         ];
         let found = known.into_iter().find(|known| known.word() == word);
         found.unwrap_or(Self::Other(word))
@@ -99,6 +102,10 @@ pub struct WriteStat {
     pub inserts: u64,
     pub updates: u64,
     pub deletes: u64,
+    /// The instant that added to a log of version 6, which is named after its base file. `size` is
+    /// then where that instant's last block ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub appended_by: Option<InstantTime>,
 }
 
 impl WriteStat {
@@ -162,6 +169,7 @@ impl WriteStat {
             inserts: stat.count("numInserts")?,
             updates: stat.count("numUpdateWrites")?,
             deletes: stat.count("numDeletes")?,
+            appended_by: None,
         })
     }
 }

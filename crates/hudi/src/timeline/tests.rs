@@ -43,6 +43,7 @@ fn commit() -> CommitMetadata {
         inserts: 1,
         updates: 2,
         deletes: 3,
+        appended_by: None,
     };
     let mut commit = CommitMetadata::new(Operation::Upsert, "{}".to_owned());
     commit.stats = vec![

@@ -26,6 +26,14 @@ impl InstantTime {
         self.0
     }
 
+    /// As in the name of a file. Those from before Hudi 0.10 have no milliseconds.
+    pub(crate) fn parse_stored(text: &str) -> Option<Self> {
+        match text.len() {
+            14 => format!("{text}000").parse().ok(),
+            _ => text.parse().ok(),
+        }
+    }
+
     /// Reads the time of a time-travel or incremental query, selecting the instants that Spark would.
     pub fn parse_query_time(text: &str) -> Result<Self> {
         let millis = if text.bytes().all(|byte| byte.is_ascii_digit()) {

@@ -2,12 +2,17 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use bytes::Bytes;
 use grebe_base::{Error, Result};
-use grebe_hudi::{COMMIT_TIME, ColumnMapping, DataFile, InstantTime, KeyFilter, file_path};
+use grebe_hudi::{
+    COMMIT_TIME, ColumnMapping, DataFile, InstantTime, KeyFilter, StoredRows, file_path,
+};
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowSelection};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowSelection,
+};
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use parquet::file::metadata::ParquetMetaData;
 
@@ -19,8 +24,11 @@ use crate::worker::Worker;
 
 pub(crate) const BATCH_ROWS: usize = 8192;
 
+/// It is cached across changes of the schema, so each reader brings the table as it knows it.
 pub(crate) struct BaseFile {
     source: Source,
+    partition: String,
+    instant: InstantTime,
     metadata: ArrowReaderMetadata,
     /// The first row of each row group, then the number of rows.
     boundaries: Vec<u32>,
@@ -40,7 +48,7 @@ impl Worker {
             let footer = Arc::new(source.footer(base.size).await?);
             // The key filter, once it is decoded, is no larger than its text in the footer.
             let bytes = 2 * footer.memory_size();
-            Ok((BaseFile::new(source, footer, base.rows)?, bytes))
+            Ok((BaseFile::new(source, footer, partition, base)?, bytes))
         };
         let key = Key::new(table.id, &path, Item::Footer);
         self.memory.cached(key, open).await
@@ -48,7 +56,12 @@ impl Worker {
 }
 
 impl BaseFile {
-    fn new(source: Source, footer: Arc<ParquetMetaData>, committed_rows: u64) -> Result<Self> {
+    fn new(
+        source: Source,
+        footer: Arc<ParquetMetaData>,
+        partition: &str,
+        base: &DataFile,
+    ) -> Result<Self> {
         let (mut boundaries, mut rows) = (vec![0], 0_u32);
         for row_group in footer.row_groups() {
             let more = u32::try_from(row_group.num_rows()).ok();
@@ -56,12 +69,15 @@ impl BaseFile {
             rows = sum.ok_or_else(|| source.damaged("a row count is out of range"))?;
             boundaries.push(rows);
         }
-        if u64::from(rows) != committed_rows {
-            let cause = format!("it has {rows} rows, but {committed_rows} were committed");
+        if u64::from(rows) != base.rows {
+            let cause = format!("it has {rows} rows, but {} were committed", base.rows);
             return Err(source.damaged(cause));
         }
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         Ok(Self {
-            metadata: source.decode(|| ArrowReaderMetadata::try_new(footer, Default::default()))?,
+            partition: partition.to_owned(),
+            instant: base.instant,
+            metadata: source.decode(|| ArrowReaderMetadata::try_new(footer, options))?,
             source,
             boundaries,
             key_filter: OnceLock::new(),
@@ -99,8 +115,24 @@ impl BaseFile {
         }
     }
 
-    pub fn row_groups_kept_by(&self, filter: &dyn RowGroupFilter) -> Vec<bool> {
-        filter.keep(self.footer(), self.metadata.schema())
+    /// The filter sees the file's columns under the names that they have now.
+    pub fn row_groups_kept_by(
+        &self,
+        table: &TableInfo,
+        filter: &dyn RowGroupFilter,
+    ) -> Result<Vec<bool>> {
+        let stored = self.metadata.schema().fields();
+        let mut names: Vec<_> = (0..stored.len()).map(|at| format!("#{at}")).collect();
+        let mapping = self.columns(table, &table.stored_columns())?;
+        for (origin, field) in mapping.origins().zip(table.schema.with_meta().fields()) {
+            if let Some(at) = origin {
+                names[at].clone_from(field.name());
+            }
+        }
+        let fields = stored.iter().zip(names);
+        let fields = fields.map(|(field, name)| field.as_ref().clone().with_name(name));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Ok(filter.keep(self.footer(), &schema))
     }
 
     pub fn was_written_before(&self, row_group: usize, time: InstantTime) -> bool {
@@ -112,8 +144,13 @@ impl BaseFile {
     }
 
     /// How to read `wanted`, which are positions in the table's schema with meta columns.
-    pub fn columns(&self, wanted: &[usize]) -> Result<Arc<ColumnMapping>> {
-        let mapping = self.source.table.mapping(self.metadata.schema(), wanted);
+    pub fn columns(&self, table: &TableInfo, wanted: &[usize]) -> Result<Arc<ColumnMapping>> {
+        let rows = StoredRows {
+            schema: self.metadata.schema(),
+            partition: &self.partition,
+            instant: self.instant,
+        };
+        let mapping = table.mapping(rows, wanted);
         Ok(Arc::new(mapping.map_err(|it| self.source.damaged(it))?))
     }
 

@@ -47,7 +47,7 @@ impl Rewrite {
         old: &BaseFile,
         at: usize,
     ) -> Result<Work<RecordBatch>> {
-        let columns = old.columns(&self.table.stored_columns())?;
+        let columns = old.columns(&self.table, &self.table.stored_columns())?;
         let fetched = old.fetch(at, &columns, None).await?;
         let (rewrite, rows) = (Arc::clone(self), old.rows_of(at));
         Ok(Box::new(move || {
@@ -74,18 +74,22 @@ impl Rewrite {
             return Ok(Box::new(|| Ok(RowGroup::default())));
         }
         let old_leaves = old.footer().file_metadata().schema_descr().columns();
-        if removed > 0 || old_leaves != self.encoder.leaves.columns() {
+        let mapping = old.columns(&self.table, &self.table.stored_columns())?;
+        if removed > 0 || !mapping.is_identity() || old_leaves != self.encoder.leaves.columns() {
             let read = self.read_whole(old, at).await?;
             return Ok(Box::new(move || rewrite.encode(&[read()?])));
         }
 
         let mut keys = None;
         if self.rebuilds_filter {
-            keys = Some(old.fetch(at, &old.columns(&[KEY_COLUMN])?, None).await?);
+            keys = Some(
+                old.fetch(at, &old.columns(&self.table, &[KEY_COLUMN])?, None)
+                    .await?,
+            );
         }
         let mut edited = None;
         if !self.edits.replaced_in(&rows).is_empty() {
-            let columns = old.columns(&self.edited_columns())?;
+            let columns = old.columns(&self.table, &self.edited_columns())?;
             edited = Some(old.fetch(at, &columns, None).await?);
         }
         let (stored, old) = (old.fetch_chunks(at).await?, Arc::clone(old));

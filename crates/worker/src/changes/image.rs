@@ -26,7 +26,8 @@ const MAX_BYTES: usize = 1 << 30;
 
 const AS_TEXT: FormatOptions = FormatOptions::new();
 
-pub(super) fn images(rows: RecordBatch) -> Result<StringArray> {
+/// Each row as a JSON object.
+pub fn json_rows(rows: RecordBatch) -> Result<StringArray> {
     let rows = StructArray::from(rows);
     let field = Arc::new(Field::new("", rows.data_type().clone(), false));
     let options = EncoderOptions::default()

@@ -17,6 +17,7 @@ use grebe_hudi::{FileSlice, InstantTime, META_COLUMNS};
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
+pub use self::image::json_rows;
 pub use self::pair::change_schema;
 use self::pair::{KEY, Pairs, Side, version_rows};
 use crate::base::BATCH_ROWS;

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use grebe_base::Result;
 use grebe_hudi::InstantTime;
 
-use super::image::images;
+use super::image::json_rows;
 use crate::batches::{OrInternal, repeat_text, text_column};
 use crate::stage::positional_batch;
 
@@ -46,7 +46,7 @@ pub(super) fn version_rows(rows: &RecordBatch, side: Side) -> Result<RecordBatch
     positional_batch(vec![
         rows.column(KEY).clone(),
         rows.column(SEQUENCE).clone(),
-        Arc::new(images(rows.project(&user_columns).or_internal()?)?),
+        Arc::new(json_rows(rows.project(&user_columns).or_internal()?)?),
         Arc::new(BooleanArray::from(vec![
             side == Side::After;
             rows.num_rows()

@@ -1,7 +1,7 @@
 //! The keys of one base file: 22 bytes for each, and its ordering value.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, RecordBatch, UInt32Array};
 use grebe_base::{Error, Result};
@@ -60,6 +60,7 @@ pub(crate) struct BaseIndex {
     /// size up to a power of two.
     slots: Vec<u32>,
     hasher: DefaultHashBuilder,
+    repeats_keys: OnceLock<bool>,
 }
 
 const EMPTY: u32 = u32::MAX;
@@ -71,6 +72,7 @@ impl BaseIndex {
         let mut index = Self {
             slots: vec![EMPTY; entries.ids.len() * 3 / 2 + 1],
             hasher: DefaultHashBuilder::default(),
+            repeats_keys: OnceLock::new(),
             entries,
         };
         for row in 0..index.entries.ids.len() {
@@ -95,15 +97,26 @@ impl BaseIndex {
         }
     }
 
+    /// The first row with this key.
     pub fn position(&self, id: KeyId) -> Option<u32> {
-        let mut slot = self.first_slot(id);
-        loop {
-            match self.slots[slot] {
-                EMPTY => return None,
-                row if self.entries.ids[row as usize] == id => return Some(row),
-                _ => slot = self.next_slot(slot),
-            }
-        }
+        self.positions(id).next()
+    }
+
+    /// Ascending. There are several where another writer inserted a key again.
+    pub fn positions(&self, id: KeyId) -> impl Iterator<Item = u32> {
+        let slots =
+            std::iter::successors(Some(self.first_slot(id)), |it| Some(self.next_slot(*it)));
+        let rows = slots
+            .map(|slot| self.slots[slot])
+            .take_while(|row| *row != EMPTY);
+        rows.filter(move |row| self.entries.ids[*row as usize] == id)
+    }
+
+    /// Whether some key has several rows, which none of Grebe's own tables needs to be asked.
+    pub fn repeats_keys(&self, table: &TableInfo) -> bool {
+        let is_copy = |(row, id): (u32, &KeyId)| self.position(*id) != Some(row);
+        let look = || (0..).zip(&self.entries.ids).any(is_copy);
+        table.config.dialect.attached && *self.repeats_keys.get_or_init(look)
     }
 
     /// The row number and ordering value of a key.
@@ -148,6 +161,25 @@ impl Worker {
         self.memory.cached(key, build).await.map(Some)
     }
 
+    /// Spark's merge by key replaces only the first row of a key, so no log may go on such a slice.
+    pub async fn base_repeats_keys(
+        &self,
+        table: &Arc<TableInfo>,
+        slice: &FileSlice,
+    ) -> Result<bool> {
+        let Some(base) = slice
+            .base
+            .as_ref()
+            .filter(|_| table.config.dialect.attached)
+        else {
+            return Ok(false);
+        };
+        let file = self.open_base(table, &slice.partition, base).await?;
+        let key = BaseIndex::cache_key(table, file.path());
+        let index = self.memory.cached(key, self.build_index(table, &file));
+        Ok(index.await?.repeats_keys(table))
+    }
+
     /// For each of `keys`, its row number in the slice's base file if it has one.
     pub(crate) async fn base_positions(
         &self,
@@ -164,7 +196,7 @@ impl Worker {
     }
 
     async fn build_index(&self, table: &TableInfo, file: &BaseFile) -> Result<(BaseIndex, usize)> {
-        let columns = file.columns(&table.index_columns()?)?;
+        let columns = file.columns(table, &table.index_columns()?)?;
         let mut entries = IndexEntries::default();
         for row_group in 0..file.row_groups() {
             let batches = file.fetch(row_group, &columns, None).await?;

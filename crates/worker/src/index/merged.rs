@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
-use grebe_hudi::{BlockContent, DataFile, FileSlice, file_path};
+use grebe_hudi::{BlockContent, DataFile, FileSlice, StoredRows, file_path};
 use hashbrown::HashMap;
 use roaring::RoaringBitmap;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -218,7 +218,12 @@ impl Worker {
             BlockContent::Deletes(keys) => (self.key_hasher.identify(keys.clone()), None),
             BlockContent::Rows(rows) => {
                 let damaged = |cause| table.damaged(&file_path(&slice.partition, &log.name), cause);
-                let mapping = table.mapping(rows.schema_ref(), &table.index_columns()?);
+                let origin = StoredRows {
+                    schema: rows.schema_ref(),
+                    partition: &slice.partition,
+                    instant: log.instant,
+                };
+                let mapping = table.mapping(origin, &table.index_columns()?);
                 let mapping = mapping.map_err(damaged)?;
                 let rows = rows.project(mapping.file_columns()).or_internal()?;
                 let rows = mapping.apply(&rows).map_err(damaged)?;

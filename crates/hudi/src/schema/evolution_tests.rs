@@ -1,0 +1,1 @@
+//! Evolving a schema, and reading older files with the result.
