@@ -26,7 +26,7 @@ mod write;
 
 pub use distributed::{COUNT_TASKS_ACTION, DirectRead, OFFER_ACTION, QueryHost, WorkerEndpoint};
 pub use engine::Engine;
-pub use prepared::Prepared;
+pub use prepared::{Control, Prepared};
 pub use results::{Output, RowStream};
 pub use session::Session;
 pub use write::{IfExists, IfMissing, IngestTarget};

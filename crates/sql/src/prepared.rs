@@ -19,6 +19,16 @@ use crate::write::{InsertPlan, ModifyPlan};
 #[derive(Clone)]
 pub struct Prepared(pub(crate) Arc<Planned>);
 
+/// A statement that begins or ends what a session holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    Begin,
+    Commit,
+    Rollback,
+    Lock,
+    Unlock,
+}
+
 impl Prepared {
     /// False for a statement that changes something.
     pub fn is_query(&self) -> bool {
@@ -32,9 +42,8 @@ impl Prepared {
         Arc::new(arrow::datatypes::Schema::empty())
     }
 
-    /// Whether it leaves the session with a transaction or a lock.
-    pub fn takes_state(&self) -> bool {
-        false
+    pub fn control(&self) -> Option<Control> {
+        None
     }
 
     pub fn schema(&self) -> SchemaRef {

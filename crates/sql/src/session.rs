@@ -80,9 +80,11 @@ impl Session {
         None
     }
 
-    pub fn holds_state(&self) -> bool {
+    pub fn holds_locks(&self) -> bool {
         false
     }
+
+    pub fn close(&self) {}
 
     /// As SET, or as USE for `schema`.
     pub async fn set_option(&self, name: &str, value: &str) -> Result<()> {
