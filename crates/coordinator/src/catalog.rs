@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::TableDefinition;
+use crate::table::completion;
+use crate::write::Producers;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,6 +35,19 @@ pub(crate) enum Decision {
         table: Arc<StoredTable>,
     },
     DropTable {
+        table: Uuid,
+    },
+    /// Takes the place of what is stored of the table with this id.
+    Redefine {
+        table: Arc<StoredTable>,
+    },
+    /// Grebe begins to write a table that it has followed.
+    Claim {
+        table: Arc<StoredTable>,
+        ledger: Ledger,
+    },
+    /// The table leaves the catalog, and its files stay.
+    Detach {
         table: Uuid,
     },
     /// A dropped table's files are gone, so its folder may be used again.
@@ -56,7 +71,7 @@ impl Decision {
     /// The table that has something to publish for this decision.
     pub fn publisher(&self) -> Option<Uuid> {
         match self {
-            Self::CreateTable { table } => Some(table.id),
+            Self::CreateTable { table } if !table.attached => Some(table.id),
             Self::Timeline { table, .. } => Some(*table),
             _ => None,
         }
@@ -69,6 +84,9 @@ pub(crate) enum Event {
     Commit {
         instant: Instant,
         metadata: Arc<CommitMetadata>,
+        /// The next `hoodie.properties`, if the commit changes them.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        properties: Option<String>,
     },
     PlanCompaction {
         requested: InstantTime,
@@ -152,12 +170,29 @@ pub(crate) struct Ledger {
     pub savepoints: BTreeMap<InstantTime, InstantTime>,
     /// When each instant was rolled back, until archival has passed it.
     pub rolled_back: BTreeMap<InstantTime, InstantTime>,
+    /// An instant that completed later than this is another writer's.
+    #[serde(default)]
+    pub latest: Option<InstantTime>,
+    /// When an attached table was claimed. Its earlier commits are in a side file of that name.
+    #[serde(default)]
+    pub claimed: Option<InstantTime>,
+    #[serde(default)]
+    pub producers: Producers,
 }
 
 impl Ledger {
     pub fn apply(&mut self, event: &Event) {
+        let time = event
+            .outcome()
+            .map(|it| completion(&it).unwrap_or(it.requested));
+        self.latest = self.latest.max(time);
         match event {
-            Event::Commit { .. } => self.commits += 1,
+            Event::Commit {
+                instant, metadata, ..
+            } => {
+                self.commits += 1;
+                self.producers.apply(*instant, metadata);
+            }
             Event::PlanCompaction { .. } => {}
             Event::RollBack {
                 rollback,
@@ -190,11 +225,28 @@ impl Ledger {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StoredTable {
     pub id: Uuid,
     pub folder: Folder,
     pub definition: TableDefinition,
+    /// Its files were there before it, and a DROP leaves them.
+    #[serde(default)]
+    pub attached: bool,
+    #[serde(default)]
+    pub custody: Custody,
+}
+
+/// Who writes a table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Custody {
+    #[default]
+    Grebe,
+    /// Another program may, until Grebe's first write.
+    Followed,
+    /// Another program did while Grebe had it, as this shows. It is followed, and not written.
+    Contested(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -261,6 +313,15 @@ impl DecidedState for Catalog {
                     self.unpurged.insert(*table, path.clone());
                 }
             }
+            Decision::Redefine { table } | Decision::Claim { table, .. } => {
+                if let Some(known) = self.tables.get_mut(&table.id) {
+                    known.stored = Arc::clone(table);
+                    if let Decision::Claim { ledger, .. } = decision {
+                        known.ledger = ledger.clone();
+                    }
+                }
+            }
+            Decision::Detach { table } => drop(self.tables.remove(table)),
             Decision::Purge { table } => {
                 self.unpurged.remove(table);
             }

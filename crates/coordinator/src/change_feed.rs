@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use grebe_base::Result;
+use grebe_base::{Error, Result};
 use grebe_hudi::{FileSlice, FileView, InstantTime};
 use grebe_worker::{ChangeRequest, TableInfo};
 
+use crate::Snapshot;
 use crate::table::{Commit, Contents, Pin, Replay};
 
 /// Gives requests for `Worker::changes`, in the order of completion. Keep it until they are
@@ -18,29 +19,71 @@ pub struct ChangeFeed {
     commits: std::vec::IntoIter<Arc<Commit>>,
     after: Option<InstantTime>,
     of_this_commit: std::vec::IntoIter<ChangeRequest>,
-    pin: Arc<Pin>,
+    pin: Option<Arc<Pin>>,
+    /// The snapshot at which its commits end, if they end at one.
+    end: Option<Snapshot>,
+    /// Where its commits start, once it has gone on from an earlier end.
+    start: Option<Snapshot>,
+}
+
+/// What one commit changed. A table service has no requests.
+#[derive(Debug)]
+pub struct CommitChanges {
+    pub requested: InstantTime,
+    pub completed: InstantTime,
+    pub requests: Vec<ChangeRequest>,
 }
 
 impl std::fmt::Debug for ChangeFeed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.pin.fmt(f)
+        f.write_str(&self.table.name)
     }
 }
 
 impl ChangeFeed {
     pub(crate) fn new(
-        table: Arc<TableInfo>,
+        snapshot: &Snapshot,
+        reaches_snapshot: bool,
         replay: Replay,
         after: Option<InstantTime>,
         pin: Pin,
     ) -> Self {
         Self {
-            table,
+            table: Arc::clone(&snapshot.table().info),
             contents: replay.contents,
             commits: replay.commits.into_iter(),
             after,
             of_this_commit: Vec::new().into_iter(),
-            pin: Arc::new(pin),
+            pin: Some(Arc::new(pin)),
+            end: reaches_snapshot.then(|| snapshot.clone()),
+            start: None,
+        }
+    }
+
+    /// For a feed that has given all its commits: goes on with those up to `later`, at the cost of
+    /// just those. It fails after a restore or a change of leader.
+    pub fn follow(&mut self, later: &Snapshot) -> Result<()> {
+        let end = self.end.as_ref().filter(|_| self.commits.len() == 0);
+        let end = end.ok_or_else(|| Error::internal("the change feed is not at a snapshot"))?;
+        self.commits = later.commits_since(end)?.into_iter();
+        self.table = Arc::clone(&later.table().info);
+        (self.start, self.pin) = (self.end.replace(later.clone()), None);
+        Ok(())
+    }
+
+    pub fn next_commit(&mut self) -> Option<Result<CommitChanges>> {
+        loop {
+            let commit = self.commits.next()?;
+            match self.advance(&commit) {
+                Ok(_) if Some(commit.completed) <= self.after => {}
+                requests => {
+                    return Some(requests.map(|requests| CommitChanges {
+                        requested: commit.requested,
+                        completed: commit.completed,
+                        requests,
+                    }));
+                }
+            }
         }
     }
 
@@ -82,9 +125,8 @@ impl Iterator for ChangeFeed {
             if let Some(request) = self.of_this_commit.next() {
                 return Some(Ok(request));
             }
-            let commit = self.commits.next()?;
-            match self.advance(&commit) {
-                Ok(requests) => self.of_this_commit = requests.into_iter(),
+            match self.next_commit()? {
+                Ok(commit) => self.of_this_commit = commit.requests.into_iter(),
                 Err(cause) => return Some(Err(cause)),
             }
         }

@@ -5,19 +5,26 @@ use std::time::Duration;
 
 use grebe_base::{Error, Result};
 use grebe_cluster::Membership;
+use grebe_hudi::FileView;
+use grebe_storage::Store;
+use grebe_worker::open_table_store;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::locks::LockManager;
+use crate::locks::{Held, LockManager};
+use crate::session::Sessions;
+use crate::supervision::{end_lapsed_sessions, keep_leading};
 use crate::table::Table;
 use crate::term::{ClusterOptions, Term};
+use crate::transaction::Transaction;
+use crate::write::{Staged, columns_changed};
 use crate::{
-    Caller, LockRequest, Locks, Snapshot, TableEntry, TableName, TableSpec, Write, WriteMode,
+    Alteration, Caller, LockRequest, Locks, ProducerState, Snapshot, TableEntry, TableName,
+    TableSpec, Write, WriteMode,
 };
 
 /// How long a call waits for a new term before it fails as unavailable.
 const TERM_WAIT: Duration = Duration::from_secs(5);
-const PAUSE_BETWEEN_TAKEOVERS: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Coordinator(Arc<Handle>);
@@ -25,6 +32,7 @@ pub struct Coordinator(Arc<Handle>);
 struct Handle {
     term: watch::Receiver<Option<Arc<Term>>>,
     locks: LockManager,
+    sessions: Arc<Sessions>,
     stop: CancellationToken,
     _stop_when_dropped: DropGuard,
 }
@@ -52,10 +60,13 @@ impl Coordinator {
     fn supervise(options: ClusterOptions, first: Option<Arc<Term>>) -> Self {
         let (terms, term) = watch::channel(first);
         let stop = CancellationToken::new();
-        (options.env.clone()).spawn(keep_leading(options, terms, stop.clone()));
+        let (env, sessions) = (options.env.clone(), Arc::<Sessions>::default());
+        env.spawn(keep_leading(options, terms, stop.clone()));
+        env.spawn(end_lapsed_sessions(Arc::clone(&sessions), term.clone()));
         Self(Arc::new(Handle {
             term,
-            locks: LockManager::default(),
+            locks: LockManager::new(env),
+            sessions,
             _stop_when_dropped: stop.clone().drop_guard(),
             stop,
         }))
@@ -69,7 +80,32 @@ impl Coordinator {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.0.term.borrow().as_ref().is_some_and(|it| it.leads())
+        self.epoch().is_some()
+    }
+
+    /// `None` unless this coordinator leads.
+    pub fn epoch(&self) -> Option<u64> {
+        let term = self.0.term.borrow();
+        term.as_ref().filter(|it| it.leads()).map(|it| it.epoch())
+    }
+
+    pub(crate) fn sessions(&self) -> &Sessions {
+        &self.0.sessions
+    }
+
+    pub(crate) fn lock_manager(&self) -> &LockManager {
+        &self.0.locks
+    }
+
+    /// The files of the tables that Grebe writes, with no waiting. Empty unless it leads.
+    pub fn loaded_views(&self) -> Vec<(TableName, FileView)> {
+        let term = self.0.term.borrow().clone();
+        let tables = term.map(|term| term.directory.read().tables.clone());
+        let loaded = tables
+            .into_iter()
+            .flatten()
+            .filter(|(_, it)| it.is_loaded());
+        loaded.map(|(name, table)| (name, table.view())).collect()
     }
 
     /// Empty unless this coordinator leads.
@@ -97,11 +133,16 @@ impl Coordinator {
 
     pub async fn tables(&self, database: &str) -> Result<Vec<Arc<TableEntry>>> {
         let tables = self.term().await?.tables_in(database)?;
-        Ok(tables.iter().map(|it| Arc::clone(&it.entry)).collect())
+        Ok(tables.iter().map(|it| it.entry()).collect())
     }
 
     pub async fn table(&self, name: &TableName) -> Result<Arc<TableEntry>> {
-        Ok(Arc::clone(&self.term().await?.table(name)?.entry))
+        let term = self.term().await?;
+        match term.table(name)? {
+            // Its other writer may have changed its columns.
+            table if table.following.is_some() => Ok(term.open(name).await?.entry()),
+            table => Ok(table.entry()),
+        }
     }
 
     pub async fn create_database(&self, name: &str) -> Result<()> {
@@ -112,7 +153,9 @@ impl Coordinator {
     pub async fn drop_database(&self, caller: &Caller, name: &str, cascade: bool) -> Result<()> {
         let term = self.term().await?;
         let tables = term.tables_in(name)?.into_iter().filter(|_| cascade);
-        let tables: Vec<_> = tables.map(|it| it.entry.definition.name.clone()).collect();
+        let tables: Vec<_> = tables
+            .map(|it| it.entry().definition.name.clone())
+            .collect();
         let locks = self.lock_exclusively(caller, &tables).await?;
         (term.run(term.clone().drop_database(name.to_owned(), tables, locks))).await
     }
@@ -124,9 +167,52 @@ impl Coordinator {
     }
 
     pub async fn drop_table(&self, caller: &Caller, name: &TableName) -> Result<()> {
-        let locks = (self.lock_exclusively(caller, std::slice::from_ref(name))).await?;
-        let term = self.term().await?;
+        let (term, locks) = self.alone_with(caller, name).await?;
         term.run(term.clone().drop_table(name.clone(), locks)).await
+    }
+
+    /// Gives the table up, with its files in a state that Spark can write.
+    pub async fn detach_table(&self, caller: &Caller, name: &TableName) -> Result<()> {
+        let (term, locks) = self.alone_with(caller, name).await?;
+        term.run(term.clone().detach(name.clone(), locks)).await
+    }
+
+    /// Says whether there was one.
+    pub async fn delete_metadata_table(&self, caller: &Caller, name: &TableName) -> Result<bool> {
+        let (term, locks) = self.alone_with(caller, name).await?;
+        term.run(term.clone().delete_metadata_table(name.clone(), locks))
+            .await
+    }
+
+    /// Gives notes for the user.
+    pub async fn alter_table(
+        &self,
+        caller: &Caller,
+        name: &TableName,
+        change: Alteration,
+    ) -> Result<Vec<String>> {
+        let (term, locks) = self.alone_with(caller, name).await?;
+        term.run(term.clone().alter(name.clone(), change, locks))
+            .await
+    }
+
+    /// Refuses a folder outside the warehouse and the allowed locations.
+    pub async fn open_location(&self, text: &str) -> Result<Arc<dyn Store>> {
+        let term = self.term().await?;
+        let location = term.allowed_folder(text)?.location(&term.warehouse)?;
+        open_table_store(&*term.stores, &location)
+    }
+
+    pub(crate) async fn alone_with(
+        &self,
+        caller: &Caller,
+        name: &TableName,
+    ) -> Result<(Arc<Term>, Locks)> {
+        let locks = self
+            .lock_exclusively(caller, std::slice::from_ref(name))
+            .await?;
+        let term = self.term().await?;
+        term.check_locks(&locks).map(|()| (term, locks))
     }
 
     pub(crate) async fn lock_exclusively(
@@ -142,61 +228,80 @@ impl Coordinator {
 
     /// A statement asks once, for all its tables, before it takes their snapshots.
     pub async fn lock(&self, caller: &Caller, requests: Vec<LockRequest>) -> Result<Locks> {
-        let mut locks = self.0.locks.acquire(caller, requests).await?;
+        self.lock_as(caller, requests, Held::ByStatement).await
+    }
+
+    pub(crate) async fn lock_as(
+        &self,
+        caller: &Caller,
+        requests: Vec<LockRequest>,
+        held: Held,
+    ) -> Result<Locks> {
+        let mut locks = self.0.locks.acquire(caller, requests, held).await?;
         locks.epoch = Some(self.term().await?.epoch());
         Ok(locks)
     }
 
     pub async fn snapshot(&self, name: &TableName) -> Result<Snapshot> {
         let (term, table) = self.loaded(name).await?;
-        Ok(Snapshot::of(table, term.membership(), term.env.clone()))
+        Ok(term.snapshots_of(vec![table]).remove(0))
+    }
+
+    /// At one moment: each transaction is in all of them or in none.
+    pub async fn snapshots(&self, names: &[TableName]) -> Result<Vec<Snapshot>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (term, mut tables) = (self.term().await?, Vec::new());
+        for name in names {
+            tables.push(term.open(name).await?);
+        }
+        Ok(term.snapshots_of(tables))
     }
 
     pub async fn begin_write(&self, table: &Arc<TableEntry>, mode: WriteMode) -> Result<Write> {
+        self.begin_write_in(None, table, mode).await
+    }
+
+    pub(crate) async fn begin_write_in(
+        &self,
+        transaction: Option<Arc<Transaction>>,
+        planned: &TableEntry,
+        mode: WriteMode,
+    ) -> Result<Write> {
         let term = self.term().await?;
-        let table = term.same_table(table)?;
-        term.load(&table).await?;
-        Write::begin(term, table, self.0.locks.clone(), mode)
+        let buckets = term.same_table(planned)?.info().config.buckets.clone();
+        if buckets.is_some_and(|buckets| buckets.count == 0) {
+            return Err(Error::invalid(format!(
+                "table {} has buckets, but does not store how many: DETACH it, and attach it with CLUSTERED BY (…) INTO n BUCKETS",
+                planned.info.name
+            )));
+        }
+        term.open_to_write(&planned.definition.name).await?;
+        let table = term.same_table(planned)?;
+        let entry = table.entry();
+        if entry.info.schema != planned.info.schema {
+            return Err(columns_changed(&entry));
+        }
+        let staged = Staged::new(term, table, entry, mode);
+        Write::begin(staged, self.0.locks.clone(), transaction)
+    }
+
+    /// The last batch that the producer has committed to the table.
+    pub async fn producer(&self, table: &TableName, id: &str) -> Result<Option<ProducerState>> {
+        let (_, table) = self.loaded(table).await?;
+        Ok(table.state.lock().ledger.producers.get(id))
     }
 
     pub(crate) async fn loaded(&self, name: &TableName) -> Result<(Arc<Term>, Arc<Table>)> {
         let term = self.term().await?;
-        let table = term.table(name)?;
-        term.load(&table).await?;
+        let table = term.open(name).await?;
         Ok((term, table))
     }
-}
 
-/// A term ends when the lead is lost or a decision's outcome is unknown. The next one finds out
-/// what happened, just as after a restart.
-async fn keep_leading(
-    context: ClusterOptions,
-    terms: watch::Sender<Option<Arc<Term>>>,
-    stop: CancellationToken,
-) -> Result<()> {
-    while !stop.is_cancelled() || terms.borrow().is_some() {
-        let current = terms.borrow().clone();
-        if let Some(term) = current {
-            stop.run_until_cancelled(term.lost()).await;
-            terms.send_replace(None);
-            term.finish().await;
-            continue;
-        }
-        let Some(elected) = stop
-            .run_until_cancelled(Arc::clone(&context.coordination).lead())
-            .await
-        else {
-            break;
-        };
-        match async { Term::begin(&context, elected?, context.query_time_limit).await }.await {
-            Ok(term) => drop(terms.send_replace(Some(term))),
-            Err(cause) => {
-                tracing::error!(%cause, "cannot take over the warehouse");
-                (stop.run_until_cancelled(tokio::time::sleep(PAUSE_BETWEEN_TAKEOVERS))).await;
-            }
-        }
+    pub(crate) async fn writable(&self, name: &TableName) -> Result<(Arc<Term>, Arc<Table>)> {
+        let term = self.term().await?;
+        let table = term.open_to_write(name).await?;
+        Ok((term, table))
     }
-    // The claim on the warehouse must be free by the time that `shutdown` returns.
-    drop(context);
-    Ok(())
 }

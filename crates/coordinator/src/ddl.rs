@@ -3,22 +3,21 @@
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
-use grebe_hudi::{CommitMetadata, Instant, InstantTime, Operation, PROPERTIES_PATH, State};
-use grebe_storage::Location;
+use grebe_hudi::{CommitMetadata, Instant, InstantTime, Operation, PROPERTIES_PATH, State, survey};
 use grebe_worker::open_table_store;
 
-use crate::catalog::{CatalogTable, Decision, Event, Folder, Ledger, StoredTable};
+use crate::catalog::{CatalogTable, Custody, Decision, Event, Folder, Ledger, StoredTable};
 use crate::names::check_name;
 use crate::retry::retry;
 use crate::table::{PUBLISH_ATTEMPTS, Table, write_action};
-use crate::term::{CONTROL_FOLDER, Term};
-use crate::{DEFAULT_DATABASE, Locks, TableDefinition, TableName, TableSpec};
+use crate::term::Term;
+use crate::{DEFAULT_DATABASE, Locks, TableDefinition, TableFormat, TableName, TableSpec};
 
 const RESERVED_DATABASE: &str = "information_schema";
 
 impl Term {
     /// For decisions that leave nothing on a table's timeline.
-    async fn decide_in_catalog(&self, decisions: Vec<Decision>) -> Result<()> {
+    pub async fn decide_in_catalog(&self, decisions: Vec<Decision>) -> Result<()> {
         let decided = self.decide(decisions).await?;
         decided.iter().for_each(|it| it.mark_published());
         Ok(())
@@ -45,12 +44,17 @@ impl Term {
         locked: Vec<TableName>,
         _locks: Locks,
     ) -> Result<()> {
-        let _turn = self.catalog_turn.lock().await;
         if name.eq_ignore_ascii_case(DEFAULT_DATABASE) {
             return Err(Error::invalid("the default database cannot be dropped"));
         }
+        for table in &locked {
+            self.hand_back_if_attached(table).await?;
+        }
+        let _turn = self.catalog_turn.lock().await;
         let tables = self.tables_in(&name)?;
-        let mut names = tables.iter().map(|table| &table.entry.definition.name);
+        let mut names = tables
+            .iter()
+            .map(|table| table.entry().definition.name.clone());
         if let Some(other) = names.find(|name| !locked.contains(name)) {
             return Err(Error::invalid(format!(
                 "database {name} still has table {}: drop it first, or use CASCADE",
@@ -58,29 +62,50 @@ impl Term {
             )));
         }
         let decision = Decision::DropDatabase { name: name.clone() };
-        self.drop_tables(&tables, Some(decision)).await?;
+        self.remove_tables(&tables, false, Some(decision)).await?;
         (self.directory.write().databases).remove(&name.to_ascii_lowercase());
         Ok(())
     }
 
     pub async fn drop_table(self: Arc<Self>, name: TableName, _locks: Locks) -> Result<()> {
+        self.hand_back_if_attached(&name).await?;
         let _turn = self.catalog_turn.lock().await;
-        self.drop_tables(&[self.table(&name)?], None).await
+        self.remove_tables(&[self.table(&name)?], false, None).await
     }
 
-    async fn drop_tables(&self, tables: &[Arc<Table>], with: Option<Decision>) -> Result<()> {
-        let drops = tables
-            .iter()
-            .map(|it| Decision::DropTable { table: it.id() });
-        self.decide_in_catalog(drops.chain(with).collect()).await?;
+    async fn hand_back_if_attached(self: &Arc<Self>, name: &TableName) -> Result<()> {
+        match self.table(name) {
+            Ok(table) if table.entry().is_attached() => self.hand_back(name).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// The files of an attached table stay in any case. The caller has the catalog's turn.
+    pub async fn remove_tables(
+        &self,
+        tables: &[Arc<Table>],
+        detaches: bool,
+        with: Option<Decision>,
+    ) -> Result<()> {
+        let keeps_files = |table: &Table| detaches || table.entry().is_attached();
+        let removals = tables.iter().map(|table| match keeps_files(table) {
+            true => Decision::Detach { table: table.id() },
+            false => Decision::DropTable { table: table.id() },
+        });
+        self.decide_in_catalog(removals.chain(with).collect())
+            .await?;
         for table in tables {
-            (self.directory.write().tables).remove(&table.entry.definition.name);
+            (self.directory.write().tables).remove(&table.entry().definition.name);
         }
         for table in tables {
             table.close().await;
             self.forget(table, table.view().slices().cloned().collect());
-            if let Folder::InWarehouse(path) = &table.stored.folder {
-                (self.directory.write().unpurged).insert(table.id(), path.clone());
+            if !keeps_files(table) {
+                if let Folder::InWarehouse(path) = &table.entry().stored.folder {
+                    (self.directory.write().unpurged).insert(table.id(), path.clone());
+                }
+            } else if table.is_loaded() {
+                table.delete_side_files().await;
             }
         }
         self.purge_dropped_tables().await;
@@ -114,34 +139,89 @@ impl Term {
                 spec.name
             )));
         }
-        let (definition, notes) = TableDefinition::from_spec(&spec)?;
         self.purge_dropped_tables().await;
-        let folder = self.choose_folder(&spec).await;
+        let in_table = |error: Error| error.context(format!("table {}", spec.name));
+        let folder = self.choose_folder(&spec).map_err(in_table)?;
+        let location = folder.location(&self.warehouse)?;
+        let store = open_table_store(&*self.stores, &location)?;
+        let is_hive = spec.format == TableFormat::HiveAcid;
+        let holds_table = !is_hive
+            && store
+                .size(PROPERTIES_PATH)
+                .await
+                .map_err(in_table)?
+                .is_some();
+        let (definition, notes) = match (holds_table, &spec.location) {
+            (true, Some(_)) => {
+                let survey = survey(&store, &self.env, None).await.map_err(in_table)?;
+                TableDefinition::attached(&spec, &survey)?
+            }
+            (true, None) => {
+                return Err(in_table(Error::invalid(format!(
+                    "{location} holds a Hudi table: give it as LOCATION to attach that"
+                ))));
+            }
+            (false, Some(_)) if !is_hive && spec.columns.fields().is_empty() => {
+                return Err(in_table(Error::not_found(format!(
+                    "{location} holds no Hudi table to attach, and a new table needs columns"
+                ))));
+            }
+            (false, _) => TableDefinition::from_spec(&spec)?,
+        };
+        let attached = is_hive || holds_table;
+        if !attached && !store.list("").await.map_err(in_table)?.is_empty() {
+            return Err(in_table(Error::invalid(format!(
+                "the folder {location} is not empty"
+            ))));
+        }
         let stored = Arc::new(StoredTable {
             id: self.env.new_uuid(),
-            folder: folder.map_err(|error| error.context(format!("table {}", spec.name)))?,
+            folder,
             definition,
+            attached,
+            custody: if attached {
+                Custody::Followed
+            } else {
+                Custody::Grebe
+            },
         });
+        let table = match attached {
+            true => self.attach(stored).await?,
+            false => self.found(stored).await?,
+        };
+        self.directory.write().tables.insert(spec.name, table);
+        Ok(notes)
+    }
 
+    async fn attach(&self, stored: Arc<StoredTable>) -> Result<Arc<Table>> {
+        let decision = Decision::CreateTable {
+            table: Arc::clone(&stored),
+        };
+        let known = CatalogTable {
+            stored,
+            ledger: Ledger::default(),
+        };
+        let table = Table::new(&*self.stores, &self.warehouse, known, Vec::new())?;
+        self.decide_in_catalog(vec![decision]).await.map(|()| table)
+    }
+
+    async fn found(self: &Arc<Self>, stored: Arc<StoredTable>) -> Result<Arc<Table>> {
+        let (event, mut ledger) = (self.first_commit(&stored.definition)?, Ledger::default());
+        ledger.apply(&event);
         let first_commit = Decision::Timeline {
             table: stored.id,
-            event: self.first_commit(&stored.definition)?,
+            event,
         };
         let table = Arc::clone(&stored);
         let decided = self
             .decide(vec![Decision::CreateTable { table }, first_commit])
             .await?;
-        let ledger = Ledger {
-            commits: 1,
-            ..Ledger::default()
-        };
         let known = CatalogTable { stored, ledger };
         let table = Table::new(&*self.stores, &self.warehouse, known, decided);
         let table = table.map_err(|cause| self.abandon(&cause))?;
         let published = retry(PUBLISH_ATTEMPTS, &self.ending, || self.load(&table)).await;
         published.map_err(|cause| self.abandon(&cause))?;
-        self.directory.write().tables.insert(spec.name, table);
-        Ok(notes)
+        Ok(table)
     }
 
     /// Hudi takes any file older than the first commit as committed, so a table starts with an
@@ -156,65 +236,7 @@ impl Term {
                 state: State::Completed(InstantTime::from_unix_millis(now)?),
             },
             metadata: Arc::new(CommitMetadata::new(Operation::Insert, schema)),
+            properties: None,
         })
-    }
-
-    async fn choose_folder(&self, spec: &TableSpec) -> Result<Folder> {
-        let TableName { database, table } = &spec.name;
-        let asked = match spec.location.as_deref() {
-            None => self.warehouse.join(&format!("{database}/{table}"))?,
-            Some(text) if text.starts_with('/') || text.contains(':') => Location::parse(text)?,
-            Some(relative) => self.warehouse.join(relative.trim_end_matches('/'))?,
-        };
-        let location = self.stores.resolve(&asked)?;
-        let is_allowed = |root| location.relative_to(root).is_some();
-        let folder = match location.relative_to(&self.warehouse) {
-            Some(path) => Folder::InWarehouse(path),
-            None if self.allowed_locations.iter().any(is_allowed) => {
-                Folder::Outside(location.clone())
-            }
-            None => {
-                return Err(Error::permission_denied(format!(
-                    "LOCATION {asked} is outside the warehouse and every --allow-location"
-                )));
-            }
-        };
-        self.check_unshared(&location)?;
-
-        let store = open_table_store(&*self.stores, &location)?;
-        if store.size(PROPERTIES_PATH).await?.is_some() {
-            return Err(Error::invalid(format!(
-                "{location} holds a Hudi table, and attaching one is not supported yet"
-            )));
-        }
-        if !store.list("").await?.is_empty() {
-            return Err(Error::invalid(format!(
-                "the folder {location} is not empty"
-            )));
-        }
-        Ok(folder)
-    }
-
-    fn check_unshared(&self, location: &Location) -> Result<()> {
-        let overlaps = |other: &Location| {
-            location.relative_to(other).is_some() || other.relative_to(location).is_some()
-        };
-        let refusal = |owner: &str| format!("LOCATION {location} overlaps the folder of {owner}");
-        if overlaps(&self.warehouse.join(CONTROL_FOLDER)?) {
-            return Err(Error::invalid(refusal("the warehouse's own files")));
-        }
-        let directory = self.directory.read();
-        let mut tables = directory.tables.values().map(|table| &table.entry.info);
-        if let Some(other) = tables.find(|info| overlaps(&info.location)) {
-            return Err(Error::invalid(refusal(&format!("table {}", other.name))));
-        }
-        for path in directory.unpurged.values() {
-            if overlaps(&self.warehouse.join(path)?) {
-                return Err(Error::unavailable(refusal(
-                    "a dropped table that is not yet deleted",
-                )));
-            }
-        }
-        Ok(())
     }
 }

@@ -2,27 +2,35 @@
 //!
 //! It decides, and workers do. All of its state is rebuilt from the warehouse at the start of a
 //! *term*, the time for which one coordinator leads, and from then on is kept in memory: no
-//! write or query lists storage or reads the timeline.
+//! write or query of a table that Grebe writes lists storage or reads the timeline.
 
+mod alter;
 mod catalog;
 mod change_feed;
 mod coordinator;
+mod custody;
 mod ddl;
 mod definition;
+mod folders;
 mod locks;
 mod names;
 mod node;
 mod partitions;
 mod retry;
 mod services;
+mod session;
 mod snapshot;
+mod supervision;
 mod table;
+mod tasks;
 mod term;
+mod transaction;
 mod write;
 
-pub use change_feed::ChangeFeed;
+pub use alter::Alteration;
+pub use change_feed::{ChangeFeed, CommitChanges};
 pub use coordinator::Coordinator;
-pub use definition::{TableDefinition, TableSettings, TableSpec};
+pub use definition::{TableDefinition, TableFormat, TableSettings, TableSpec};
 pub use grebe_worker::{Change, Worker};
 pub use locks::{Caller, LockMode, LockRequest, Locks};
 pub use names::{DEFAULT_DATABASE, TableName};
@@ -30,7 +38,9 @@ pub use node::{MIN_MEMORY_BYTES, Node, NodeOptions};
 pub use services::{
     CleanOutcome, ClusteringOutcome, CompactionKind, CompactionRecord, CompactionState, Retention,
 };
+pub use session::{Activity, ClientSession, LockEntry, TransactionEntry};
 pub use snapshot::{QueryKind, Snapshot, TableRead};
 pub use table::{TableEntry, TimelineEntry};
 pub use term::{ClusterOptions, open_control_store};
-pub use write::{Overwrite, Write, WriteMode, WriteOutcome};
+pub use transaction::Mark;
+pub use write::{Overwrite, ProducerState, Write, WriteMode, WriteOutcome};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use arrow::array::{Array, ArrayRef, StringArray};
+use arrow::array::{Array, ArrayRef, StringArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
 use grebe_base::{Error, Result};
 use grebe_hudi::{DEFAULT_PARTITION, KeyGenerator};
@@ -49,6 +49,40 @@ pub(crate) fn matching<'a>(
         .zip(matches)
         .filter(|(_, matches)| *matches);
     Ok(chosen.map(|(path, _)| path.to_owned()).collect())
+}
+
+/// The path of a partition, or with only the first partition columns, of the folder above some.
+pub(crate) fn path_of(table: &TableInfo, values: &PartitionValues) -> Result<String> {
+    let refusal = |why: String| Error::invalid(format!("table {}{why}", table.name));
+    let (fields, columns) = (
+        &table.config.partition_fields,
+        table.schema.columns().fields(),
+    );
+    let mut row: Vec<_> = columns
+        .iter()
+        .map(|it| new_null_array(it.data_type(), 1))
+        .collect();
+    let mut given = BTreeSet::new();
+    for (name, text) in values {
+        let level = fields.iter().position(|it| it.eq_ignore_ascii_case(name));
+        let Some((level, at)) = level.zip(table.schema.index_of(name)) else {
+            return Err(refusal(format!(" is not partitioned by {name}")));
+        };
+        row[at] = typed_value(text.as_deref(), &row[at])
+            .map_err(|cause| refusal(format!(", partition column {name}: {cause}")))?;
+        given.insert(level);
+    }
+    if let Some(skipped) = (0..given.len()).find(|level| !given.contains(level)) {
+        return Err(refusal(format!(
+            ": the partition needs a value for {} too",
+            fields[skipped]
+        )));
+    }
+    let generator = KeyGenerator::new(&table.config, &table.schema)?;
+    let path = generator.partition_paths(&row, 0)?.0.concat();
+    // Each column that is left out is one folder, of the default partition.
+    let above = path.rsplitn(fields.len() - given.len() + 1, '/').last();
+    Ok(above.unwrap_or_default().to_owned())
 }
 
 fn typed_value(

@@ -16,10 +16,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-use crate::catalog::{Catalog, Decision};
+use crate::catalog::{Catalog, Custody, Decision};
 use crate::table::Table;
 use crate::write::MAX_OPEN_WRITES;
-use crate::{DEFAULT_DATABASE, TableEntry, TableName};
+use crate::{DEFAULT_DATABASE, Locks, TableEntry, TableName};
 
 /// The warehouse's folder for the decision log and the claim.
 pub(crate) const CONTROL_FOLDER: &str = ".grebe";
@@ -87,7 +87,9 @@ pub(crate) struct Term {
     pub open_writes: Arc<Semaphore>,
     pub queued_compactions: Arc<Semaphore>,
     cleans_from: Instant,
-    paused_node_grace: Duration,
+    pub paused_node_grace: Duration,
+    /// Written while one decision is shown in several tables, and read to take their snapshots.
+    pub showing: RwLock<()>,
     pub ending: CancellationToken,
     tasks: TaskTracker,
 }
@@ -142,6 +144,7 @@ impl Term {
                     cleaning_hold
                 },
             paused_node_grace: context.paused_node_grace,
+            showing: RwLock::new(()),
             ending: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
@@ -154,6 +157,7 @@ impl Term {
         };
         (stream::iter(tables).for_each_concurrent(TABLES_LOADED_AT_ONCE, load)).await;
         term.start_timer();
+        term.start_watching();
         Ok(term)
     }
 
@@ -227,6 +231,24 @@ impl Term {
 
     pub fn ended() -> Error {
         Error::unavailable("the coordinator is stopping or recovering; nothing was changed")
+    }
+
+    /// Another leader may have granted the same locks meanwhile.
+    pub fn check_locks(&self, locks: &Locks) -> Result<()> {
+        if locks.epoch.is_some_and(|epoch| epoch != self.epoch()) {
+            return Err(Error::unavailable(
+                "the leader changed during the statement, and its locks are gone; nothing was changed",
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn count_commit(&self, rows: u64, started: Instant) {
+        let metrics = self.env.metrics();
+        metrics
+            .commit_seconds
+            .observe(started.elapsed().as_secs_f64());
+        metrics.rows_written.inc_by(rows);
     }
 
     pub async fn decide(&self, decisions: Vec<Decision>) -> Result<Vec<Unpublished<Decision>>> {
@@ -311,11 +333,9 @@ fn open_directory(
 ) -> Result<Directory> {
     let mut by_table = BTreeMap::<Uuid, Vec<_>>::new();
     for decided in unpublished {
-        match decided
-            .change
-            .publisher()
-            .filter(|id| catalog.tables.contains_key(id))
-        {
+        match decided.change.publisher().filter(|id| {
+            (catalog.tables.get(id)).is_some_and(|it| it.stored.custody == Custody::Grebe)
+        }) {
             Some(table) => by_table.entry(table).or_default().push(decided),
             None => decided.mark_published(),
         }
@@ -324,7 +344,7 @@ fn open_directory(
     for (id, known) in catalog.tables {
         let unpublished = by_table.remove(&id).unwrap_or_default();
         let table = Table::new(&*context.stores, &context.warehouse, known, unpublished)?;
-        tables.insert(table.entry.definition.name.clone(), table);
+        tables.insert(table.entry().definition.name.clone(), table);
     }
     Ok(Directory {
         databases: catalog.databases,

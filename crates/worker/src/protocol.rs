@@ -18,6 +18,7 @@ use uuid::Uuid;
 
 pub use crate::ordering::OrderingKey;
 use crate::table::TableInfo;
+pub use crate::tasks::*;
 
 pub type WorkerId = Arc<str>;
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -45,7 +46,7 @@ pub trait WorkerChannel: Send + Sync {
     /// Folds a slice into a base file. Every attempt writes the same rows in the same order.
     async fn compact(&self, task: CompactionTask) -> Result<WriteStat>;
 
-    /// Writes the durable files of one piece of a table service.
+    /// One piece of a table service, or of a write's rarer steps.
     async fn service(&self, task: ServiceTask) -> Result<ServiceOutput>;
 
     /// Frees the runs of a job.
@@ -70,6 +71,10 @@ pub trait Peers: Send + Sync {
 pub enum Change {
     /// User columns by name. Obeys ordering; `_hoodie_is_deleted` marks delete events.
     Upsert,
+    /// Like an upsert, but the columns that are left out keep their stored values.
+    Patch,
+    /// New rows of a keyless table, each with the `_hoodie_record_key` that it is to have.
+    Append,
     /// Every user column and `_hoodie_record_key`. Applies whatever the ordering value.
     Update,
     /// `_hoodie_record_key` and `_hoodie_partition_path`. Applies whatever the ordering value.
@@ -85,7 +90,7 @@ pub struct StageRequest {
     pub first_row: u64,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StageReceipt {
     /// By lane: all that the job now holds of each lane that this batch added to.
     pub runs: BTreeMap<String, Run>,
@@ -124,7 +129,7 @@ impl Run {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlaceRequest {
     pub job: Uuid,
     pub table: Arc<TableInfo>,
@@ -150,12 +155,16 @@ pub struct CurrentSlice {
     pub compacting: bool,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Placement {
     /// By position in [`PlaceRequest::slices`].
     pub changed: BTreeMap<usize, GroupChanges>,
     /// By partition: rows that no file group has a claim on.
     pub unplaced: BTreeMap<String, Unplaced>,
+    /// On a bucket table, these rows instead.
+    pub bucketed: Vec<BucketRows>,
+    /// The changed slices whose base file has a key twice. Hudi would merge a log into one copy.
+    pub unmergeable: BTreeSet<usize>,
     pub tombstones: Option<TombstoneFile>,
     /// Upserts that lost to a greater ordering value.
     pub ignored: u64,
@@ -171,12 +180,21 @@ pub struct GroupChanges {
     pub deletes: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Unplaced {
     pub rows: Run,
     /// What a row is likely to take in a base file.
     pub stored_row_bytes: u64,
     /// Slices in which one of these rows would lose to a base row that was deleted.
+    pub barred: BTreeSet<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BucketRows {
+    pub partition: String,
+    pub bucket: u32,
+    pub rows: Run,
+    /// As in [`Unplaced::barred`].
     pub barred: BTreeSet<usize>,
 }
 
@@ -230,38 +248,4 @@ pub struct CompactionTask {
     pub instant: InstantTime,
     pub number: u32,
     pub slice: Arc<FileSlice>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ServiceTask {
-    /// Writes one log that stands for all the logs of the slice.
-    MergeLogs(CompactionTask),
-    /// Rewrites slices of one partition as new file groups. Rows keep their commit times.
-    Cluster {
-        table: Arc<TableInfo>,
-        instant: InstantTime,
-        /// Each new group takes the next task number.
-        first_number: u32,
-        inputs: Vec<Arc<FileSlice>>,
-        /// Rows are spread evenly over these groups. One that gets none is not written.
-        file_ids: Vec<String>,
-        /// The columns to sort by: ascending, nulls first.
-        order: Vec<String>,
-    },
-    /// Writes one file with those tombstones of a lane that can still hold off a row.
-    MergeTombstones {
-        table: Arc<TableInfo>,
-        instant: InstantTime,
-        number: u32,
-        files: Vec<TombstoneFile>,
-        /// In Unix milliseconds.
-        expired_through: i64,
-    },
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ServiceOutput {
-    Files(Vec<WriteStat>),
-    /// `None` if all had expired.
-    Tombstones(Option<TombstoneFile>),
 }

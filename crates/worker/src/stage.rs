@@ -11,11 +11,14 @@ use arrow::array::{
 };
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, UInt8Type};
+use futures::{StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
 use grebe_hudi::{IS_DELETED, KeyGenerator, PARTITION_PATH, RECORD_KEY};
+use uuid::Uuid;
 
-use crate::batches::{OrInternal, take_rows, text_column};
-use crate::protocol::{Change, StageReceipt, StageRequest, TABLE_WIDE_LANE};
+use crate::batches::{OrInternal, bundle, concat, take_rows, text_column};
+use crate::place::{ROUTING_BYTES, ROUTING_ROWS};
+use crate::protocol::{Change, Run, StageReceipt, StageRequest, TABLE_WIDE_LANE};
 use crate::table::TableInfo;
 use crate::worker::Worker;
 
@@ -102,6 +105,21 @@ impl Worker {
         }
         Ok(StageReceipt { runs, partitions })
     }
+
+    pub(crate) async fn join_runs(
+        self: &Arc<Self>,
+        job: Uuid,
+        lane: String,
+        staged: Vec<Run>,
+    ) -> Result<StageReceipt> {
+        let mut bundles = bundle(self.read_runs(staged), ROUTING_ROWS, ROUTING_BYTES).boxed();
+        let mut receipt = StageReceipt::default();
+        while let Some(batches) = bundles.try_next().await? {
+            let run = self.spool.append(job, &lane, concat(&batches)?).await?;
+            receipt.runs.insert(lane.clone(), run);
+        }
+        Ok(receipt)
+    }
 }
 
 struct CheckedRows {
@@ -163,7 +181,7 @@ fn check_rows(
     let rows = batch.num_rows();
     let keyless = table.config.key_fields.is_empty();
     let stored_keys = match change {
-        Change::Update => Some(take_meta_column(&mut batch, RECORD_KEY)?),
+        Change::Update | Change::Append => Some(take_meta_column(&mut batch, RECORD_KEY)?),
         _ => None,
     };
     let deleted = take_delete_marks(table, &mut batch)?;
@@ -172,6 +190,11 @@ fn check_rows(
         match (change, deleted, keyless) {
             (Change::Update, true, _) => Ok(Intent::Delete),
             (Change::Update, false, _) => Ok(Intent::Update),
+            (Change::Append, false, _) => Ok(Intent::Update),
+            (Change::Patch, true, _) => Err(Error::invalid(format!(
+                "row {} is a delete event, which a partial upsert cannot have",
+                first_row + row as u64 + 1
+            ))),
             (_, true, false) => Ok(Intent::DeleteEvent),
             (_, false, false) => Ok(Intent::Upsert),
             (_, false, true) => Ok(Intent::Append),
@@ -196,7 +219,8 @@ fn check_rows(
             "the key of row {row} is longer than {MAX_KEY_BYTES} bytes"
         )));
     }
-    check_nulls(table, &user_columns, &intents, first_row)?;
+    let is_due = |name: &str| change != Change::Patch || position_of(&batch, name).is_some();
+    check_nulls(table, &user_columns, &intents, first_row, is_due)?;
     let (paths, path_of_row) = generator.partition_paths(&user_columns, first_row)?;
     Ok(CheckedRows {
         user_columns,
@@ -264,11 +288,13 @@ fn take_delete_marks(table: &TableInfo, batch: &mut RecordBatch) -> Result<Optio
 }
 
 /// A delete event needs its key, partition and ordering value; its other columns may be null.
+/// A column that is not `due` yet gets its values later.
 fn check_nulls(
     table: &TableInfo,
     columns: &[ArrayRef],
     intents: &[Intent],
     first_row: u64,
+    is_due: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let config = &table.config;
     let keys = table.user_columns(&config.key_fields)?;
@@ -277,6 +303,8 @@ fn check_nulls(
     for (at, field) in table.schema.columns().fields().iter().enumerate() {
         let (rule, binds_events) = if keys.contains(&at) {
             ("is part of the key", true)
+        } else if !is_due(field.name()) {
+            continue;
         } else if ordering.contains(&at) {
             ("is an ordering field", true)
         } else if !field.is_nullable() {

@@ -102,7 +102,7 @@ impl WorkerChannel for Arc<Worker> {
 
     async fn place(&self, request: PlaceRequest) -> Result<Placement> {
         self.env.fault_point("worker.place");
-        self.place_lane(request).await
+        self.place_lane(request, true).await
     }
 
     async fn lookup(&self, request: LookupRequest, keys: StringArray) -> Result<Vec<Vec<Hit>>> {

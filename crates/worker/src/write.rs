@@ -45,8 +45,8 @@ impl Worker {
         let (changes, slice) = (&task.changes, &task.slice);
         let runs = [&changes.rows, &changes.deleted_keys, &task.new_rows];
         let input: u64 = runs.into_iter().flatten().map(|run| run.bytes).sum();
-        let file = if slice.base.is_some() && task.table.config.table_type == TableType::MergeOnRead
-        {
+        let is_new = slice.files().next().is_none();
+        let file = if !is_new && task.table.config.table_type == TableType::MergeOnRead {
             let _working_space = self.memory.admit(input).await;
             self.write_log(&task).await?
         } else {

@@ -3,6 +3,9 @@
 //! No property is silently ignored: it takes effect, or is kept with a note that it has none, or is
 //! refused because honouring it would give other results than Grebe does.
 
+mod buckets;
+mod existing;
+mod fields;
 mod properties;
 mod settings;
 #[cfg(test)]
@@ -11,25 +14,37 @@ mod vocabulary;
 
 use std::collections::BTreeMap;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::Schema;
 use grebe_base::{Error, Result};
-use grebe_hudi::{IS_DELETED, KeyGenerator, TableConfig, TableSchema, TableType, type_name};
+use grebe_hudi::{Buckets, InstantTime, KeyGenerator, TableConfig, TableSchema, TableType};
 use serde::{Deserialize, Serialize};
 
+use fields::Fields;
 use properties::{Given, Properties};
 pub use settings::TableSettings;
 use vocabulary::Subject;
 
 use crate::TableName;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TableFormat {
+    #[default]
+    Hudi,
+    /// Read in place. Of its definition, only the columns, partitions and properties mean anything.
+    HiveAcid,
+}
+
 #[derive(Clone, Debug)]
 pub struct TableSpec {
     pub name: TableName,
+    pub format: TableFormat,
     /// A column's COMMENT is the entry `comment` of its metadata.
     pub columns: Schema,
     pub partition_by: Vec<String>,
     /// The PRIMARY KEY constraint, which is unique in the whole table.
     pub primary_key: Vec<String>,
+    pub buckets: Option<Buckets>,
     pub location: Option<String>,
     pub comment: Option<String>,
     pub properties: Vec<(String, String)>,
@@ -39,7 +54,9 @@ impl TableSpec {
     pub fn new(name: TableName, columns: Schema) -> Self {
         Self {
             name,
+            format: TableFormat::Hudi,
             columns,
+            buckets: None,
             partition_by: Vec::new(),
             primary_key: Vec::new(),
             location: None,
@@ -53,6 +70,8 @@ impl TableSpec {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableDefinition {
     pub name: TableName,
+    #[serde(default)]
+    pub format: TableFormat,
     pub config: TableConfig,
     pub schema: TableSchema,
     pub settings: TableSettings,
@@ -62,6 +81,9 @@ pub struct TableDefinition {
     pub column_comments: BTreeMap<String, String>,
     /// As given.
     pub properties: Vec<(String, String)>,
+    /// When ALTER TABLE last changed the buckets.
+    #[serde(default)]
+    pub rebucketed: Option<InstantTime>,
 }
 
 impl TableDefinition {
@@ -69,9 +91,13 @@ impl TableDefinition {
     pub fn from_spec(spec: &TableSpec) -> Result<(Self, Vec<String>)> {
         let define = || {
             let schema = TableSchema::from_arrow(&spec.columns)?;
-            let (properties, mut notes) = Properties::sort(&spec.properties)?;
+            // A Hive table's properties are its reader's to check.
+            let own = (spec.format == TableFormat::Hudi).then_some(&spec.properties[..]);
+            let (properties, mut notes) = Properties::sort(own.unwrap_or_default())?;
             let definition = Self {
                 name: spec.name.clone(),
+                format: spec.format,
+                rebucketed: None,
                 config: config(spec, &schema, &properties, &mut notes)?,
                 schema,
                 settings: TableSettings::from_properties(&properties)?,
@@ -107,6 +133,7 @@ fn config(
         name: spec.name.table.clone(),
         table_type: table_type(properties, notes)?,
         table_wide_key: is_table_wide(spec, &key_fields, properties, notes)?,
+        buckets: fields.buckets(spec.buckets.as_ref(), &key_fields)?,
         key_fields,
         partition_fields: fields.given(Subject::Partition, "PARTITIONED BY", &spec.partition_by)?,
         ordering_fields: fields.ordering(notes)?,
@@ -114,17 +141,24 @@ fn config(
         url_encode: flag(Subject::UrlEncode)?.is_none_or(|it| it.value),
         ..TableConfig::default()
     };
-    KeyGenerator::new(&config, schema)?;
+    buckets::check_buckets(&config)?;
+    if spec.format == TableFormat::Hudi {
+        KeyGenerator::new(&config, schema)?;
+    }
     check_key_generator(&config, properties)?;
     Ok(config)
 }
 
-fn table_type(properties: &Properties, notes: &mut Vec<String>) -> Result<TableType> {
-    let named = properties.value(Subject::Type, |text| match &*text.to_ascii_lowercase() {
+fn named_type<'a>(properties: &Properties<'a>) -> Result<Option<Given<'a, TableType>>> {
+    properties.value(Subject::Type, |text| match &*text.to_ascii_lowercase() {
         "cow" | "copy_on_write" => Ok(TableType::CopyOnWrite),
         "mor" | "merge_on_read" => Ok(TableType::MergeOnRead),
         _ => Err(Error::invalid("expected 'cow' or 'mor'")),
-    })?;
+    })
+}
+
+fn table_type(properties: &Properties, notes: &mut Vec<String>) -> Result<TableType> {
+    let named = named_type(properties)?;
     match properties.value(Subject::Transactional, properties::boolean)? {
         Some(transactional) if transactional.value => match named {
             Some(named) if named.value == TableType::CopyOnWrite => {
@@ -147,14 +181,14 @@ fn is_table_wide(
 ) -> Result<bool> {
     let has_constraint = !spec.primary_key.is_empty();
     let is_global = properties.value(Subject::Index, |text| match &*text.to_ascii_uppercase() {
-        "SIMPLE" | "BLOOM" | "RECORD_LEVEL_INDEX" => Ok(false),
-        "GLOBAL_SIMPLE" | "GLOBAL_BLOOM" | "RECORD_INDEX" | "GLOBAL_RECORD_LEVEL_INDEX" => Ok(true),
-        "BUCKET" => Err(Error::invalid("buckets are not supported yet")),
+        "SIMPLE" | "BLOOM" | "RECORD_LEVEL_INDEX" => Ok(Some(false)),
+        "GLOBAL_SIMPLE" | "GLOBAL_BLOOM" | "RECORD_INDEX" | "GLOBAL_RECORD_LEVEL_INDEX" => Ok(Some(true)),
+        "BUCKET" => Ok(None),
         _ => Err(Error::invalid(
-            "expected SIMPLE, BLOOM, RECORD_LEVEL_INDEX, one of these after GLOBAL_, or RECORD_INDEX",
+            "expected SIMPLE, BLOOM, RECORD_LEVEL_INDEX, one of these after GLOBAL_, RECORD_INDEX or BUCKET",
         )),
     })?;
-    match is_global {
+    match is_global.and_then(|index| Some(index.with(index.value?))) {
         None => Ok(has_constraint),
         Some(index) if index.value && key_fields.is_empty() => Err(Error::invalid(format!(
             "{index} makes the key unique in the table, but there is no primaryKey"
@@ -190,88 +224,4 @@ fn check_key_generator(config: &TableConfig, properties: &Properties) -> Result<
         )))
     };
     properties.value(Subject::KeyGenerator, same).map(drop)
-}
-
-/// Resolves lists of columns to the schema's spelling.
-struct Fields<'a> {
-    schema: &'a TableSchema,
-    properties: &'a Properties<'a>,
-}
-
-impl Fields<'_> {
-    /// The columns that a clause or a property names. If both do, they must agree.
-    fn given(&self, subject: Subject, clause: &str, names: &[String]) -> Result<Vec<String>> {
-        let in_clause = self.resolve(names.iter().map(String::as_str));
-        let in_clause = in_clause.map_err(|error| error.context(clause))?;
-        match self.in_property(subject)? {
-            None => Ok(in_clause),
-            Some(property) if in_clause.is_empty() || in_clause == property.value => {
-                Ok(property.value)
-            }
-            Some(property) => {
-                Err(property.contradicts(format_args!("{clause} ({})", in_clause.join(", "))))
-            }
-        }
-    }
-
-    fn ordering(&self, notes: &mut Vec<String>) -> Result<Vec<String>> {
-        let fields = self.in_property(Subject::Ordering)?;
-        let fields = fields.filter(|it| !it.value.is_empty());
-        let by_event_time = |text: &str| match &*text.to_ascii_uppercase() {
-            "EVENT_TIME_ORDERING" => Ok(true),
-            "COMMIT_TIME_ORDERING" => Ok(false),
-            _ => Err(Error::invalid(
-                "only EVENT_TIME_ORDERING and COMMIT_TIME_ORDERING are supported",
-            )),
-        };
-        let mode = self.properties.value(Subject::MergeMode, by_event_time)?;
-        match (fields, mode) {
-            (None, Some(mode)) if mode.value => {
-                Err(Error::invalid(format!("{mode} needs orderingFields")))
-            }
-            (None, _) => Ok(Vec::new()),
-            (Some(fields), Some(mode)) if !mode.value => {
-                notes.push(format!("{fields} has no effect, because of {mode}"));
-                Ok(Vec::new())
-            }
-            (Some(fields), _) => {
-                let columns = self.schema.columns().fields().iter();
-                let mut named = columns.filter(|it| fields.value.contains(it.name()));
-                let is_unordered = |kind: &DataType| kind.is_nested() || *kind == DataType::Binary;
-                match named.find(|it| is_unordered(it.data_type())) {
-                    Some(column) => Err(Error::invalid(format!(
-                        "the ordering column {} is {}: it must be a number, STRING, BOOLEAN, DATE \
-                         or a timestamp",
-                        column.name(),
-                        type_name(column.data_type())
-                    ))),
-                    None => Ok(fields.value),
-                }
-            }
-        }
-    }
-
-    fn in_property(&self, subject: Subject) -> Result<Option<Given<'_, Vec<String>>>> {
-        self.properties.value(subject, |text| match text {
-            "" => Ok(Vec::new()),
-            _ => self.resolve(text.split(',').map(str::trim)),
-        })
-    }
-
-    fn resolve<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<Vec<String>> {
-        let mut resolved = Vec::new();
-        for name in names {
-            let index = self.schema.index_of(name);
-            let index = index.ok_or_else(|| Error::invalid(format!("no column '{name}'")))?;
-            let name = self.schema.columns().field(index).name();
-            if name == IS_DELETED {
-                return Err(Error::invalid(format!("{name} only marks deletes")));
-            }
-            if resolved.contains(name) {
-                return Err(Error::invalid(format!("column {name} is given twice")));
-            }
-            resolved.push(name.clone());
-        }
-        Ok(resolved)
-    }
 }

@@ -56,6 +56,10 @@ impl<'a> Properties<'a> {
         Ok((Self(effective), notes))
     }
 
+    pub fn mentions(&self, subject: Subject) -> bool {
+        self.0.iter().any(|it| it.value == subject)
+    }
+
     /// What the properties say about `subject`. Those that speak of it must agree.
     pub fn value<T: PartialEq>(
         &self,
@@ -76,7 +80,7 @@ impl<'a> Properties<'a> {
 }
 
 impl<'a, T> Given<'a, T> {
-    fn with<U>(&self, value: U) -> Given<'a, U> {
+    pub fn with<U>(&self, value: U) -> Given<'a, U> {
         let Self { name, text, .. } = *self;
         Given { name, text, value }
     }

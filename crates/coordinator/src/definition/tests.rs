@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 use grebe_base::ErrorKind;
 use serde_json::json;
 

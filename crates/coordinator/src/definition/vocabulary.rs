@@ -1,7 +1,7 @@
 //! The table properties that Grebe knows, and what it does about each.
 
-/// What a property that takes effect is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a property that takes effect is about. The fixed ones come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 pub(super) enum Subject {
     Type,
     Transactional,
@@ -10,6 +10,8 @@ pub(super) enum Subject {
     Ordering,
     MergeMode,
     Index,
+    BucketCount,
+    BucketFields,
     KeyGenerator,
     HiveStyle,
     UrlEncode,
@@ -25,6 +27,13 @@ pub(super) enum Subject {
     AutoArchive,
     FewestActive,
     MostActive,
+}
+
+impl Subject {
+    /// Whether it shapes the files, and so cannot simply be changed.
+    pub fn is_fixed(self) -> bool {
+        self < Self::FileSize
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +69,8 @@ const VOCABULARY: &[(Meaning, &[&str])] = &[
         "recordMergeMode", "hoodie.record.merge.mode", "hoodie.write.record.merge.mode",
     ]),
     (Sets(Subject::Index), &["hoodie.index.type"]),
+    (Sets(Subject::BucketCount), &["hoodie.bucket.index.num.buckets"]),
+    (Sets(Subject::BucketFields), &["hoodie.bucket.index.hash.field"]),
     (Sets(Subject::KeyGenerator), &[
         "hoodie.table.keygenerator.type", "hoodie.datasource.write.keygenerator.type",
         "hoodie.table.keygenerator.class", "hoodie.datasource.write.keygenerator.class",
@@ -89,6 +100,7 @@ const VOCABULARY: &[(Meaning, &[&str])] = &[
         "hoodie.table.version", "hoodie.table.initial.version", "hoodie.write.table.version",
     ]),
     (Always("parquet"), &["hoodie.table.base.file.format", "hoodie.base.file.format"]),
+    (Always("SIMPLE"), &["hoodie.index.bucket.engine"]),
     (Always("native"), &["hoodie.table.format"]),
     (Always("UTC"), &["hoodie.table.timeline.timezone"]),
     (Always("default"), &["transactional_properties"]),
@@ -106,8 +118,7 @@ const VOCABULARY: &[(Meaning, &[&str])] = &[
         "hoodie.datasource.write.insert.drop.duplicates", "hoodie.sql.bulk.insert.enable",
         "hoodie.datasource.write.slash.separated.date.partitioning",
         "hoodie.datasource.write.keygenerator.consistent.logical.timestamp.enabled",
-        "hoodie.table.multiple.base.file.formats.enable", "hoodie.schema.on.read.enable",
-        "immutable", "external",
+        "hoodie.table.multiple.base.file.formats.enable", "immutable", "external",
     ]),
 
     (Refused("rows are merged by orderingFields alone"), &[
@@ -117,11 +128,11 @@ const VOCABULARY: &[(Meaning, &[&str])] = &[
     (Refused("keys and partitions are the values of columns as they are"), &[
         "hoodie.keygen.*", "hoodie.deltastreamer.keygen.*", "hoodie.index.class",
     ]),
-    (Refused("there are no buckets yet"), &["hoodie.bucket.*", "hoodie.index.bucket.*"]),
+    (Refused("every partition has the same, fixed number of buckets"), &["hoodie.bucket.*", "hoodie.index.bucket.*"]),
     (Refused("a query reads the latest snapshot unless it asks for another"), &[
         "as.of.instant", "hoodie.datasource.read.*", "hoodie.datasource.merge.type",
     ]),
-    (Refused("Hive ACID tables cannot be read yet"), &["hive.txn.*", "assume_committed"]),
+    (Refused("it is for a table USING hive_acid"), &["hive.txn.*", "assume_committed"]),
 
     (NoEffect("Grebe has no such setting for cleaning or archival"), &[
         "hoodie.clean.*", "hoodie.cleaner.*", "hoodie.archive.*", "hoodie.keep.*",
@@ -142,6 +153,7 @@ const VOCABULARY: &[(Meaning, &[&str])] = &[
         "hoodie.datasource.meta.sync.*", "hoodie.datasource.meta_sync.*",
         "hoodie.datasource.write.row.writer.enable", "hoodie.datasource.compaction.async.enable",
     ]),
+    (NoEffect("Grebe always finds columns by their ids"), &["hoodie.schema.on.read.enable"]),
     (NoEffect("CREATE TABLE gives the name"), &[
         "hoodie.table.name", "hoodie.database.name", "hoodie.datasource.write.table.name",
     ]),

@@ -2,35 +2,30 @@ use std::collections::BTreeMap;
 
 use super::{LockMode, LockRequest};
 use crate::TableName;
+use crate::partitions::ancestors;
 
 /// All that one statement asks of one table.
 #[derive(Debug)]
 pub(super) struct Claim {
-    pub(super) session: u64,
     whole: Option<LockMode>,
     partitions: BTreeMap<String, LockMode>,
-    /// Over the table and its partitions. It settles most comparisons by itself.
-    strongest: LockMode,
 }
 
 pub(super) struct Conflict<'a> {
     pub(super) wanted: LockMode,
-    pub(super) earlier: LockMode,
-    /// Set when both sides name this partition.
+    pub(super) other: LockMode,
+    /// Set when both sides name partitions.
     pub(super) partition: Option<&'a str>,
 }
 
-pub(super) fn by_table(session: u64, requests: Vec<LockRequest>) -> BTreeMap<TableName, Claim> {
+pub(super) fn by_table(requests: Vec<LockRequest>) -> BTreeMap<TableName, Claim> {
     let mut claims = BTreeMap::new();
     for request in requests {
         let mode = request.mode;
         let claim = claims.entry(request.table).or_insert(Claim {
-            session,
             whole: None,
             partitions: BTreeMap::new(),
-            strongest: mode,
         });
-        claim.strongest = claim.strongest.max(mode);
         let held = match request.partition {
             None => claim.whole.get_or_insert(mode),
             Some(partition) => claim.partitions.entry(partition).or_insert(mode),
@@ -41,25 +36,41 @@ pub(super) fn by_table(session: u64, requests: Vec<LockRequest>) -> BTreeMap<Tab
 }
 
 impl Claim {
-    pub(super) fn conflict_with(&self, earlier: &Claim) -> Option<Conflict<'_>> {
-        let between = |wanted: Option<LockMode>, earlier: Option<LockMode>, partition| {
-            let (wanted, earlier) = wanted.zip(earlier)?;
-            wanted.conflicts_with(earlier).then_some(Conflict {
+    /// The table, as `None`, then the partitions.
+    pub(super) fn parts(&self) -> impl Iterator<Item = (Option<&str>, LockMode)> {
+        let partitions = self.partitions.iter();
+        let whole = self.whole.map(|mode| (None, mode));
+        (whole.into_iter()).chain(partitions.map(|(path, mode)| (Some(&**path), *mode)))
+    }
+
+    pub(super) fn conflict_with(&self, other: &Claim) -> Option<Conflict<'_>> {
+        self.parts().find_map(|(partition, wanted)| {
+            let conflicts = |mode: &LockMode| wanted.conflicts_with(*mode);
+            let conflict = |other, partition| Conflict {
                 wanted,
-                earlier,
+                other,
                 partition,
-            })
-        };
-        if !self.strongest.conflicts_with(earlier.strongest) {
-            return None;
-        }
-        between(self.whole, Some(earlier.strongest), None)
-            .or_else(|| between(Some(self.strongest), earlier.whole, None))
-            .or_else(|| {
-                self.partitions.iter().find_map(|(partition, &wanted)| {
-                    let held = earlier.partitions.get(partition).copied();
-                    between(Some(wanted), held, Some(partition))
-                })
-            })
+            };
+            if let Some(mode) = other.whole.filter(conflicts) {
+                return Some(conflict(mode, None));
+            }
+            let mode = match partition {
+                None => other.partitions.values().copied().find(conflicts),
+                Some(path) => other.overlapping(path).find(conflicts),
+            };
+            Some(conflict(mode?, partition))
+        })
+    }
+
+    /// The modes on this path, above it and below it.
+    fn overlapping(&self, path: &str) -> impl Iterator<Item = LockMode> {
+        let above = ancestors(path).chain([path]);
+        // `0` is the character after the slash.
+        let below = self
+            .partitions
+            .range(format!("{path}/")..format!("{path}0"));
+        (above.filter_map(|path| self.partitions.get(path)))
+            .chain(below.map(|(_, mode)| mode))
+            .copied()
     }
 }

@@ -2,11 +2,11 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use grebe_base::{ErrorKind, Result};
+use grebe_base::{Env, ErrorKind, Result};
 
-use super::LockMode::{ExclWrite, Exclusive, SharedRead, SharedWrite};
+use super::LockMode::{ExclWrite, Exclusive, Shared, SharedRead, SharedWrite};
 use super::queue::MAX_WAITING;
-use super::{Caller, LockManager, LockMode, LockRequest, Locks};
+use super::{Caller, Held, LockManager, LockMode, LockRequest, Locks};
 use crate::TableName;
 
 fn table(name: &str, mode: LockMode) -> LockRequest {
@@ -37,8 +37,18 @@ impl Statement {
 }
 
 fn ask(manager: &LockManager, requests: impl IntoIterator<Item = LockRequest>) -> Statement {
+    ask_in(manager, 1, Held::ByStatement, requests)
+}
+
+fn ask_in(
+    manager: &LockManager,
+    session: u64,
+    held: Held,
+    requests: impl IntoIterator<Item = LockRequest>,
+) -> Statement {
     let (manager, requests) = (manager.clone(), requests.into_iter().collect());
-    let request = async move { manager.acquire(&Caller::new(1), requests).await }.boxed();
+    let request =
+        async move { manager.acquire(&Caller::new(session), requests, held).await }.boxed();
     let mut statement = Statement {
         request,
         locks: None,
@@ -49,12 +59,13 @@ fn ask(manager: &LockManager, requests: impl IntoIterator<Item = LockRequest>) -
 
 #[tokio::test]
 async fn modes_conflict_as_in_hive_4_wherever_they_overlap() {
-    let modes = [SharedRead, SharedWrite, ExclWrite, Exclusive];
+    let modes = [SharedRead, SharedWrite, ExclWrite, Exclusive, Shared];
     let compatible = [
-        [true, true, true, false],
-        [true, true, false, false],
-        [true, false, false, false],
-        [false, false, false, false],
+        [true, true, true, false, true],
+        [true, true, false, false, false],
+        [true, false, false, false, false],
+        [false, false, false, false, false],
+        [true, false, false, false, true],
     ];
     for (wanted, row) in modes.into_iter().zip(compatible) {
         for (held, compatible) in modes.into_iter().zip(row) {
@@ -63,11 +74,14 @@ async fn modes_conflict_as_in_hive_4_wherever_they_overlap() {
                 (table("t", held), partition("p", wanted), true),
                 (partition("p", held), table("t", wanted), true),
                 (partition("p", held), partition("p", wanted), true),
-                (partition("p", held), partition("p/q", wanted), false),
+                (partition("p", held), partition("p/q", wanted), true),
+                (partition("p/q", held), partition("p", wanted), true),
+                (partition("p", held), partition("p0", wanted), false),
+                (partition("p-q", held), partition("p", wanted), false),
                 (table("t", held), table("u", wanted), false),
             ] {
                 let case = format!("{second:?} after {first:?}");
-                let manager = LockManager::default();
+                let manager = LockManager::new(Env::system());
                 let holder = ask(&manager, [first]);
                 let mut asker = ask(&manager, [second]);
                 assert_eq!(asker.has_locks(), compatible || !overlap, "{case}");
@@ -82,7 +96,7 @@ async fn modes_conflict_as_in_hive_4_wherever_they_overlap() {
 
 #[tokio::test]
 async fn a_statement_never_blocks_itself_and_keeps_each_mode_to_its_place() {
-    let manager = LockManager::default();
+    let manager = LockManager::new(Env::system());
     let requests = [
         partition("p", Exclusive),
         partition("p", SharedRead),
@@ -97,7 +111,7 @@ async fn a_statement_never_blocks_itself_and_keeps_each_mode_to_its_place() {
 
 #[tokio::test]
 async fn the_first_to_come_is_served_first() {
-    let manager = LockManager::default();
+    let manager = LockManager::new(Env::system());
     let upserts = [(); 2].map(|()| ask(&manager, [table("t", SharedWrite)]));
     let mut update = ask(&manager, [table("t", ExclWrite)]);
     let mut late_upsert = ask(&manager, [table("t", SharedWrite)]);
@@ -113,7 +127,7 @@ async fn the_first_to_come_is_served_first() {
 
 #[tokio::test]
 async fn opposite_orders_of_tables_do_not_deadlock() {
-    let manager = LockManager::default();
+    let manager = LockManager::new(Env::system());
     let holder = ask(&manager, [table("u", Exclusive)]);
     let mut first = ask(&manager, [table("t", ExclWrite), table("u", ExclWrite)]);
     let mut second = ask(&manager, [table("u", ExclWrite), table("t", ExclWrite)]);
@@ -126,7 +140,7 @@ async fn opposite_orders_of_tables_do_not_deadlock() {
 
 #[tokio::test]
 async fn a_cancelled_request_holds_up_nobody() {
-    let manager = LockManager::default();
+    let manager = LockManager::new(Env::system());
     let query = ask(&manager, [table("t", SharedRead)]);
     let cancelled = ask(&manager, [table("t", Exclusive)]);
     let mut late_query = ask(&manager, [table("t", SharedRead)]);
@@ -143,7 +157,7 @@ async fn a_cancelled_request_holds_up_nobody() {
 
 #[tokio::test]
 async fn a_time_out_names_the_blocker_and_leaves_the_queue() {
-    let manager = LockManager::default();
+    let manager = LockManager::new(Env::system());
     let impatient = Caller {
         session: 2,
         lock_timeout: Duration::ZERO,
@@ -161,7 +175,10 @@ async fn a_time_out_names_the_blocker_and_leaves_the_queue() {
         ),
     ] {
         let requests = vec![table("free", Exclusive), request];
-        let error = manager.acquire(&impatient, requests).await.unwrap_err();
+        let error = manager
+            .acquire(&impatient, requests, Held::ByStatement)
+            .await
+            .unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Aborted);
         assert!(error.message().ends_with(expected), "{error}");
     }
@@ -171,17 +188,69 @@ async fn a_time_out_names_the_blocker_and_leaves_the_queue() {
 
 #[tokio::test]
 async fn a_full_queue_refuses_only_those_that_would_wait() {
-    let manager = LockManager::default();
+    let manager = LockManager::new(Env::system());
     let holder = ask(&manager, [table("t", Exclusive)]);
     let mut waiters: Vec<_> = (0..MAX_WAITING)
         .map(|_| ask(&manager, [table("t", SharedRead)]))
         .collect();
     let requests = vec![table("t", Exclusive)];
-    let refusal = manager.acquire(&Caller::new(2), requests).await;
+    let refusal = manager
+        .acquire(&Caller::new(2), requests, Held::ByStatement)
+        .await;
     assert_eq!(refusal.unwrap_err().kind(), ErrorKind::ResourceExhausted);
     assert!(ask(&manager, [table("u", Exclusive)]).has_locks());
     drop(holder);
     assert!(waiters.iter_mut().all(Statement::has_locks));
     drop(waiters);
     assert!(manager.queue.lock().is_empty());
+}
+
+#[tokio::test]
+async fn a_holder_runs_its_own_statements_ahead_of_those_who_wait_for_it() {
+    let manager = LockManager::new(Env::system());
+    let held = ask_in(&manager, 1, Held::BySession, [table("t", Exclusive)]);
+    let mut other = ask_in(&manager, 2, Held::ByStatement, [table("t", ExclWrite)]);
+    let mut own = ask(&manager, [table("t", ExclWrite)]);
+    assert!(own.has_locks() && !other.has_locks());
+    drop(held);
+    assert!(!other.has_locks());
+    drop(own);
+    assert!(other.has_locks());
+}
+
+#[tokio::test]
+async fn the_request_that_closes_a_circle_is_aborted() {
+    let manager = LockManager::new(Env::system());
+    let lock = |session, name| ask_in(&manager, session, Held::BySession, [table(name, Shared)]);
+    let write = |session, name| {
+        ask_in(
+            &manager,
+            session,
+            Held::ByStatement,
+            [table(name, SharedWrite)],
+        )
+    };
+    let (_first, _second, third) = (lock(1, "a"), lock(2, "b"), lock(3, "c"));
+    let (mut first_write, mut second_write) = (write(1, "b"), write(2, "c"));
+
+    let (caller, requests) = (Caller::new(3), vec![table("a", SharedWrite)]);
+    let error = manager
+        .acquire(&caller, requests, Held::ByStatement)
+        .await
+        .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Aborted);
+    assert!(error.message().starts_with("deadlock"), "{error}");
+    drop(third);
+    assert!(second_write.has_locks() && !first_write.has_locks());
+}
+
+#[tokio::test]
+async fn a_session_that_stops_waiting_gets_no_lock_and_frees_those_behind_it() {
+    let manager = LockManager::new(Env::system());
+    let _query = ask(&manager, [table("t", SharedRead)]);
+    let gone = ask_in(&manager, 2, Held::BySession, [table("t", Exclusive)]);
+    let mut late_query = ask(&manager, [table("t", SharedRead)]);
+    manager.stop_waiting(2);
+    assert!(late_query.has_locks());
+    assert_eq!(gone.request.await.unwrap_err().kind(), ErrorKind::Aborted);
 }

@@ -12,7 +12,7 @@ use crate::table::Table;
 use crate::{Caller, Coordinator, Overwrite, TableName, WriteMode, WriteOutcome};
 
 fn partitions_with(table: &Table, values: &PartitionValues) -> Result<BTreeSet<String>> {
-    matching(table.info(), values, table.view().partitions())
+    matching(&table.info(), values, table.view().partitions())
 }
 
 impl Coordinator {
@@ -24,7 +24,7 @@ impl Coordinator {
         partition: &PartitionValues,
         wait: bool,
     ) -> Result<usize> {
-        let (term, table) = self.loaded(name).await?;
+        let (term, table) = self.writable(name).await?;
         let partitions = partitions_with(&table, partition)?;
         term.run(term.clone().compact(table, kind, partitions, wait))
             .await
@@ -53,7 +53,7 @@ impl Coordinator {
         chosen: impl Fn(&str) -> bool,
         order: &[String],
     ) -> Result<ClusteringOutcome> {
-        let (term, table) = self.loaded(name).await?;
+        let (term, table) = self.writable(name).await?;
         let schema = &table.info().schema;
         let column =
             |wanted: &String| match schema.index_of(wanted).map(|at| schema.columns().field(at)) {
@@ -78,8 +78,8 @@ impl Coordinator {
         name: &TableName,
         retention: Option<Retention>,
     ) -> Result<CleanOutcome> {
-        let (term, table) = self.loaded(name).await?;
-        let retention = retention.unwrap_or(table.entry.definition.settings.retention);
+        let (term, table) = self.writable(name).await?;
+        let retention = retention.unwrap_or(table.settings().retention);
         if retention.commits == Some(0) {
             return Err(Error::invalid("a clean must retain at least one commit"));
         }
@@ -94,7 +94,7 @@ impl Coordinator {
         user: &str,
         comments: &str,
     ) -> Result<InstantTime> {
-        let (term, table) = self.loaded(name).await?;
+        let (term, table) = self.writable(name).await?;
         term.run(
             term.clone()
                 .create_savepoint(table, commit, user.into(), comments.into()),
@@ -119,7 +119,7 @@ impl Coordinator {
         name: &TableName,
         commit: Option<InstantTime>,
     ) -> Result<InstantTime> {
-        let (term, table) = self.loaded(name).await?;
+        let (term, table) = self.writable(name).await?;
         term.run(term.clone().delete_savepoint(table, commit)).await
     }
 
@@ -130,10 +130,8 @@ impl Coordinator {
         name: &TableName,
         commit: Option<InstantTime>,
     ) -> Result<InstantTime> {
-        let locks = self
-            .lock_exclusively(caller, std::slice::from_ref(name))
-            .await?;
-        let (term, table) = self.loaded(name).await?;
+        let (_, locks) = self.alone_with(caller, name).await?;
+        let (term, table) = self.writable(name).await?;
         term.run(term.clone().restore(table, commit, locks)).await
     }
 
@@ -146,10 +144,8 @@ impl Coordinator {
         partitions: &[Vec<(String, Option<String>)>],
         if_exists: bool,
     ) -> Result<WriteOutcome> {
-        let locks = self
-            .lock_exclusively(caller, std::slice::from_ref(name))
-            .await?;
-        let (_, table) = self.loaded(name).await?;
+        let (_, locks) = self.alone_with(caller, name).await?;
+        let (_, table) = self.writable(name).await?;
         let (view, mut dropped) = (table.view(), BTreeSet::new());
         for values in partitions {
             let mut paths = partitions_with(&table, values)?;
@@ -169,7 +165,7 @@ impl Coordinator {
             return Ok(WriteOutcome::default());
         }
         let mode = WriteMode::Overwrite(Overwrite::Dropped(dropped));
-        self.begin_write(&table.entry, mode)
+        self.begin_write(&table.entry(), mode)
             .await?
             .commit_under(locks)
             .await

@@ -18,7 +18,7 @@ const MOST_INSTANTS: usize = 100;
 impl Term {
     /// The instants to archive now, if there are enough.
     pub(super) fn archivable(&self, table: &Table, state: &TableState) -> Option<Vec<Instant>> {
-        let settings = &table.entry.definition.settings;
+        let settings = &table.settings();
         let (fewest, most) = (
             settings.fewest_active_commits as usize,
             settings.most_active_commits as usize,
@@ -34,7 +34,7 @@ impl Term {
 
         // One commit must stay before an instant whose files may lie about uncommitted.
         let unsettled = self
-            .unsettled(state)
+            .unsettled(table, state)
             .chain(state.pending.keys().copied())
             .min();
         let last_before = |time| {
@@ -59,9 +59,15 @@ impl Term {
     }
 
     /// Instants under which a paused node may still write a file.
-    fn unsettled(&self, state: &TableState) -> impl Iterator<Item = InstantTime> {
+    pub fn unsettled(
+        &self,
+        table: &Table,
+        state: &TableState,
+    ) -> impl Iterator<Item = InstantTime> {
+        let now = self.env.unix_millis();
+        let zone = table.info().config.clock_millis(now) - now;
         let rolled_back = state.ledger.rolled_back.iter();
-        let rolled_back = rolled_back.map(|(instant, at)| (*instant, at.unix_millis()));
+        let rolled_back = rolled_back.map(move |(instant, at)| (*instant, at.unix_millis() - zone));
         let recent = rolled_back
             .chain(state.repeatable)
             .filter(|(_, at)| self.is_within_grace(*at));

@@ -37,7 +37,7 @@ impl Term {
         state: &TableState,
         however_little: bool,
     ) -> bool {
-        let settings = &table.entry.definition.settings;
+        let settings = &table.settings();
         if !settings.auto_clean || !self.cleaning_hold().is_zero() {
             return false;
         }
@@ -45,7 +45,7 @@ impl Term {
             &state.past,
             settings.retention,
             state.live_bytes,
-            self.env.unix_millis(),
+            self.clock(table),
         );
         if !however_little {
             return commits >= COMMITS_WORTH_A_CLEAN || bytes >= BYTES_WORTH_A_CLEAN;
@@ -65,8 +65,7 @@ impl Term {
         let _turn = table.services.tidying_turn.lock().await;
         let _open = table.keep_open().await?;
         if self.cleaning_is_due(table, &table.state.lock(), true) {
-            self.clean(table, table.entry.definition.settings.retention)
-                .await?;
+            self.clean(table, table.settings().retention).await?;
         }
         self.archive(table).await
     }
@@ -100,12 +99,7 @@ impl Term {
         let requested = self.next_time(table)?;
         {
             let state = &mut *table.state.lock();
-            let (count, _) = cleanable(
-                &state.past,
-                retention,
-                state.live_bytes,
-                self.env.unix_millis(),
-            );
+            let (count, _) = cleanable(&state.past, retention, state.live_bytes, self.clock(table));
             state.past.fold(count)?;
             state.checkpoint_is_stale |= count > 0;
             state.may_have_garbage = true;
@@ -153,8 +147,8 @@ impl Term {
     }
 
     pub fn tombstones_expired_through(&self, table: &Table) -> i64 {
-        let retention = table.entry.definition.settings.tombstone_retention;
-        self.env.unix_millis() - retention.as_millis() as i64
+        let retention = table.settings().tombstone_retention;
+        self.clock(table) - retention.as_millis() as i64
     }
 
     /// Drops the baseline's expired tombstone files, and merges its small ones.
@@ -178,7 +172,7 @@ impl Term {
                 continue;
             }
             let task = ServiceTask::MergeTombstones {
-                table: Arc::clone(table.info()),
+                table: table.info(),
                 instant,
                 number,
                 files: files.clone(),
@@ -186,7 +180,7 @@ impl Term {
             };
             let worker = self.worker(self.membership().owner(&lane)?)?;
             let ServiceOutput::Tombstones(merged) = worker.service(task).await? else {
-                return Err(Error::internal("a worker answered another task"));
+                return Err(ServiceOutput::unexpected());
             };
             replacements.push((files, merged));
         }
@@ -195,6 +189,7 @@ impl Term {
         }
         // A write under way may still read the old files.
         let _no_writes = self.turn_alone(table).await?;
+        let _no_previews = table.tombstone_files.write().await;
         let state = &mut *table.state.lock();
         for (files, merged) in replacements {
             state.current.replace_tombstones(&files, merged.as_ref());
@@ -255,7 +250,7 @@ fn describe(
 
 impl Table {
     /// Deletes what paused nodes wrote under instants that were already rolled back.
-    pub(super) async fn sweep(&self, rolled_back: &[InstantTime]) -> Result<usize> {
+    pub async fn sweep(&self, rolled_back: &[InstantTime]) -> Result<usize> {
         if rolled_back.is_empty() {
             return Ok(0);
         }

@@ -7,15 +7,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_hudi::{
-    Action, CommitMetadata, FileSlice, Instant, Operation, clustering_plan_avro, new_file_id,
-};
+use grebe_hudi::{Action, FileSlice, Instant, Operation, clustering_plan_avro};
 use grebe_worker::ServiceTask;
 
-use super::compaction::{Priority, written_files};
-use crate::table::Table;
+use super::compaction::Priority;
+use crate::table::{ReadyCommit, Table};
 use crate::term::Term;
-use crate::write::Turn;
+use crate::write::{Turn, successor_id};
 
 const TRIES: usize = 3;
 
@@ -110,7 +108,20 @@ impl Term {
                 group_rows,
             )
         };
-        let plan: Vec<_> = partitions.iter().filter_map(plan).collect();
+        // A bucket stays one group, whatever its size, so it can only be sorted.
+        let sorted_bucket = |slice: &Arc<FileSlice>| Regrouping {
+            inputs: vec![Arc::clone(slice)],
+            outputs: 1,
+        };
+        let plan: Vec<_> = match table.info().config.buckets {
+            None => partitions.iter().filter_map(plan).collect(),
+            Some(_) if order.is_empty() => Vec::new(),
+            Some(_) => (partitions
+                .iter()
+                .flat_map(|it| view.slices_in(it))
+                .map(sorted_bucket))
+            .collect(),
+        };
         if plan.is_empty() {
             return Ok(ClusteringOutcome::default());
         }
@@ -119,10 +130,7 @@ impl Term {
         let outcome = self
             .run_clustering(table, instant, &plan, order, no_writes)
             .await;
-        if (outcome.as_ref()).is_err_and(|it| it.kind() != ErrorKind::Unknown) {
-            self.roll_back_eventually(table, instant).await;
-        }
-        outcome
+        self.or_roll_back(table, instant, outcome).await
     }
 
     async fn run_clustering(
@@ -143,11 +151,11 @@ impl Term {
         let mut first_number = 0;
         let rewrite = |Regrouping { inputs, outputs }: &Regrouping| {
             let file_ids: Vec<_> = (0..*outputs)
-                .map(|_| new_file_id(self.env.new_uuid()))
+                .map(|_| successor_id(&self.env, &table.info(), &inputs[0]))
                 .collect();
             let owner = file_ids.first().cloned().unwrap_or_default();
             let task = ServiceTask::Cluster {
-                table: Arc::clone(table.info()),
+                table: table.info(),
                 instant: instant.requested,
                 first_number,
                 inputs: inputs.clone(),
@@ -155,17 +163,10 @@ impl Term {
                 order: order.to_vec(),
             };
             first_number += *outputs as u32;
-            async move {
-                let owner = self.worker(self.membership().owner(&owner)?)?;
-                written_files(
-                    self.env
-                        .spawn(async move { owner.service(task).await })
-                        .await?,
-                )
-            }
+            self.write_at_owner(owner, task)
         };
         let tasks = plan.iter().map(rewrite).collect();
-        let mut metadata = CommitMetadata::new(Operation::Cluster, table.avro_schema.clone());
+        let mut metadata = table.entry().new_commit(Operation::Cluster);
         metadata.stats = self.run_tasks(table, tasks, Priority::Foreground).await?;
 
         let _no_writes = match no_writes {
@@ -190,7 +191,10 @@ impl Term {
             partitions: metadata.replaced.keys().cloned().collect(),
             input_groups: groups.iter().map(Vec::len).sum(),
             output_groups: metadata.stats.len(),
-            instant: Some(self.commit(table, instant, metadata).await?),
+            instant: Some(
+                self.commit(ReadyCommit::new(table, instant, metadata))
+                    .await?,
+            ),
         })
     }
 }

@@ -11,23 +11,23 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
-use grebe_base::{Error, ErrorKind, Result};
+use grebe_base::{Error, Result};
 use grebe_hudi::{
-    Action, CommitMetadata, CompactionPlan, FileSlice, Instant, InstantTime, Operation, State,
-    TableType, WriteStat, base_file_name, file_path,
+    Action, CompactionPlan, FileSlice, Instant, InstantTime, Operation, State, TableType,
+    WriteStat, base_file_name, file_path,
 };
-use grebe_worker::{CompactionTask, ServiceOutput, ServiceTask};
+use grebe_worker::{CompactionTask, ServiceTask};
 
 use super::policy::compaction_due;
 use super::{CompactionKind, Loop};
 use crate::catalog::Event;
-use crate::table::Table;
+use crate::table::{ReadyCommit, Table};
+use crate::tasks::all;
 use crate::term::Term;
 
 /// Whether a user waits for the work, or it yields to theirs.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Priority {
+pub(crate) enum Priority {
     Foreground,
     Background,
 }
@@ -38,7 +38,7 @@ impl Term {
         let _turn = table.services.reshaping_turn.lock().await;
         let _open = table.keep_open().await?;
         self.run_plans(table, Priority::Background).await?;
-        let settings = &table.entry.definition.settings;
+        let settings = &table.settings();
         let is_due = |kind| move |slice: &FileSlice| compaction_due(slice, settings) == Some(kind);
         let any_due = |kind| table.view().slices().any(|slice| is_due(kind)(slice));
         if any_due(CompactionKind::Major) {
@@ -97,6 +97,13 @@ impl Term {
         Ok(groups)
     }
 
+    pub async fn compact_all_logs(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
+        let has_logs = |slice: &FileSlice| !slice.logs.is_empty();
+        let compact =
+            self.compact_now(table, CompactionKind::Major, has_logs, Priority::Foreground);
+        compact.await.map(drop)
+    }
+
     async fn compact_now(
         self: &Arc<Self>,
         table: &Arc<Table>,
@@ -151,11 +158,7 @@ impl Term {
     }
 
     /// Completes the pending major plans. The caller has the reshaping turn.
-    pub(super) async fn run_plans(
-        self: &Arc<Self>,
-        table: &Arc<Table>,
-        priority: Priority,
-    ) -> Result<()> {
+    pub async fn run_plans(self: &Arc<Self>, table: &Arc<Table>, priority: Priority) -> Result<()> {
         let plans = table.state.lock().compactions.clone();
         for (requested, plan) in plans {
             let work = self.run_major(table, requested, &plan, priority);
@@ -241,10 +244,9 @@ impl Term {
         let outcome = self
             .logged(table, instant.requested, CompactionKind::Minor, &plan, work)
             .await;
-        if (outcome.as_ref()).is_err_and(|it| it.kind() != ErrorKind::Unknown) {
-            self.roll_back_eventually(table, instant).await;
-        }
-        outcome.map(|()| groups)
+        self.or_roll_back(table, instant, outcome)
+            .await
+            .map(|()| groups)
     }
 
     async fn compact_slices(
@@ -261,7 +263,7 @@ impl Term {
             (table.services.compactions.lock()).assign(instant.requested, &slice.partition, owner);
             let owner = self.worker(owner)?;
             let task = CompactionTask {
-                table: Arc::clone(table.info()),
+                table: table.info(),
                 instant: instant.requested,
                 number,
                 slice,
@@ -269,7 +271,10 @@ impl Term {
             let work = async move {
                 match is_major {
                     true => owner.compact(task).await.map(|stat| vec![stat]),
-                    false => written_files(owner.service(ServiceTask::MergeLogs(task)).await?),
+                    false => owner
+                        .service(ServiceTask::MergeLogs(task))
+                        .await?
+                        .into_files(),
                 }
             };
             self.env.spawn(work).await
@@ -279,14 +284,16 @@ impl Term {
         } else {
             Operation::LogCompact
         };
-        let mut metadata = CommitMetadata::new(operation, table.avro_schema.clone());
+        let mut metadata = table.entry().new_commit(operation);
         let tasks = slices.into_iter().map(compact).collect();
         metadata.stats = self.run_tasks(table, tasks, priority).await?;
-        self.commit(table, instant, metadata).await.map(drop)
+        self.commit(ReadyCommit::new(table, instant, metadata))
+            .await
+            .map(drop)
     }
 
     /// Every task has ended before a failure is reported, so that no two attempts overlap.
-    pub(super) async fn run_tasks(
+    pub async fn run_tasks(
         &self,
         table: &Table,
         tasks: Vec<impl Future<Output = Result<Vec<WriteStat>>>>,
@@ -304,15 +311,18 @@ impl Term {
             }
             task.await
         };
-        let tasks: Vec<_> = tasks.into_iter().map(unless_stopped).collect();
-        let stats: Vec<_> = stream::iter(tasks).buffered(at_once).collect().await;
-        Ok(stats.into_iter().collect::<Result<Vec<_>>>()?.concat())
+        let tasks = tasks.into_iter().map(unless_stopped).collect();
+        Ok(all(tasks, at_once).await?.concat())
     }
-}
 
-pub(super) fn written_files(output: ServiceOutput) -> Result<Vec<WriteStat>> {
-    match output {
-        ServiceOutput::Files(stats) => Ok(stats),
-        ServiceOutput::Tombstones(_) => Err(Error::internal("a worker answered another task")),
+    /// Has the owner of a file group do a task that writes files.
+    pub async fn write_at_owner(
+        &self,
+        file_id: String,
+        task: ServiceTask,
+    ) -> Result<Vec<WriteStat>> {
+        let owner = self.worker(self.membership().owner(&file_id)?)?;
+        let work = async move { owner.service(task).await };
+        self.env.spawn(work).await?.into_files()
     }
 }

@@ -23,6 +23,7 @@ use tokio::time::Instant;
 
 pub use self::cleaning::CleanOutcome;
 pub use self::clustering::ClusteringOutcome;
+pub(crate) use self::compaction::Priority;
 use self::compaction_log::CompactionLog;
 pub use self::compaction_log::{CompactionRecord, CompactionState};
 pub use self::policy::{CompactionKind, Retention};
@@ -48,6 +49,16 @@ pub(crate) struct Services {
     compactions: Mutex<CompactionLog>,
 }
 
+impl Services {
+    /// No service runs while the result lives.
+    pub async fn stop(&self) -> impl Sized {
+        (
+            self.reshaping_turn.lock().await,
+            self.tidying_turn.lock().await,
+        )
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Loop {
     Reshaping,
@@ -69,7 +80,7 @@ impl Term {
     }
 
     pub fn tend_after(self: &Arc<Self>, table: &Arc<Table>, commit: &CommitMetadata) {
-        let settings = &table.entry.definition.settings;
+        let settings = &table.settings();
         let state = table.state.lock();
         let view = &state.current.view;
         let mut written = commit
@@ -111,7 +122,7 @@ impl Term {
     }
 
     /// `false` if the term has ended.
-    async fn pause(&self, time: Duration) -> bool {
+    pub async fn pause(&self, time: Duration) -> bool {
         self.ending
             .run_until_cancelled(tokio::time::sleep(time))
             .await

@@ -11,8 +11,8 @@ use super::compaction::Priority;
 use crate::Locks;
 use crate::catalog::Event;
 use crate::table::{
-    Baseline, Horizon, Saved, Table, TableState, checkpoint_path, data_file_instant, is_commit,
-    savepoint_path,
+    Baseline, Enactment, Horizon, Saved, Table, TableState, checkpoint_path, data_file_instant,
+    is_commit, savepoint_path,
 };
 use crate::term::Term;
 
@@ -128,12 +128,12 @@ impl Term {
             state.past.restart_from(baseline);
             state.may_have_garbage = true;
         };
-        self.enact(
-            &table,
-            |completed| Event::Restore { restore, completed },
-            show,
-        )
-        .await?;
+        let event = |completed| Event::Restore { restore, completed };
+        let columns_then = table.entry().as_of(savepoint);
+        let enactment = Enactment::new(&table, event)
+            .showing(show)
+            .redefining(Some(columns_then));
+        self.enact_together(vec![enactment]).await?;
         self.forget(&table, superseded);
         Ok(savepoint)
     }
@@ -146,6 +146,17 @@ impl Term {
         {
             return Err(Error::unavailable(format!(
                 "table {name}: a former leader may still repeat a commit; try the restore again later"
+            )));
+        }
+        if let Some(time) = table
+            .entry()
+            .definition
+            .rebucketed
+            .filter(|it| *it > savepoint)
+        {
+            return Err(Error::invalid(format!(
+                "table {name} got other buckets at {time}, so it cannot be restored to before that; \
+                 copy the savepoint's rows with INSERT OVERWRITE … TIMESTAMP AS OF '{savepoint}'"
             )));
         }
         match state.savepoints.last_key_value() {

@@ -12,8 +12,8 @@ use grebe_hudi::{
 use grebe_worker::SIDE_FOLDER;
 
 use super::publish::path_in;
-use super::side_files::{checkpoint_path, savepoint_path};
-use super::{Table, TableState, TimelineEntry, completion, is_commit};
+use super::side_files::{checkpoint_path, inheritance_path, savepoint_path};
+use super::{Inheritance, Table, TableState, TimelineEntry, completion, is_commit};
 use crate::catalog::{Decision, Event};
 use crate::partitions::may_nest;
 use crate::term::Term;
@@ -23,7 +23,7 @@ const FILES_READ_AT_ONCE: usize = 16;
 impl Term {
     /// Does nothing once it has succeeded.
     pub async fn load(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
-        if table.is_loaded() {
+        if table.is_loaded() || table.following.is_some() {
             return Ok(());
         }
         // A caller that goes away must not stop a rollback halfway.
@@ -48,10 +48,18 @@ impl Term {
             timeline = list_timeline(&*table.store).await?;
         }
         timeline.retain(|instant| instant.action != Action::Savepoint);
+        state.ledger = table.inherited.lock().ledger.clone();
+        let latest = state.ledger.latest;
+        if let Some(later) = timeline
+            .iter()
+            .find(|it| latest.is_some() && completion(it) > latest)
+        {
+            return Err(table.note_intrusion(later.path()));
+        }
+        latest.into_iter().for_each(|time| state.note_time(time));
         let (completed, pending) = timeline
             .into_iter()
             .partition(|it| completion(it).is_some());
-        state.ledger = table.inherited.lock().ledger.clone();
         table.read_side_files(&mut state).await?;
         self.read_commits(table, completed, &mut state).await?;
         table.find_stray_side_files(&mut state).await?;
@@ -60,7 +68,9 @@ impl Term {
         for instant in pending {
             state.note_time(instant.requested);
             state.pending.insert(instant.requested, instant);
-            if instant.action == Action::Compaction {
+            if instant.action == Action::Compaction
+                && latest.is_none_or(|it| instant.requested <= it)
+            {
                 let requested = path_in(State::Requested, instant);
                 let plan = table
                     .read_instant(&requested, CompactionPlan::from_avro)
@@ -69,10 +79,10 @@ impl Term {
             } else if self.is_own(table, instant).await? {
                 failed.push(instant);
             } else {
-                return Err(foreign_writer(&instant.path()));
+                return Err(table.note_intrusion(instant.path()));
             }
         }
-        if may_nest(table.info()) {
+        if may_nest(&table.info()) {
             state.folders = state.current.view.partitions().map(str::to_owned).collect();
         }
         *table.state.lock() = state;
@@ -107,9 +117,12 @@ impl Term {
         if let Some(event) = missing {
             match (event, event.outcome()) {
                 // A table's first commit is decided before it has any file.
-                (Event::Commit { instant, metadata }, _)
-                    if timeline.iter().all(|it| completion(it).is_none()) =>
-                {
+                (
+                    Event::Commit {
+                        instant, metadata, ..
+                    },
+                    _,
+                ) if timeline.iter().all(|it| completion(it).is_none()) => {
                     let (time, operation) = (instant.requested, &metadata.operation);
                     let files = begin_files(time, instant.action, operation, &self.mark())?;
                     table.store.put_all(files).await?;
@@ -118,7 +131,7 @@ impl Term {
                     state.repeatable = outcome.map(|it| (it.requested, self.env.unix_millis()))
                 }
             }
-            table.publish(event).await?;
+            table.publish(event, &table.info()).await?;
         }
         unpublished.iter().for_each(|it| it.mark_published());
         table.inherited.lock().unpublished.clear();
@@ -133,6 +146,7 @@ impl Term {
         state: &mut TableState,
     ) -> Result<()> {
         let after = state.past.baseline.horizon.map(|horizon| horizon.completed);
+        let after = after.max(state.ledger.claimed);
         let mut commits = BTreeMap::new();
         let mut keep = |instant: Instant, mut metadata: CommitMetadata| {
             metadata.extra.remove("schema");
@@ -174,7 +188,7 @@ impl Term {
         }
 
         table.check_commit_count(
-            state.past.baseline.commits + commits.len() as u64,
+            state.past.latest() + commits.len() as u64,
             state.ledger.commits,
         )?;
         for (instant, metadata) in commits.into_values() {
@@ -184,19 +198,26 @@ impl Term {
         Ok(())
     }
 
-    async fn is_own(&self, table: &Table, instant: Instant) -> Result<bool> {
+    pub async fn is_own(&self, table: &Table, instant: Instant) -> Result<bool> {
         // Hudi's plans have no place for a mark.
-        if matches!(instant.action, Action::LogCompaction | Action::Clustering) {
-            return Ok(true);
+        match instant.action {
+            Action::LogCompaction | Action::Clustering => return Ok(true),
+            // Those of Grebe are decided, and so known.
+            Action::Compaction => return Ok(false),
+            _ => {}
         }
-        if !is_commit(&instant) {
-            return Ok(false);
-        }
+        // Only Grebe makes both files durable at once, so that a crash can keep either.
+        Ok(is_commit(&instant) && self.has_own_mark(table, instant).await?.unwrap_or(true))
+    }
+
+    /// `None` if the instant has no requested file.
+    pub async fn has_own_mark(&self, table: &Table, instant: Instant) -> Result<Option<bool>> {
+        let is_own = |mark: String| mark.starts_with(&self.mark_prefix());
         match table.store.get(&path_in(State::Requested, instant)).await {
-            Ok(content) => Ok(read_mark(instant.action, &content)
-                .is_some_and(|mark| mark.starts_with(&self.mark_prefix()))),
-            // Only Grebe makes both files durable at once, so that a crash can keep either.
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(true),
+            Ok(content) => Ok(Some(
+                read_mark(instant.action, &content).is_some_and(is_own),
+            )),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(cause),
         }
     }
@@ -209,6 +230,13 @@ impl Table {
                 .past
                 .restart_from(self.read_side_file(&checkpoint_path(time)).await?);
             state.set_current(state.past.baseline.contents.clone());
+        }
+        if let Some(path) = inheritance_in_use(state) {
+            let inheritance: Inheritance = self.read_side_file(&path).await?;
+            let folded = state.past.latest().saturating_sub(inheritance.after);
+            for (instant, metadata) in inheritance.commits.iter().skip(folded as usize) {
+                state.add_commit(instant, metadata)?;
+            }
         }
         for (commit, completed) in state.ledger.savepoints.clone() {
             let saved = self.read_side_file(&savepoint_path(commit)).await?;
@@ -234,7 +262,8 @@ impl Table {
         let tombstones = tombstones.chain(baseline.contents.tombstones.values().flatten());
         let known = (tombstones.map(|file| file.path.clone()))
             .chain(baseline.doomed.iter().cloned())
-            .chain(state.ledger.checkpoint.map(checkpoint_path));
+            .chain(state.ledger.checkpoint.map(checkpoint_path))
+            .chain(inheritance_in_use(state));
         for path in known {
             stray.remove(&path);
         }
@@ -252,7 +281,7 @@ impl Table {
         match found.cmp(&decided) {
             std::cmp::Ordering::Equal => Ok(()),
             std::cmp::Ordering::Less => Err(Error::data_loss(counts)),
-            std::cmp::Ordering::Greater => Err(foreign_writer(&counts)),
+            std::cmp::Ordering::Greater => Err(self.note_intrusion(counts)),
         }
     }
 
@@ -272,8 +301,11 @@ impl Table {
     }
 }
 
-fn foreign_writer(evidence: &str) -> Error {
-    Error::invalid(format!(
-        "another program has written to it, which is not supported yet: {evidence}"
-    ))
+/// The file of a claimed table's earlier commits, until the checkpoint has passed the claim.
+fn inheritance_in_use(state: &TableState) -> Option<String> {
+    let folded_through = state.past.baseline.horizon.map(|it| it.completed);
+    let claimed = state.ledger.claimed;
+    claimed
+        .filter(|_| folded_through < claimed)
+        .map(inheritance_path)
 }

@@ -1,6 +1,8 @@
 //! One table during a term: its state in memory, and the changes to its timeline.
 
 mod contents;
+mod enactment;
+mod entry;
 mod load;
 mod past;
 mod publish;
@@ -16,40 +18,45 @@ use grebe_hudi::{Action, FileView, TableType};
 use grebe_storage::{Location, Store, Stores};
 use grebe_worker::{TableInfo, open_table_store};
 use parking_lot::Mutex;
-use tokio::sync::{OnceCell, RwLock, RwLockReadGuard};
+use tokio::sync::{OnceCell, RwLock, RwLockReadGuard, watch};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub(crate) use self::contents::{Commit, Contents, Superseded, TombstoneChanges};
+pub(crate) use self::enactment::{Enactment, ReadyCommit, Redefinition};
+pub use self::entry::TableEntry;
 pub(crate) use self::past::{Baseline, Horizon, Past, Replay};
 pub(crate) use self::publish::{PUBLISH_ATTEMPTS, data_file_instant};
-pub(crate) use self::side_files::{checkpoint_path, savepoint_path};
+pub(crate) use self::side_files::{checkpoint_path, inheritance_path, savepoint_path};
 pub use self::state::TimelineEntry;
-pub(crate) use self::state::{Saved, TableState, completion, is_commit};
-use crate::TableDefinition;
-use crate::catalog::{CatalogTable, Decision, Ledger, StoredTable};
+pub(crate) use self::state::{Inheritance, Saved, TableState, completion, is_commit};
+use crate::TableSettings;
+use crate::catalog::{CatalogTable, Decision, Ledger};
+use crate::custody::{Following, contested};
 use crate::services::Services;
 use crate::write::WriteQueue;
 
-#[derive(Debug)]
-pub struct TableEntry {
-    pub definition: TableDefinition,
-    pub info: Arc<TableInfo>,
-}
-
 pub(crate) struct Table {
-    pub entry: Arc<TableEntry>,
-    pub stored: Arc<StoredTable>,
+    id: Uuid,
+    /// Replaced only while `state` is locked, so that a snapshot's files fit its definition.
+    entry: Mutex<Arc<TableEntry>>,
     pub store: Arc<dyn Store>,
-    /// As commits carry it.
-    pub avro_schema: String,
+    /// Set while another program may write the table. Its state then never changes: a new `Table`
+    /// takes its place.
+    pub following: Option<Following>,
+    /// Counts the changes that queries can see.
+    pub changes: watch::Sender<u64>,
+    /// What showed that another program has written it. Nothing is written after that.
+    pub intrusion: Mutex<Option<String>>,
     pub state: Mutex<TableState>,
     pub queue: Mutex<WriteQueue>,
     /// Held from taking an event's time to showing it, so that the two have one order.
-    timeline_turn: tokio::sync::Mutex<()>,
+    pub timeline_turn: tokio::sync::Mutex<()>,
     pub services: Services,
     /// Shared by readers of the archived timeline, whose files an archival may merge away.
     pub history_files: RwLock<()>,
+    /// Shared by transactions that read tombstones outside the write queue.
+    pub tombstone_files: RwLock<()>,
     /// What the decision log said of the table when the term began.
     inherited: Mutex<Inherited>,
     loaded: OnceCell<()>,
@@ -58,6 +65,7 @@ pub(crate) struct Table {
     in_use: RwLock<()>,
 }
 
+#[derive(Default)]
 struct Inherited {
     ledger: Ledger,
     unpublished: Vec<Arc<Unpublished<Decision>>>,
@@ -96,48 +104,80 @@ impl Table {
         CatalogTable { stored, ledger }: CatalogTable,
         unpublished: Vec<Unpublished<Decision>>,
     ) -> Result<Arc<Self>> {
-        let definition = stored.definition.clone();
-        let info = Arc::new(TableInfo {
-            id: stored.id,
-            name: definition.name.to_string(),
-            location: stored.folder.location(warehouse)?,
-            config: definition.config.clone(),
-            schema: definition.schema.clone(),
-            target_file_bytes: definition.settings.target_file_bytes,
-            uncommitted: None,
-        });
-        Ok(Arc::new(Self {
-            store: open_table_store(stores, &info.location)?,
-            avro_schema: info.schema.avro_json(&info.config.name, false),
-            entry: Arc::new(TableEntry { definition, info }),
-            stored,
+        let entry = TableEntry::new(warehouse, stored)?;
+        let store = open_table_store(stores, &entry.info.location)?;
+        let following = entry.is_followed().then(Following::default);
+        let inherited = Inherited {
+            ledger,
+            unpublished: unpublished.into_iter().map(Arc::new).collect(),
+        };
+        Ok(Arc::new(Self::with(entry, store, following, inherited)))
+    }
+
+    /// A followed table, ready to be read.
+    pub fn followed(
+        entry: Arc<TableEntry>,
+        store: Arc<dyn Store>,
+        following: Following,
+        state: TableState,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            state: Mutex::new(state),
+            ..Self::with(entry, store, Some(following), Inherited::default())
+        })
+    }
+
+    fn with(
+        entry: Arc<TableEntry>,
+        store: Arc<dyn Store>,
+        following: Option<Following>,
+        inherited: Inherited,
+    ) -> Self {
+        Self {
+            id: entry.info.id,
+            entry: Mutex::new(entry),
+            store,
+            following,
+            changes: watch::Sender::new(0),
+            intrusion: Mutex::default(),
             state: Mutex::default(),
             queue: Mutex::default(),
             timeline_turn: tokio::sync::Mutex::new(()),
             services: Services::default(),
             history_files: RwLock::new(()),
-            inherited: Mutex::new(Inherited {
-                ledger,
-                unpublished: unpublished.into_iter().map(Arc::new).collect(),
-            }),
+            tombstone_files: RwLock::new(()),
+            inherited: Mutex::new(inherited),
             loaded: OnceCell::new(),
             dropped: CancellationToken::new(),
             in_use: RwLock::new(()),
-        }))
+        }
     }
 
     pub fn id(&self) -> Uuid {
-        self.stored.id
+        self.id
     }
 
-    pub fn info(&self) -> &Arc<TableInfo> {
-        &self.entry.info
+    pub fn entry(&self) -> Arc<TableEntry> {
+        Arc::clone(&self.entry.lock())
+    }
+
+    pub fn set_entry(&self, _locked: &mut TableState, entry: Arc<TableEntry>) {
+        *self.entry.lock() = entry;
+    }
+
+    pub fn info(&self) -> Arc<TableInfo> {
+        Arc::clone(&self.entry.lock().info)
+    }
+
+    pub fn settings(&self) -> TableSettings {
+        self.entry.lock().definition.settings.clone()
     }
 
     pub fn view(&self) -> FileView {
         self.state.lock().current.view.clone()
     }
 
+    /// Never so for a followed table.
     pub fn is_loaded(&self) -> bool {
         self.loaded.initialized()
     }
@@ -162,7 +202,22 @@ impl Table {
         Ok(guard)
     }
 
+    /// Stops all writing, and gives the reason.
+    pub fn note_intrusion(&self, evidence: String) -> Error {
+        let refusal = contested(&self.info().name, &evidence);
+        *self.intrusion.lock() = Some(evidence);
+        refusal
+    }
+
+    pub fn check_no_intrusion(&self) -> Result<()> {
+        match &*self.intrusion.lock() {
+            Some(evidence) => Err(contested(&self.info().name, evidence)),
+            None => Ok(()),
+        }
+    }
+
     pub fn check_not_dropped(&self) -> Result<()> {
+        self.check_no_intrusion()?;
         if self.dropped.is_cancelled() {
             return Err(Error::not_found(format!(
                 "table {} was dropped",

@@ -64,6 +64,18 @@ impl Past {
         self.baseline.commits + self.commits.len() as u64
     }
 
+    pub fn last_completion(&self) -> Option<InstantTime> {
+        let last = self.commits.back().map(|(commit, _)| commit.completed);
+        last.or(self.baseline.horizon.map(|horizon| horizon.completed))
+    }
+
+    /// Those that follow the pinned commit `number`.
+    pub fn commits_after(&self, number: u64) -> impl Iterator<Item = &Arc<Commit>> {
+        let count = number.saturating_sub(self.baseline.commits) as usize;
+        let later = self.commits.range(count.min(self.commits.len())..);
+        later.map(|(commit, _)| commit)
+    }
+
     pub fn push(&mut self, commit: Commit, superseded_bytes: u64) {
         self.superseded_bytes += superseded_bytes;
         self.commits.push_back((Arc::new(commit), superseded_bytes));

@@ -2,8 +2,11 @@
 
 use bytes::Bytes;
 use grebe_base::Result;
-use grebe_hudi::{DataFileName, Instant, InstantTime, PROPERTIES_PATH, Restore, Rollback, State};
-use grebe_worker::tombstone_prefix;
+use grebe_hudi::{
+    DataFileName, Instant, InstantTime, PROPERTIES_PATH, Restore, Rollback, State,
+    replace_properties,
+};
+use grebe_worker::{TableInfo, tombstone_prefix};
 
 use super::side_files::savepoint_path;
 use super::{Saved, Table, completion};
@@ -25,10 +28,21 @@ pub(crate) fn data_file_instant(path: &str) -> Option<InstantTime> {
 }
 
 impl Table {
-    pub(super) async fn publish(&self, event: &Event) -> Result<()> {
-        let location = &self.info().location;
+    /// `info` is the table's as of the event.
+    pub(super) async fn publish(&self, event: &Event, info: &TableInfo) -> Result<()> {
+        let location = &info.location;
         let content = match event {
-            Event::Commit { instant, metadata } => {
+            Event::Commit {
+                instant,
+                metadata,
+                properties,
+            } => {
+                for (path, text) in info.schema.history_files(&info.config, instant)? {
+                    self.store.put(&path, text.into()).await?;
+                }
+                if let Some(text) = properties {
+                    replace_properties(&*self.store, text).await?;
+                }
                 metadata.to_avro(instant.action.completes_as())?
             }
             Event::PlanCompaction { plan, .. } => plan.to_avro()?,

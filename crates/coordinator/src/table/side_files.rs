@@ -1,4 +1,5 @@
-//! The coordinator's own files inside a table: checkpoints and savepoints, as versioned JSON.
+//! The coordinator's own files inside a table: checkpoints, savepoints and the commits that it
+//! inherited, as versioned JSON.
 //!
 //! Each is written first, and counts only once a decision names it.
 
@@ -18,6 +19,11 @@ pub(crate) fn checkpoint_path(time: InstantTime) -> String {
 
 pub(crate) fn savepoint_path(commit: InstantTime) -> String {
     format!("{SIDE_FOLDER}/savepoints/{commit}")
+}
+
+/// `time` is that of the claim.
+pub(crate) fn inheritance_path(time: InstantTime) -> String {
+    format!("{SIDE_FOLDER}/inherited/{time}")
 }
 
 impl Table {

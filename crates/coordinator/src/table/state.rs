@@ -67,6 +67,15 @@ pub(crate) struct Saved {
     pub contents: Contents,
 }
 
+/// The commits that an attached table had when it was claimed, as a survey of its files gave them.
+/// Stored as a side file.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Inheritance {
+    /// The number of the commit before the first of them.
+    pub after: u64,
+    pub commits: Vec<(Instant, Arc<CommitMetadata>)>,
+}
+
 #[derive(Default)]
 pub(crate) struct TableState {
     pub current: Contents,
@@ -88,6 +97,8 @@ pub(crate) struct TableState {
     pub repeatable: Option<(InstantTime, i64)>,
     /// Partitions that exist or are being written. Kept only where they could nest.
     pub folders: BTreeSet<String>,
+    /// How many restores this term has seen. Each voids the snapshots before it.
+    pub restores: u64,
     /// Something may be decided that this state lacks.
     pub is_behind: bool,
     latest_time: Option<InstantTime>,
@@ -131,7 +142,9 @@ impl TableState {
     pub fn apply(&mut self, event: &Event) -> Result<Superseded> {
         let (mut superseded, mut commit) = (Superseded::default(), None);
         match event {
-            Event::Commit { instant, metadata } => {
+            Event::Commit {
+                instant, metadata, ..
+            } => {
                 superseded = self.add_commit(instant, metadata)?;
                 commit = Some(&**metadata);
                 self.remove_instant(instant.requested);
@@ -147,6 +160,7 @@ impl TableState {
                     .for_each(|it| self.remove_instant(it.requested));
             }
             Event::Restore { restore, .. } => {
+                self.restores += 1;
                 restore
                     .undone
                     .iter()

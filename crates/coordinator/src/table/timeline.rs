@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use grebe_base::{Error, ErrorKind, Result};
 use grebe_cluster::Unpublished;
-use grebe_hudi::{Action, CommitMetadata, FileSlice, Instant, InstantTime, Rollback, State};
+use grebe_hudi::{Action, FileSlice, Instant, InstantTime, Rollback, State};
+use grebe_worker::TableInfo;
 
-use super::{PUBLISH_ATTEMPTS, Table, TableState};
+use super::{Enactment, PUBLISH_ATTEMPTS, ReadyCommit, Table, TableState};
 use crate::catalog::{Decision, Event};
 use crate::retry::retry;
 use crate::term::Term;
@@ -18,15 +19,21 @@ use crate::term::Term;
 const ROLLBACK_ATTEMPTS: u32 = 15;
 
 impl Term {
+    /// The present, as the table's instants count time.
+    pub fn clock(&self, table: &Table) -> i64 {
+        table.info().config.clock_millis(self.env.unix_millis())
+    }
+
     pub fn next_time(&self, table: &Table) -> Result<InstantTime> {
-        table.state.lock().next_time(self.env.unix_millis())
+        let now = self.clock(table);
+        table.state.lock().next_time(now)
     }
 
     /// Takes a requested time for an instant that is rolled back unless it commits.
     pub fn request(&self, table: &Table, action: Action) -> Result<Instant> {
         let mut state = table.state.lock();
         let instant = Instant {
-            requested: state.next_time(self.env.unix_millis())?,
+            requested: state.next_time(self.clock(table))?,
             action,
             state: State::Inflight,
         };
@@ -40,95 +47,146 @@ impl Term {
     pub async fn enact(
         &self,
         table: &Table,
-        event: impl FnOnce(InstantTime) -> Event,
-        show: impl FnOnce(&mut TableState),
+        event: impl FnOnce(InstantTime) -> Event + Send,
+        show: impl FnOnce(&mut TableState) + Send,
     ) -> Result<InstantTime> {
-        let _turn = table.timeline_turn.lock().await;
-        if table.state.lock().is_behind {
-            return Err(Self::ended());
+        let enactment = Enactment::new(table, event).showing(show);
+        Ok(self.enact_together(vec![enactment]).await?[0])
+    }
+
+    /// One decision for several tables, given in the order of their ids. Queries see all of it or
+    /// none. Gives each event's time.
+    pub async fn enact_together(&self, parts: Vec<Enactment<'_>>) -> Result<Vec<InstantTime>> {
+        let tables: Vec<_> = parts.iter().map(|part| part.table).collect();
+        let mut turns = Vec::new();
+        for table in &tables {
+            turns.push(table.timeline_turn.lock().await);
         }
-        let time = self.next_time(table)?;
-        let shown = self
-            .decide_and_publish(table, event(time))
-            .await
-            .and_then(|decided| {
-                let mut state = table.state.lock();
-                let applied = decided
-                    .change
-                    .event()
-                    .map(|event| state.apply(event))
-                    .transpose();
-                show(&mut state);
-                applied.map_err(|cause| self.abandon(&cause))
+        let (mut times, mut decisions, mut to_show) = (Vec::new(), Vec::new(), Vec::new());
+        let mut infos = Vec::new();
+        for part in parts {
+            let table = part.table;
+            if table.state.lock().is_behind {
+                return Err(Self::ended());
+            }
+            table.check_no_intrusion()?;
+            let time = self.next_time(table)?;
+            times.push(time);
+            decisions.extend(part.entry.as_ref().map(|entry| Decision::Redefine {
+                table: Arc::clone(&entry.stored),
+            }));
+            decisions.push(Decision::Timeline {
+                table: table.id(),
+                event: (part.event)(time),
             });
-        table.state.lock().is_behind =
-            (shown.as_ref()).is_err_and(|it| it.kind() == ErrorKind::Unknown);
-        let superseded = shown?.unwrap_or_default();
-        table.state.lock().past.retire(superseded.slices);
-        self.forget_retired(table);
-        Ok(time)
+            infos.push(
+                part.entry
+                    .as_ref()
+                    .map_or_else(|| table.info(), |it| Arc::clone(&it.info)),
+            );
+            to_show.push((part.entry, part.show));
+        }
+        let published = self.decide_and_publish(&tables, &infos, decisions).await;
+        let shown = published.and_then(|decided| {
+            let _all_at_once = (tables.len() > 1).then(|| self.showing.write());
+            let events = decided.iter().filter_map(|it| it.change.event());
+            for ((table, event), (entry, show)) in tables.iter().zip(events).zip(to_show) {
+                let mut state = table.state.lock();
+                let superseded = state.apply(event).map_err(|cause| self.abandon(&cause))?;
+                state.past.retire(superseded.slices);
+                show(&mut state);
+                if let Some(entry) = entry {
+                    table.set_entry(&mut state, entry);
+                }
+                if matches!(event, Event::Commit { .. } | Event::Restore { .. }) {
+                    table.changes.send_modify(|count| *count += 1);
+                }
+            }
+            Ok(())
+        });
+        let is_unknown = (shown.as_ref()).is_err_and(|it| it.kind() == ErrorKind::Unknown);
+        for table in tables {
+            table.state.lock().is_behind = is_unknown;
+            self.forget_retired(table);
+        }
+        shown.map(|()| times)
     }
 
     async fn decide_and_publish(
         &self,
-        table: &Table,
-        event: Event,
-    ) -> Result<Unpublished<Decision>> {
-        let is_write = matches!(&event, Event::Commit { instant, .. } if instant.action == instant.action.completes_as());
+        tables: &[&Table],
+        infos: &[Arc<TableInfo>],
+        decisions: Vec<Decision>,
+    ) -> Result<Vec<Unpublished<Decision>>> {
+        let is_write = |event: &Event| matches!(event, Event::Commit { instant, .. } if instant.action == instant.action.completes_as());
+        let is_write = decisions.iter().filter_map(Decision::event).any(is_write);
         let reach = |point| {
             if is_write {
                 self.env.fault_point(point);
             }
         };
         let leadership = self.leadership()?;
-        let _lock = leadership.lock_commits(table.id()).await?;
+        let mut locks = Vec::new();
+        for table in tables {
+            locks.push(leadership.lock_commits(table.id()).await?);
+        }
         reach("commit.locked");
-        let decision = Decision::Timeline {
-            table: table.id(),
-            event,
-        };
-        let decided = self.decide(vec![decision]).await?.pop();
-        let decided =
-            decided.ok_or_else(|| self.abandon(&Error::internal("a decision was lost")))?;
+        let decided = self.decide(decisions).await?;
         reach("commit.decided");
-        let publish = || async {
-            // After a long pause, the next leader may have published this and moved on.
-            match decided.change.event().filter(|_| leadership.holds()) {
-                Some(event) => table.publish(event).await,
-                None => Err(Error::aborted("this coordinator no longer leads")),
-            }
-        };
-        // Not even a shutdown cuts these attempts short: the change is final.
-        let published = retry(PUBLISH_ATTEMPTS, &Default::default(), publish).await;
-        published.map_err(|cause| self.abandon(&cause))?;
-        decided.mark_published();
+        let events = decided.iter().filter_map(|it| it.change.event());
+        for ((table, info), event) in tables.iter().zip(infos).zip(Vec::from_iter(events)) {
+            let publish = || async {
+                // After a long pause, the next leader may have published this and moved on.
+                match leadership.holds() {
+                    true => table.publish(event, info).await,
+                    false => Err(Error::aborted("this coordinator no longer leads")),
+                }
+            };
+            // Not even a shutdown cuts these attempts short: the change is final.
+            let published = retry(PUBLISH_ATTEMPTS, &Default::default(), publish).await;
+            published.map_err(|cause| self.abandon(&cause))?;
+        }
+        decided.iter().for_each(Unpublished::mark_published);
         reach("commit.published");
         Ok(decided)
     }
 
     /// Any error but `Unknown` means that the instant is still pending.
-    pub async fn commit(
+    pub async fn commit(self: &Arc<Self>, commit: ReadyCommit) -> Result<Instant> {
+        Ok(self.commit_together(vec![commit]).await?[0])
+    }
+
+    /// As [`Self::enact_together`].
+    pub async fn commit_together(
+        self: &Arc<Self>,
+        commits: Vec<ReadyCommit>,
+    ) -> Result<Vec<Instant>> {
+        let parts = commits.iter().map(ReadyCommit::enactment).collect();
+        let times = self.enact_together(parts).await?;
+        for commit in &commits {
+            self.tend_after(&commit.table, &commit.metadata);
+        }
+        let completed = commits.iter().zip(times);
+        Ok(completed
+            .map(|(commit, time)| commit.completed_at(time))
+            .collect())
+    }
+
+    /// Gives `outcome` back, having rolled the instant back if it is sure to have failed.
+    pub async fn or_roll_back<T>(
         self: &Arc<Self>,
         table: &Arc<Table>,
-        pending: Instant,
-        metadata: CommitMetadata,
-    ) -> Result<Instant> {
-        let completed_at = |time| Instant {
-            state: State::Completed(time),
-            ..pending
-        };
-        let metadata = Arc::new(metadata);
-        let event = |time| Event::Commit {
-            instant: completed_at(time),
-            metadata: Arc::clone(&metadata),
-        };
-        let time = self.enact(table, event, |_| {}).await?;
-        self.tend_after(table, &metadata);
-        Ok(completed_at(time))
+        instant: Instant,
+        outcome: Result<T>,
+    ) -> Result<T> {
+        if (outcome.as_ref()).is_err_and(|it| it.kind() != ErrorKind::Unknown) {
+            self.roll_back_eventually(table, instant).await;
+        }
+        outcome
     }
 
     /// Deletes what an instant left. Nothing may still be writing under `target`.
-    async fn roll_back(&self, table: &Table, target: Instant) -> Result<()> {
+    pub async fn roll_back(&self, table: &Table, target: Instant) -> Result<()> {
         if !table.state.lock().pending.contains_key(&target.requested) {
             return Ok(());
         }

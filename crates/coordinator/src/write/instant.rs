@@ -3,42 +3,32 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
 use grebe_base::{Error, ErrorKind, Result};
 use grebe_cluster::Membership;
 use grebe_hudi::{
-    Action, CommitMetadata, FileSlice, FileView, Instant, Operation, PARTITION_METADATA,
-    begin_files, file_path, new_file_id, partition_metadata,
+    Action, CommitMetadata, FileView, Instant, PARTITION_METADATA, TableType, WriteStat,
+    begin_files, file_path, partition_metadata,
 };
-use grebe_worker::{
-    CurrentSlice, PlaceRequest, Placement, Run, TABLE_WIDE_LANE, Unplaced, WorkerId, WriteTask,
-};
+use grebe_worker::{GroupOverlay, RebucketTask, ServiceTask, TableInfo, Uncommitted, WriteTask};
 use uuid::Uuid;
 
-use super::sizing::{Candidate, Destination, Limits, distribute};
+use super::changes::Changes;
+use super::groups::{Assigner, GroupWork, successor_id};
+use super::placing::Placer;
 use super::staged::Staged;
-use super::{Overwrite, WriteMode, WriteOutcome};
-use crate::partitions::{ancestors, matching, may_nest};
-use crate::table::{Table, TombstoneChanges, write_action};
+use super::{Producers, WriteOutcome};
+use crate::partitions::{ancestors, may_nest};
+use crate::table::{ReadyCommit, Table, TableEntry, TombstoneChanges};
+use crate::tasks::{SMALL_TASKS_AT_ONCE, all};
 use crate::term::Term;
 
-/// Workers bound their own large tasks; this bounds the small ones.
-const TASKS_AT_ONCE: usize = 32;
-
-/// What an instant works with. The queue keeps other writes off these partitions meanwhile.
-struct Attempt<'a> {
-    term: &'a Term,
-    table: &'a Table,
-    instant: Instant,
-    job: Uuid,
-    membership: Arc<Membership>,
-    view: FileView,
-    /// Partitions, and the table-wide lane if it is the whole table.
-    overwritten: BTreeSet<String>,
-    overwrites: bool,
+/// The writes that share one table's instant. The queue keeps others off their partitions.
+pub(crate) struct TableWrites<'a> {
+    pub table: &'a Arc<Table>,
+    pub writes: Vec<&'a Staged>,
 }
 
-pub(super) struct Failure {
+pub(crate) struct Failure {
     pub cause: Error,
     pub may_retry: bool,
 }
@@ -52,307 +42,243 @@ impl From<Error> for Failure {
     }
 }
 
-type Slices = Vec<Arc<FileSlice>>;
-
 impl Term {
-    pub(super) async fn write_instant(
+    /// An instant in each table, in the order of their ids, which are all decided together.
+    pub(crate) async fn write_instants(
         self: &Arc<Self>,
-        table: &Arc<Table>,
-        writes: &[&Staged],
-    ) -> Result<WriteOutcome, Failure> {
-        let _open = table.keep_open().await?;
-        let (action, operation) = describe(table, writes);
-        let overwritten = overwritten(table, writes)?;
+        parts: &[TableWrites<'_>],
+    ) -> Result<Vec<WriteOutcome>, Failure> {
+        let mut kept_open = Vec::new();
+        for part in parts {
+            kept_open.push(part.table.keep_open().await?);
+            (part.writes.iter()).try_for_each(|write| write.check_columns())?;
+        }
+        let mut pending = Vec::new();
+        let committed = async {
+            let (mut commits, mut outcomes) = (Vec::new(), Vec::new());
+            for part in parts {
+                let (commit, outcome) = self.write_files(part, &mut pending).await?;
+                commits.push(commit);
+                outcomes.push(outcome);
+            }
+            for (outcome, instant) in outcomes
+                .iter_mut()
+                .zip(self.commit_together(commits).await?)
+            {
+                outcome.instant = Some(instant);
+            }
+            Ok(outcomes)
+        };
+        let cause: Error = match committed.await {
+            Ok(outcomes) => return Ok(outcomes),
+            Err(cause) => cause,
+        };
+        // If even a rollback fails, another attempt would only leave one more instant pending.
+        let mut may_retry = cause.kind() == ErrorKind::Unavailable;
+        if cause.kind() != ErrorKind::Unknown {
+            for (part, instant) in parts.iter().zip(pending) {
+                may_retry &= self.roll_back_eventually(part.table, instant).await;
+            }
+        }
+        Err(Failure { cause, may_retry })
+    }
+
+    /// Adds the instant to `pending` even if it fails.
+    async fn write_files(
+        &self,
+        TableWrites { table, writes }: &TableWrites<'_>,
+        pending: &mut Vec<Instant>,
+    ) -> Result<(ReadyCommit, WriteOutcome)> {
+        // It ends here: with no other reference to the view, the commit changes it in place.
         let (view, _pin) = table.pinned_view();
-        let attempt = Attempt {
+        let changes = Changes::of(table, &view, writes)?;
+        let mut attempt = Attempt {
             term: self,
             table,
-            instant: self.request(table, action)?,
+            entry: table.entry(),
+            instant: self.request(table, changes.action)?,
             job: self.env.new_uuid(),
             membership: self.membership(),
             view,
-            overwritten,
-            overwrites: action == Action::ReplaceCommit,
+            changes,
         };
-        let written = attempt.write(operation, writes).await;
+        let written = attempt.write().await;
         self.discard(attempt.job, attempt.membership.workers.iter().cloned());
-        let pending = attempt.instant;
-        // With no other reference to the view, the commit changes it in place.
-        drop(attempt);
-
-        let committed = async {
-            let (metadata, outcome) = written?;
-            let instant = Some(self.commit(table, pending, metadata).await?);
-            Ok(WriteOutcome { instant, ..outcome })
-        };
-        let cause: Error = match committed.await {
-            Ok(outcome) => return Ok(outcome),
-            Err(cause) => cause,
-        };
-        // If even the rollback fails, another attempt would only leave one more instant pending.
-        let rolled_back =
-            cause.kind() != ErrorKind::Unknown && self.roll_back_eventually(table, pending).await;
-        Err(Failure {
-            may_retry: rolled_back && cause.kind() == ErrorKind::Unavailable,
-            cause,
-        })
+        pending.push(attempt.instant);
+        let (mut metadata, outcome) = written?;
+        Producers::add_to(
+            &mut metadata,
+            writes.iter().filter_map(|it| it.sequenced.as_ref()),
+        )?;
+        Ok((ReadyCommit::new(table, attempt.instant, metadata), outcome))
     }
 }
 
-fn describe(table: &Table, writes: &[&Staged]) -> (Action, Operation) {
-    let config = &table.info().config;
-    let operation = match writes.first().map(|write| &write.mode) {
-        Some(WriteMode::Overwrite(Overwrite::Table)) => {
-            return (Action::ReplaceCommit, Operation::InsertOverwriteTable);
-        }
-        Some(WriteMode::Overwrite(Overwrite::Dropped(_))) => {
-            return (Action::ReplaceCommit, Operation::DeletePartition);
-        }
-        Some(WriteMode::Overwrite(_)) => {
-            return (Action::ReplaceCommit, Operation::InsertOverwrite);
-        }
-        _ if writes.iter().all(|write| write.only_deletes) => Operation::Delete,
-        _ => Operation::Upsert,
-    };
-    (write_action(config.table_type), operation)
-}
-
-fn overwritten(table: &Table, writes: &[&Staged]) -> Result<BTreeSet<String>> {
-    let [
-        Staged {
-            mode: WriteMode::Overwrite(overwrite),
-            partitions,
-            ..
-        },
-    ] = writes
-    else {
-        return Ok(BTreeSet::new());
-    };
-    let state = table.state.lock();
-    // A partition may have tombstones and no files.
-    let lanes = state
-        .current
-        .view
-        .partitions()
-        .chain(state.tombstone_lanes());
-    match overwrite {
-        Overwrite::Table => Ok(lanes.map(str::to_owned).collect()),
-        Overwrite::Written => Ok(partitions.clone()),
-        Overwrite::Dropped(paths) => Ok(paths.clone()),
-        Overwrite::Matching(values) => matching(
-            table.info(),
-            values,
-            lanes.filter(|lane| *lane != TABLE_WIDE_LANE),
-        ),
-    }
+struct Attempt<'a> {
+    term: &'a Term,
+    table: &'a Table,
+    entry: Arc<TableEntry>,
+    instant: Instant,
+    job: Uuid,
+    membership: Arc<Membership>,
+    view: FileView,
+    changes: Changes,
 }
 
 impl Attempt<'_> {
-    async fn write(
-        &self,
-        operation: Operation,
-        writes: &[&Staged],
-    ) -> Result<(CommitMetadata, WriteOutcome)> {
-        let Instant {
-            requested, action, ..
-        } = self.instant;
-        let files = begin_files(requested, action, &operation, &self.term.mark())?;
-        self.table.store.put_all(files).await?;
-        self.term.env.fault_point("commit.begun");
-
-        let mut metadata = CommitMetadata::new(operation, self.table.avro_schema.clone());
-        let mut outcome = WriteOutcome::default();
-        let mut tombstones = TombstoneChanges::default();
-        let mut tasks = Vec::new();
-        for (slices, mut placement) in self.place(writes).await? {
-            outcome.rows_ignored += placement.ignored;
-            tombstones.added.extend(placement.tombstones.take());
-            self.add_tasks(&slices, placement, &mut tasks)?;
+    async fn write(&mut self) -> Result<(CommitMetadata, WriteOutcome)> {
+        let config = &self.entry.info.config;
+        // Only placing shows whether a group must be replaced, and so which action this is.
+        let may_replace = config.table_type == TableType::MergeOnRead
+            && (config.buckets.is_some() || self.entry.is_attached());
+        if !may_replace {
+            self.begin().await?;
+        }
+        let (mut outcome, mut tombstones) = Default::default();
+        let work = self.place(&mut outcome, &mut tombstones).await?;
+        if work.iter().any(|group| group.replaces) {
+            self.instant.action = Action::ReplaceCommit;
+            let pending = &mut self.table.state.lock().pending;
+            pending.insert(self.instant.requested, self.instant);
+        }
+        if may_replace {
+            self.begin().await?;
         }
         self.term.env.fault_point("commit.placed");
-        self.mark_new_partitions(&tasks).await?;
-        let write = |task: WriteTask| async move {
-            let owner = self
-                .term
-                .worker(self.membership.owner(&task.slice.file_id)?)?;
-            self.term
-                .env
-                .spawn(async move { owner.write(task).await })
-                .await
-        };
-        metadata.stats = all(tasks.into_iter().map(write)).await?;
+        self.mark_new_partitions(&work).await?;
+
+        let mut metadata = self.entry.new_commit(self.changes.operation.clone());
+        let overwritten = self.changes.overwritten.iter();
+        let overwritten: Vec<_> = overwritten.flat_map(|it| self.view.slices_in(it)).collect();
+        outcome.rows_replaced = overwritten.iter().map(|slice| slice.live_rows).sum();
+        let rewritten = work.iter().filter(|it| it.replaces).map(|it| &it.slice);
+        for slice in overwritten.into_iter().chain(rewritten) {
+            let replaced = metadata.replaced.entry(slice.partition.clone());
+            replaced.or_default().push(slice.file_id.clone());
+        }
+        let tasks = (0..)
+            .zip(work)
+            .map(|(number, group)| self.write_group(number, group));
+        metadata.stats = all(tasks.collect(), SMALL_TASKS_AT_ONCE).await?.concat();
         self.term.env.fault_point("commit.written");
 
-        for slice in self
-            .overwritten
-            .iter()
-            .flat_map(|it| self.view.slices_in(it))
-        {
-            let replaced = metadata
-                .replaced
-                .entry(slice.partition.clone())
-                .or_default();
-            replaced.push(slice.file_id.clone());
-            outcome.rows_replaced += slice.live_rows;
-        }
         tombstones.cleared = (self.table.state.lock().tombstone_lanes())
-            .filter(|lane| self.overwritten.contains(*lane))
+            .filter(|lane| self.changes.overwritten.contains(*lane))
             .map(str::to_owned)
             .collect();
         tombstones.add_to(&mut metadata)?;
         Ok((metadata, outcome))
     }
 
-    /// For each lane, the slices that its placement numbers.
-    async fn place(&self, writes: &[&Staged]) -> Result<Vec<(Slices, Placement)>> {
-        let mut lanes = BTreeMap::<&str, Vec<Run>>::new();
-        for (lane, run) in writes.iter().flat_map(|write| write.runs()) {
-            lanes.entry(lane).or_default().push(run.clone());
-        }
-        let request = |(number, (lane, staged))| self.place_request(number, lane, staged);
-        let requests = (0..).zip(lanes).map(request).collect::<Result<Vec<_>>>()?;
-        let place = |request: PlaceRequest| async move {
-            let slices = request
-                .slices
-                .iter()
-                .map(|(_, it)| Arc::clone(&it.slice))
-                .collect();
-            // The owner of the lane's first group is the likeliest to be asked about its keys.
-            let placer = match request.slices.first() {
-                Some((owner, _)) => owner,
-                None => self.membership.owner(&request.lane)?,
-            };
-            let placer = self.term.worker(placer)?;
-            let placement = self
-                .term
-                .env
-                .spawn(async move { placer.place(request).await });
-            Ok((slices, placement.await?))
-        };
-        all(requests.into_iter().map(place)).await
-    }
-
-    fn place_request(&self, number: u32, lane: &str, staged: Vec<Run>) -> Result<PlaceRequest> {
-        let state = self.table.state.lock();
-        let compacting = state.compacting_groups();
-        let in_lane: Vec<_> = match lane {
-            TABLE_WIDE_LANE => self.view.slices().collect(),
-            partition => self.view.slices_in(partition).collect(),
-        };
-        let with_owner = |slice: &Arc<FileSlice>| -> Result<(WorkerId, CurrentSlice)> {
-            let current = CurrentSlice {
-                slice: Arc::clone(slice),
-                compacting: compacting.contains(&(&slice.partition, &slice.file_id))
-                    // Its compaction has completed since the view was taken.
-                    || (state.current.view.slice(&slice.partition, &slice.file_id))
-                        .is_some_and(|latest| latest.base != slice.base),
-            };
-            Ok((self.membership.owner(&slice.file_id)?.clone(), current))
-        };
-        let kept = in_lane
-            .into_iter()
-            .filter(|it| !self.overwritten.contains(&it.partition));
-        let expired_through = self.term.tombstones_expired_through(self.table);
-        let tombstones = state
-            .current
-            .tombstones
-            .get(lane)
-            .filter(|_| !self.overwritten.contains(lane));
-        let tombstones = tombstones.into_iter().flatten();
-        Ok(PlaceRequest {
-            job: self.job,
-            table: Arc::clone(self.table.info()),
-            instant: self.instant.requested,
-            lane: lane.to_owned(),
-            number,
-            staged,
-            slices: kept.map(with_owner).collect::<Result<_>>()?,
-            tombstones: tombstones
-                .filter(|it| it.newest > expired_through)
-                .cloned()
-                .collect(),
-            tombstones_expired_through: expired_through,
-            overwrites: self.overwrites,
-        })
-    }
-
-    fn add_tasks(
-        &self,
-        slices: &Slices,
-        placement: Placement,
-        tasks: &mut Vec<WriteTask>,
-    ) -> Result<()> {
-        let mut changed = placement.changed;
-        let mut add = |slice, changes, new_rows| {
-            tasks.push(WriteTask {
-                table: Arc::clone(self.table.info()),
-                instant: self.instant.requested,
-                number: tasks.len() as u32,
-                slice,
-                changes,
-                new_rows,
-            });
-        };
-        for (
-            partition,
-            Unplaced {
-                mut rows,
-                stored_row_bytes,
-                barred,
-            },
-        ) in placement.unplaced
-        {
-            let is_open = |at: &usize| slices[*at].partition == partition && !barred.contains(at);
-            let open: Vec<_> = (0..slices.len()).filter(is_open).collect();
-            let candidate = |at: &usize| Candidate {
-                slice: &slices[*at],
-                touched: changed.contains_key(at),
-            };
-            let candidates: Vec<_> = open.iter().map(candidate).collect();
-            let limits = Limits {
-                file_bytes: self.table.info().target_file_bytes,
-                group_rows: self.membership.group_rows.max(1),
-                row_bytes: stored_row_bytes,
-            };
-            for (destination, count) in distribute(rows.row_count(), &candidates, limits) {
-                let (slice, changes) = match destination {
-                    Destination::Existing(at) => {
-                        (slices[open[at]].clone(), changed.remove(&open[at]))
-                    }
-                    Destination::New => (self.new_group(&partition), None),
-                };
-                add(
-                    slice,
-                    changes.unwrap_or_default(),
-                    Some(rows.split_off(count)),
-                );
-            }
-        }
-        for (at, changes) in changed {
-            let unknown = || Error::internal("a placement names a slice that it was not given");
-            add(slices.get(at).ok_or_else(unknown)?.clone(), changes, None);
-        }
+    async fn begin(&self) -> Result<()> {
+        let Instant {
+            requested, action, ..
+        } = self.instant;
+        let files = begin_files(
+            requested,
+            action,
+            &self.changes.operation,
+            &self.term.mark(),
+        )?;
+        self.table.store.put_all(files).await?;
+        self.term.env.fault_point("commit.begun");
         Ok(())
     }
 
-    fn new_group(&self, partition: &str) -> Arc<FileSlice> {
-        Arc::new(FileSlice {
-            partition: partition.to_owned(),
-            file_id: new_file_id(self.term.env.new_uuid()),
-            base: None,
-            logs: Vec::new(),
-            live_rows: 0,
-        })
+    async fn place(
+        &self,
+        outcome: &mut WriteOutcome,
+        tombstones: &mut TombstoneChanges,
+    ) -> Result<Vec<GroupWork>> {
+        let placer = Placer {
+            term: self.term,
+            table: self.table,
+            info: Arc::clone(&self.entry.info),
+            view: &self.view,
+            membership: &self.membership,
+            instant: self.instant.requested,
+            job: self.job,
+            previews: false,
+        };
+        let assigner = Assigner {
+            table: &self.entry.info,
+            env: &self.term.env,
+            group_rows: self.membership.group_rows,
+        };
+        let mut work = Vec::new();
+        for mut placed in placer.place(&self.changes).await? {
+            outcome.rows_ignored += placed.placement.ignored;
+            tombstones.added.extend(placed.placement.tombstones.take());
+            work.extend(assigner.assign(placed)?);
+        }
+        Ok(work)
+    }
+
+    async fn write_group(&self, number: u32, group: GroupWork) -> Result<Vec<WriteStat>> {
+        let env = &self.term.env;
+        let owner = self
+            .term
+            .worker(self.membership.owner(&group.slice.file_id)?)?;
+        if !group.replaces {
+            let task = WriteTask {
+                table: Arc::clone(&self.entry.info),
+                instant: self.instant.requested,
+                number,
+                slice: group.slice,
+                changes: group.changes,
+                new_rows: group.new_rows,
+            };
+            return Ok(vec![
+                env.spawn(async move { owner.write(task).await }).await?,
+            ]);
+        }
+        let changes = group.changes.clone();
+        let new_rows = group.new_rows.as_ref().map_or(0, |run| run.row_count());
+        let task = ServiceTask::Rebucket(self.replacement(number, group));
+        let mut stats = env
+            .spawn(async move { owner.service(task).await })
+            .await?
+            .into_files()?;
+        for stat in &mut stats {
+            stat.inserts = changes.inserts + new_rows;
+            (stat.updates, stat.deletes) = (changes.updates, changes.deletes);
+        }
+        Ok(stats)
+    }
+
+    /// Writes the group, with its changes laid over it, as a new one.
+    fn replacement(&self, number: u32, group: GroupWork) -> RebucketTask {
+        let (info, slice) = (&self.entry.info, group.slice);
+        let overlay = GroupOverlay {
+            number,
+            changes: group.changes,
+            new_rows: group.new_rows,
+        };
+        let in_partition = BTreeMap::from([(slice.file_id.clone(), overlay)]);
+        let uncommitted = Uncommitted {
+            time: self.instant.requested,
+            groups: BTreeMap::from([(slice.partition.clone(), in_partition)]),
+        };
+        RebucketTask {
+            table: Arc::new(TableInfo {
+                uncommitted: Some(Arc::new(uncommitted)),
+                ..TableInfo::clone(info)
+            }),
+            instant: self.instant.requested,
+            first_number: number,
+            file_ids: vec![successor_id(&self.term.env, info, &slice)],
+            inputs: vec![slice],
+        }
     }
 
     /// Spark skips a folder without partition metadata, and looks no deeper than one with it.
-    async fn mark_new_partitions(&self, tasks: &[WriteTask]) -> Result<()> {
-        let written = tasks.iter().map(|task| task.slice.partition.as_str());
+    async fn mark_new_partitions(&self, work: &[GroupWork]) -> Result<()> {
+        let written = work.iter().map(|group| group.slice.partition.as_str());
         let new: BTreeSet<_> = written.filter(|it| !self.view.has_partition(it)).collect();
         if new.is_empty() {
             return Ok(());
         }
-        if may_nest(self.table.info()) {
+        if may_nest(&self.entry.info) {
             // A write that was rolled back may have left one in a folder above.
             let above = new.iter().flat_map(|partition| ancestors(partition));
             let stale: BTreeSet<_> = above.map(|it| file_path(it, PARTITION_METADATA)).collect();
@@ -363,11 +289,4 @@ impl Attempt<'_> {
             .map(|it| partition_metadata(it, self.instant.requested));
         self.table.store.put_all(metadata.collect()).await
     }
-}
-
-/// Waits for every task even after one fails: a rollback must find all their files.
-async fn all<T>(tasks: impl Iterator<Item = impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
-    let tasks: Vec<_> = tasks.collect();
-    let outcomes: Vec<_> = stream::iter(tasks).buffered(TASKS_AT_ONCE).collect().await;
-    outcomes.into_iter().collect()
 }

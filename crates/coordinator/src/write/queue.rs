@@ -9,7 +9,7 @@ const MAX_RUNNING: usize = 8;
 const MAX_SHARING: usize = 128;
 
 /// Some partitions, or with `None` all of them.
-pub(super) type Scope = Option<BTreeSet<String>>;
+pub(crate) type Scope = Option<BTreeSet<String>>;
 
 fn overlap(one: &Scope, other: &Scope) -> bool {
     match (one, other) {
@@ -18,7 +18,7 @@ fn overlap(one: &Scope, other: &Scope) -> bool {
     }
 }
 
-fn widen(scope: &mut Scope, by: &Scope) {
+pub(crate) fn widen(scope: &mut Scope, by: &Scope) {
     match (scope.as_mut(), by) {
         (Some(partitions), Some(more)) => partitions.extend(more.iter().cloned()),
         _ => *scope = None,

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_worker::{Change, Run, StageRequest, WorkerId};
-use tokio::sync::OwnedSemaphorePermit;
+use grebe_worker::{Change, Run, StageReceipt, StageRequest, WorkerId};
 use uuid::Uuid;
 
-use super::{MAX_OPEN_WRITES, WriteMode};
-use crate::table::Table;
+use super::producers::Sequenced;
+use super::queue::Scope;
+use super::{Overwrite, WriteMode};
+use crate::partitions::{claim_folders, may_nest};
+use crate::table::{Table, TableEntry};
 use crate::term::Term;
 use crate::{LockMode, LockRequest};
 
@@ -38,10 +40,15 @@ impl Segment {
     }
 }
 
-pub(super) struct Staged {
+pub(crate) struct Staged {
     pub term: Arc<Term>,
     pub table: Arc<Table>,
+    /// The rows have its columns.
+    pub entry: Arc<TableEntry>,
     pub mode: WriteMode,
+    pub sequenced: Option<Sequenced>,
+    /// For a partial upsert, the user's columns that keep their values.
+    pub left_out: Option<Vec<usize>>,
     /// Those that get rows.
     pub partitions: BTreeSet<String>,
     pub rows: u64,
@@ -52,7 +59,6 @@ pub(super) struct Staged {
     kept: Option<Vec<(Change, RecordBatch)>>,
     /// Staging again failed partway.
     is_partial: bool,
-    _open: OwnedSemaphorePermit,
 }
 
 impl Drop for Staged {
@@ -62,27 +68,80 @@ impl Drop for Staged {
 }
 
 impl Staged {
-    pub fn new(term: Arc<Term>, table: Arc<Table>, mode: WriteMode) -> Result<Self> {
-        let open = Arc::clone(&term.open_writes)
-            .try_acquire_owned()
-            .map_err(|_| {
-                Error::exhausted(format!(
-                    "the server has {MAX_OPEN_WRITES} writes open already"
-                ))
-            })?;
-        Ok(Self {
+    pub fn new(
+        term: Arc<Term>,
+        table: Arc<Table>,
+        entry: Arc<TableEntry>,
+        mode: WriteMode,
+    ) -> Self {
+        Self {
             kept: (term.membership().workers.len() > 1).then(Vec::new),
             term,
             table,
+            entry,
             mode,
+            sequenced: None,
+            left_out: None,
             partitions: BTreeSet::new(),
             rows: 0,
             only_deletes: true,
             segments: Vec::new(),
             lanes: BTreeSet::new(),
             is_partial: false,
-            _open: open,
-        })
+        }
+    }
+
+    /// A write like this one, for rows that workers will stage by themselves.
+    pub(super) fn without_rows(&self) -> Self {
+        let (term, table) = (Arc::clone(&self.term), Arc::clone(&self.table));
+        let mut empty = Self::new(term, table, Arc::clone(&self.entry), self.mode.clone());
+        (empty.kept, empty.sequenced) = (None, self.sequenced.clone());
+        empty
+    }
+
+    /// Said before the rows come, so that they are freed whatever happens.
+    pub(super) fn expect_rows_at(&mut self, holder: &WorkerId, job: Uuid) {
+        if !self
+            .segments
+            .iter()
+            .any(|segment| segment.holder == *holder)
+        {
+            let (holder, lanes) = (holder.clone(), BTreeMap::new());
+            self.segments.push(Segment { holder, job, lanes });
+        }
+    }
+
+    pub(super) fn take_in(&mut self, receipt: StageReceipt) {
+        self.partitions.extend(receipt.partitions);
+        for (lane, run) in receipt.runs {
+            self.lanes.insert(lane.clone());
+            let mut segments = self.segments.iter_mut();
+            if let Some(segment) =
+                segments.rfind(|it| (it.job, &it.holder) == (run.job, &run.worker))
+            {
+                segment.lanes.insert(lane, run);
+            }
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.segments.iter().map(Segment::bytes).sum()
+    }
+
+    pub fn check_columns(&self) -> Result<()> {
+        if self.table.info().schema != self.entry.info.schema {
+            return Err(columns_changed(&self.entry));
+        }
+        Ok(())
+    }
+
+    /// Refuses a partition whose folder would lie in another's.
+    pub fn claim_folders(&self) -> Result<()> {
+        if !may_nest(&self.entry.info) {
+            return Ok(());
+        }
+        let claimed = claim_folders(&mut self.table.state.lock().folders, &self.partitions);
+        claimed.map_err(|error| error.context(format!("table {}", self.entry.info.name)))
     }
 
     /// By lane, in arrival order.
@@ -101,7 +160,7 @@ impl Staged {
             }
             outcome => outcome?,
         }
-        if self.segments.iter().map(Segment::bytes).sum::<u64>() > KEPT_BYTES {
+        if self.bytes() > KEPT_BYTES {
             self.kept = None;
         }
         Ok(())
@@ -161,24 +220,22 @@ impl Staged {
                 self.open_segment(last.map(|segment| segment.holder.clone()))?;
             }
             let last = self.segments.len() - 1;
-            let segment = &mut self.segments[last];
+            let segment = &self.segments[last];
             let request = StageRequest {
                 job: segment.job,
-                table: Arc::clone(self.table.info()),
+                table: Arc::clone(&self.entry.info),
                 change,
                 first_row: self.rows,
             };
             let holder = self.term.worker(&segment.holder)?;
             let receipt = holder.stage(request, batch.slice(start, rows)).await?;
-            self.lanes.extend(receipt.runs.keys().cloned());
-            segment.lanes.extend(receipt.runs);
+            self.take_in(receipt);
             self.rows += rows as u64;
             self.only_deletes &= rows == 0 || change == Change::Delete;
-            self.partitions.extend(receipt.partitions);
             if self.lanes.len().max(self.partitions.len()) > MAX_PARTITIONS_PER_WRITE {
                 return Err(Error::exhausted(format!(
                     "table {}: one write may touch at most {MAX_PARTITIONS_PER_WRITE} partitions",
-                    self.table.info().name
+                    self.entry.info.name
                 )));
             }
         }
@@ -186,24 +243,38 @@ impl Staged {
     }
 
     /// The partitions that the write can change, or `None` for any.
-    pub fn scope(&self) -> Option<BTreeSet<String>> {
-        let config = &self.table.info().config;
-        let is_local = self.mode == WriteMode::Merge && !config.table_wide_key;
-        (is_local && !config.partition_fields.is_empty()).then(|| self.lanes.clone())
+    pub fn scope(&self) -> Scope {
+        (self.mode == WriteMode::Merge && self.is_by_partition()).then(|| self.lanes.clone())
     }
 
     pub fn lock_requests(&self) -> Vec<LockRequest> {
-        let request = |partition| LockRequest {
-            table: self.table.entry.definition.name.clone(),
-            partition,
-            mode: match self.mode {
-                WriteMode::Merge => LockMode::SharedWrite,
-                WriteMode::Overwrite(_) => LockMode::ExclWrite,
-            },
+        let (mode, partitions) = match &self.mode {
+            WriteMode::Merge => (LockMode::SharedWrite, self.scope()),
+            WriteMode::Overwrite(Overwrite::Written) if self.is_by_partition() => {
+                (LockMode::ExclWrite, Some(self.lanes.clone()))
+            }
+            WriteMode::Overwrite(_) => (LockMode::ExclWrite, None),
         };
-        match self.scope() {
+        let request = |partition| LockRequest {
+            table: self.entry.definition.name.clone(),
+            partition,
+            mode,
+        };
+        match partitions {
             Some(partitions) => partitions.into_iter().map(Some).map(request).collect(),
             None => vec![request(None)],
         }
     }
+
+    fn is_by_partition(&self) -> bool {
+        let config = &self.entry.info.config;
+        !config.table_wide_key && !config.partition_fields.is_empty()
+    }
+}
+
+pub(crate) fn columns_changed(table: &TableEntry) -> Error {
+    Error::aborted(format!(
+        "the columns of table {} changed during the write; nothing was written",
+        table.info.name
+    ))
 }

@@ -1,12 +1,13 @@
 //! Running a table's queue: starting instants as their turns come, and answering their writers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use grebe_base::{Error, ErrorKind, Result};
 use tokio::sync::oneshot;
 
-use super::instant::Failure;
-use super::queue::Queue;
+use super::instant::{Failure, TableWrites};
+use super::queue::{Queue, Scope};
 use super::staged::Staged;
 use super::{WriteMode, WriteOutcome};
 use crate::Locks;
@@ -14,7 +15,7 @@ use crate::table::Table;
 use crate::term::Term;
 
 /// A write that storage or a worker failed is tried under this many instants.
-const ATTEMPTS: usize = 3;
+pub(crate) const ATTEMPTS: usize = 3;
 
 pub(crate) type WriteQueue = Queue<Job>;
 
@@ -60,7 +61,12 @@ impl Term {
         locks: Locks,
     ) -> Result<WriteOutcome> {
         let (reply, outcome) = oneshot::channel();
-        let (scope, shares) = (staged.scope(), staged.mode == WriteMode::Merge);
+        let shares = staged.mode == WriteMode::Merge && staged.left_out.is_none();
+        let mut scope = staged.scope();
+        // A producer's batches keep their order, whatever their partitions. No path starts so.
+        if let Some((partitions, batch)) = scope.as_mut().zip(staged.sequenced.as_ref()) {
+            partitions.insert(format!("/{}", batch.producer));
+        }
         let waiter = Box::new(Waiter {
             staged,
             locks,
@@ -73,8 +79,13 @@ impl Term {
     }
 
     pub async fn turn_alone(self: &Arc<Self>, table: &Arc<Table>) -> Result<Turn> {
+        self.turn_in(table, None).await
+    }
+
+    /// A time in which no write to these partitions is under way.
+    pub async fn turn_in(self: &Arc<Self>, table: &Arc<Table>, scope: Scope) -> Result<Turn> {
         let (grant, turn) = oneshot::channel();
-        table.queue.lock().push(None, false, Job::Alone(grant));
+        table.queue.lock().push(scope, false, Job::Alone(grant));
         self.start_turns(table);
         turn.await.map_err(|_| Self::ended())
     }
@@ -98,7 +109,10 @@ impl Term {
             }
             if let Some(turn) = turn {
                 self.run_always(async move {
-                    turn.term.write_together(&turn.table, waiters).await;
+                    while !waiters.is_empty() {
+                        let ready = take_unapplied(&turn.table, &mut waiters);
+                        turn.term.write_together(&turn.table, ready).await;
+                    }
                     Ok(())
                 });
             }
@@ -106,6 +120,9 @@ impl Term {
     }
 
     async fn write_together(self: &Arc<Self>, table: &Arc<Table>, mut waiters: Vec<Waiter>) {
+        if waiters.is_empty() {
+            return;
+        }
         let outcome = self.write_with_retries(table, &mut waiters).await;
         let may_be_one_writes_fault = (outcome.as_ref())
             .is_err_and(|it| !matches!(it.kind(), ErrorKind::Unavailable | ErrorKind::Unknown));
@@ -137,8 +154,7 @@ impl Term {
             for waiter in &mut *waiters {
                 waiter.staged.replace_lost_holders().await?;
             }
-            let writes: Vec<&Staged> = waiters.iter().map(|waiter| &waiter.staged).collect();
-            match self.write_instant(table, &writes).await {
+            match self.write_once(table, waiters).await {
                 Ok(written) => return Ok(written),
                 Err(Failure { cause, may_retry }) => {
                     outcome = Err(cause);
@@ -150,4 +166,49 @@ impl Term {
         }
         outcome
     }
+
+    async fn write_once(
+        self: &Arc<Self>,
+        table: &Arc<Table>,
+        waiters: &[Waiter],
+    ) -> Result<WriteOutcome, Failure> {
+        let mut writes: Vec<_> = waiters.iter().map(|waiter| &waiter.staged).collect();
+        let completed;
+        if let [partial] = writes[..]
+            && partial.left_out.is_some()
+        {
+            partial.check_columns()?;
+            let (view, _pin) = table.pinned_view();
+            completed = partial.completed(&partial.entry.info, &view).await?;
+            writes = vec![&completed];
+        }
+        let outcomes = self
+            .write_instants(&[TableWrites { table, writes }])
+            .await?;
+        Ok(outcomes.into_iter().next().unwrap_or_default())
+    }
+}
+
+/// Answers the batches that are committed already, and takes those that can share an instant. One
+/// that repeats another of them is left, until it is known whether that one commits.
+fn take_unapplied(table: &Table, waiters: &mut Vec<Waiter>) -> Vec<Waiter> {
+    let (mut ready, mut last_ready) = (Vec::new(), BTreeMap::new());
+    for waiter in std::mem::take(waiters) {
+        let Some(batch) = waiter.staged.sequenced.clone() else {
+            ready.push(waiter);
+            continue;
+        };
+        if table.state.lock().ledger.producers.has_applied(&batch) {
+            waiter.answer(Ok(WriteOutcome {
+                duplicate: true,
+                ..WriteOutcome::default()
+            }));
+        } else if last_ready.get(&batch.producer) >= Some(&batch.sequence) {
+            waiters.push(waiter);
+        } else {
+            last_ready.insert(batch.producer, batch.sequence);
+            ready.push(waiter);
+        }
+    }
+    ready
 }

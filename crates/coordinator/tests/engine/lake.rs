@@ -290,6 +290,7 @@ fn batches(edits: &[Edit], partitioned: bool) -> Vec<(Change, RecordBatch)> {
                 let paths = rows.iter().map(|row| row.partition_path(partitioned));
                 delete_batch(&keys, paths.collect())
             }
+            other => unreachable!("no edit is a {other:?}"),
         };
         (change(&run[0]), batch)
     })

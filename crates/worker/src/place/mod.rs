@@ -16,6 +16,7 @@ use arrow::array::{RecordBatch, StringArray};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::Result;
+use grebe_hudi::TableType;
 
 use self::fold::Fold;
 pub(crate) use self::route::positions_of;
@@ -23,7 +24,7 @@ use self::route::{Router, Target};
 use self::verdict::Verdicts;
 use crate::base::encoded_row_bytes;
 use crate::batches::{bundle, concat, take_rows};
-use crate::protocol::{Hit, LookupRequest, PlaceRequest, Placement, Run, Unplaced};
+use crate::protocol::{BucketRows, Hit, LookupRequest, PlaceRequest, Placement, Run, Unplaced};
 use crate::stage::StagedRows;
 use crate::worker::Worker;
 
@@ -31,11 +32,15 @@ const SAMPLE_ROWS: usize = 4096;
 const SAMPLE_BYTES: usize = 1 << 20;
 
 /// Bundles of staged rows are this large, however the client cut its batches.
-const ROUTING_ROWS: usize = 32_768;
-const ROUTING_BYTES: usize = 4 << 20;
+pub(crate) const ROUTING_ROWS: usize = 32_768;
+pub(crate) const ROUTING_BYTES: usize = 4 << 20;
 
 impl Worker {
-    pub(crate) async fn place_lane(self: &Arc<Self>, request: PlaceRequest) -> Result<Placement> {
+    pub(crate) async fn place_lane(
+        self: &Arc<Self>,
+        request: PlaceRequest,
+        writes_tombstones: bool,
+    ) -> Result<Placement> {
         let request = Arc::new(request);
         let bytes = request.staged.iter().map(|run| run.bytes).sum();
         let _working_space = self.memory.admit(bytes).await;
@@ -51,7 +56,7 @@ impl Worker {
                 self.spool.release(&share);
             }
         }
-        self.describe(&request, router).await
+        self.describe(&request, router, writes_tombstones).await
     }
 
     async fn place_rows(
@@ -148,6 +153,7 @@ impl Worker {
         self: &Arc<Self>,
         request: &PlaceRequest,
         router: Router,
+        writes_tombstones: bool,
     ) -> Result<Placement> {
         let (mut placement, runs, barred) = router.finish();
         for (target, run) in runs {
@@ -156,6 +162,13 @@ impl Worker {
                 Target::DeletedKeys(slice) => {
                     placement.changed.entry(slice).or_default().deleted_keys = Some(run);
                 }
+                Target::Bucket(partition, bucket) => placement.bucketed.push(BucketRows {
+                    partition: partition.to_string(),
+                    bucket,
+                    rows: run,
+                    barred: barred.clone(),
+                }),
+                Target::Tombstones if !writes_tombstones => {}
                 Target::Tombstones => {
                     placement.tombstones = Some(self.write_tombstones(request, run).await?);
                 }
@@ -166,6 +179,14 @@ impl Worker {
                         barred: barred.clone(),
                     };
                     placement.unplaced.insert(partition.to_string(), unplaced);
+                }
+            }
+        }
+        if request.table.config.table_type == TableType::MergeOnRead {
+            for &at in placement.changed.keys() {
+                let slice = &request.slices[at].1.slice;
+                if self.base_repeats_keys(&request.table, slice).await? {
+                    placement.unmergeable.insert(at);
                 }
             }
         }

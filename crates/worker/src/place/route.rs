@@ -9,12 +9,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use grebe_base::{Error, Result};
+use grebe_hudi::KeyGenerator;
 
 use super::ROUTING_ROWS;
 use super::verdict::Verdicts;
 use crate::batches::{OrInternal, take_rows};
 use crate::protocol::{PlaceRequest, Placement, Run};
 use crate::stage::{Intent, StagedRows, positional_batch};
+use crate::table::TableInfo;
 use crate::worker::Worker;
 
 pub(crate) fn positions_of(routed: &RecordBatch) -> Result<&UInt32Array> {
@@ -27,7 +29,33 @@ pub(super) enum Target {
     Rows(usize),
     DeletedKeys(usize),
     Unplaced(Arc<String>),
+    Bucket(Arc<String>, u32),
     Tombstones,
+}
+
+/// The rows of a batch that go to each target, and their positions in the base file.
+type Targets = BTreeMap<Target, (Vec<u32>, Vec<Option<u32>>)>;
+
+/// Sends each row that no file group has a claim on to its bucket.
+fn by_bucket(table: &TableInfo, batch: &RecordBatch, targets: Targets) -> Result<Targets> {
+    let generator = KeyGenerator::new(&table.config, &table.schema)?;
+    let mut bucketed = Targets::new();
+    for (target, (rows, positions)) in targets {
+        let Target::Unplaced(partition) = target else {
+            bucketed.insert(target, (rows, positions));
+            continue;
+        };
+        let unplaced = take_rows(batch, rows.clone())?;
+        let staged = StagedRows::of(&unplaced)?;
+        let buckets = generator.buckets(staged.user_columns, Some(staged.keys))?;
+        for (row, bucket) in rows.into_iter().zip(buckets) {
+            let target = Target::Bucket(Arc::clone(&partition), bucket);
+            let (rows, positions) = bucketed.entry(target).or_default();
+            rows.push(row);
+            positions.push(None);
+        }
+    }
+    Ok(bucketed)
 }
 
 pub(super) struct Router {
@@ -77,7 +105,7 @@ impl Router {
         let first = verdicts.next_row;
         verdicts.next_row += batch.num_rows() as u32;
         let count = (verdicts.routings).partition_point(|it| it.row < verdicts.next_row);
-        let mut targets = BTreeMap::<Target, (Vec<u32>, Vec<Option<u32>>)>::new();
+        let mut targets = Targets::new();
         for routing in verdicts.routings.drain(..count) {
             let (rows, positions) = targets.entry(routing.target).or_default();
             rows.push(routing.row - first);
@@ -93,6 +121,9 @@ impl Router {
         }
 
         let table = Arc::clone(&self.request.table);
+        if table.config.buckets.is_some() {
+            targets = by_bucket(&table, batch, targets)?;
+        }
         let key = staged.user_columns.len();
         for (target, (rows, positions)) in targets {
             let is_tombstone = target == Target::Tombstones;

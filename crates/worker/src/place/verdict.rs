@@ -122,6 +122,7 @@ impl Verdicts {
             Some(_) => counts.updates += 1,
             None => counts.inserts += 1,
         }
+        counts.deletes += u64::from(hit.copies);
         if merges && hit.current.as_ref() > Some(&row.ordering) {
             let deleted = self.deleted.entry(*slice).or_default();
             deleted.push((hit.key, hit.position));
@@ -132,7 +133,7 @@ impl Verdicts {
     fn delete_copies(&mut self, hits: &[(usize, Hit)], except: Option<usize>) {
         for (slice, hit) in hits {
             if hit.current.is_some() && Some(*slice) != except {
-                self.counts.entry(*slice).or_default().deletes += 1;
+                self.counts.entry(*slice).or_default().deletes += 1 + u64::from(hit.copies);
                 let deleted = self.deleted.entry(*slice).or_default();
                 deleted.push((hit.key, hit.position));
             }

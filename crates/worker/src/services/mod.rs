@@ -3,6 +3,7 @@
 mod cluster;
 mod compact;
 mod merge_logs;
+mod rebucket;
 
 use std::sync::Arc;
 
@@ -35,6 +36,19 @@ impl Worker {
                     order,
                 };
                 ServiceOutput::Files(self.cluster(clustering).await?)
+            }
+            ServiceTask::Rebucket(task) => ServiceOutput::Files(self.rebucket(task).await?),
+            ServiceTask::Preview(request) => {
+                ServiceOutput::Placed(self.place_lane(request, false).await?)
+            }
+            ServiceTask::FindConflict(search) => {
+                ServiceOutput::Conflict(self.find_conflict(search).await?)
+            }
+            ServiceTask::CompleteRows(task) => {
+                ServiceOutput::Staged(self.complete_rows(task).await?)
+            }
+            ServiceTask::JoinRuns { job, lane, staged } => {
+                ServiceOutput::Staged(self.join_runs(job, lane, staged).await?)
             }
             ServiceTask::MergeTombstones {
                 table,

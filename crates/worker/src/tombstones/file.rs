@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, Int64Array, RecordBatch};
-use arrow::compute::max;
+use arrow::compute::{cast, max};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
@@ -113,8 +113,12 @@ impl Worker {
     ) -> Result<Batches> {
         let (source, schema) = (self.source(table, &file.path)?, file_schema(table)?);
         let rows = source.clone().into_rows(file.size).map(move |rows| {
-            let columns = rows?.columns().to_vec();
-            source.decode(|| RecordBatch::try_new(schema.clone(), columns))
+            let rows = rows?;
+            // An ordering column may have been widened since.
+            let columns = rows.columns().iter().zip(schema.fields());
+            let columns = columns.map(|(column, field)| cast(column, field.data_type()));
+            source
+                .decode(|| RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?))
         });
         Ok(rows.boxed())
     }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use arrow::array::Int64Array;
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
+use grebe_hudi::TableSchema;
 use hashbrown::{HashMap, HashSet};
 use tokio::sync::Mutex;
 
@@ -22,6 +23,7 @@ use crate::index::KeyId;
 use crate::ordering::OrderingKey;
 use crate::protocol::{PlaceRequest, Run, TombstoneFile};
 use crate::stage::positional_batch;
+use crate::table::TableInfo;
 use crate::worker::Worker;
 
 const ENTRY_BYTES: u64 = 80;
@@ -32,6 +34,8 @@ type Floors = HashMap<KeyId, OrderingKey>;
 #[derive(Default)]
 struct LaneTombstones {
     files: Vec<TombstoneFile>,
+    /// The values were encoded by its types.
+    schema: Option<TableSchema>,
     /// By key and time, since a lesser tombstone may outlive a greater one.
     values: BTreeMap<(KeyId, i64), OrderingKey>,
 }
@@ -101,7 +105,7 @@ impl Worker {
                 }
             };
             for file in files {
-                self.each_tombstone(request, file, &mut raise).await?;
+                self.each_tombstone(table, file, &mut raise).await?;
             }
             return Ok(floors);
         }
@@ -112,12 +116,12 @@ impl Worker {
         let mut guard = shared.lock().await;
         // Taken out meanwhile, so that a file that fails half-way leaves nothing of itself.
         let mut lane = std::mem::take(&mut *guard);
-        if !files.starts_with(&lane.files) {
+        if !files.starts_with(&lane.files) || lane.schema.as_ref() != Some(&table.schema) {
             lane = LaneTombstones::default();
+            lane.schema = Some(table.schema.clone());
         }
         for file in &files[lane.files.len()..] {
-            self.each_tombstone(request, file, |it| lane.add(it))
-                .await?;
+            self.each_tombstone(table, file, |it| lane.add(it)).await?;
             lane.files.push(file.clone());
         }
         *guard = lane;
@@ -127,13 +131,23 @@ impl Worker {
         Ok(keys.iter().filter_map(floor).collect())
     }
 
+    /// Calls `visit` with each key that the file deletes.
+    pub(crate) async fn each_deleted_key(
+        &self,
+        table: &Arc<TableInfo>,
+        file: &TombstoneFile,
+        mut visit: impl FnMut(KeyId),
+    ) -> Result<()> {
+        self.each_tombstone(table, file, |it| visit(it.key)).await
+    }
+
     async fn each_tombstone(
         &self,
-        request: &PlaceRequest,
+        table: &Arc<TableInfo>,
         file: &TombstoneFile,
         mut visit: impl FnMut(Tombstone),
     ) -> Result<()> {
-        let mut batches = self.read_tombstone_file(&request.table, file)?;
+        let mut batches = self.read_tombstone_file(table, file)?;
         while let Some(rows) = batches.try_next().await? {
             tombstones_in(&rows, &self.key_hasher)?.for_each(&mut visit);
             tokio::task::consume_budget().await;

@@ -1,16 +1,15 @@
-//! A table at one moment, and the slices that each kind of query reads from it.
+//! The slices that each kind of query reads from a snapshot.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::TryStreamExt;
-use grebe_base::{Env, Error, Result};
-use grebe_cluster::Membership;
-use grebe_hudi::{FileSlice, FileView, InstantTime};
+use grebe_base::Result;
+use grebe_hudi::{FileSlice, FileView, InstantTime, TableType};
 use grebe_worker::TableInfo;
 
-use crate::table::{Commit, Past, Pin, Replay, Saved, Table, is_commit};
-use crate::{ChangeFeed, TableEntry, TimelineEntry};
+use super::{Snapshot, check_order};
+use crate::table::{Commit, Past, Pin, Replay, Saved};
+use crate::transaction::Overlay;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum QueryKind {
@@ -26,22 +25,6 @@ pub enum QueryKind {
     },
 }
 
-/// Its files are not cleaned while it lives.
-#[derive(Clone)]
-pub struct Snapshot {
-    table: Arc<Table>,
-    view: FileView,
-    pin: Arc<Pin>,
-    membership: Arc<Membership>,
-    env: Env,
-}
-
-impl std::fmt::Debug for Snapshot {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.pin.fmt(f)
-    }
-}
-
 /// The files of one query on one table. Keep it until the query ends: only then are they cleaned.
 #[derive(Clone)]
 pub struct TableRead {
@@ -54,6 +37,8 @@ pub struct TableRead {
     base_files_only: bool,
     pin: Arc<Pin>,
     savepoint: Option<Arc<Saved>>,
+    /// Workers hold its rows while it lives.
+    overlay: Option<Arc<Overlay>>,
 }
 
 impl std::fmt::Debug for TableRead {
@@ -63,29 +48,10 @@ impl std::fmt::Debug for TableRead {
 }
 
 impl Snapshot {
-    pub(crate) fn of(table: Arc<Table>, membership: Arc<Membership>, env: Env) -> Self {
-        let (view, pin) = table.pinned_view();
-        Self {
-            table,
-            view,
-            pin: Arc::new(pin),
-            membership,
-            env,
-        }
-    }
-
-    pub fn table(&self) -> &Arc<TableEntry> {
-        &self.table.entry
-    }
-
-    pub fn owner(&self, slice: &FileSlice) -> String {
-        let owner = self.membership.owner(&slice.file_id);
-        owner.map(|owner| owner.to_string()).unwrap_or_default()
-    }
-
     pub fn read(&self, kind: &QueryKind) -> Result<TableRead> {
         let mut read = TableRead {
-            table: Arc::clone(self.table.info()),
+            table: self.info_for(kind),
+            overlay: None,
             commit_times: None,
             view: self.view.clone(),
             groups: None,
@@ -94,7 +60,14 @@ impl Snapshot {
             savepoint: None,
         };
         match *kind {
-            QueryKind::Snapshot | QueryKind::ReadOptimized => {}
+            // Uncommitted rows of a merge-on-read table are bound for logs.
+            QueryKind::ReadOptimized if read.table.config.table_type == TableType::MergeOnRead => {}
+            QueryKind::Snapshot | QueryKind::ReadOptimized => {
+                if let Some(overlay) = &self.overlay {
+                    (read.table, read.view) = (Arc::clone(&overlay.table), overlay.view.clone());
+                    (read.overlay, read.base_files_only) = (Some(Arc::clone(overlay)), false);
+                }
+            }
             QueryKind::AsOf(time) => {
                 read.savepoint = self.table.state.lock().savepoints.get(&time).cloned();
                 if let Some(saved) = &read.savepoint {
@@ -128,73 +101,18 @@ impl Snapshot {
         Ok(read)
     }
 
-    /// The changes of the commits completed after `after`, up to and including `until`.
-    pub fn changes(
-        &self,
-        after: Option<InstantTime>,
-        until: Option<InstantTime>,
-    ) -> Result<ChangeFeed> {
-        check_order(after, until)?;
-        let before_the_start = |commit: &Commit| Some(commit.completed) <= after;
-        let (mut replay, pin) = self.look_back(|past| past.check_range(after), before_the_start)?;
-        replay
-            .commits
-            .retain(|commit| until.is_none_or(|until| commit.completed <= until));
-        Ok(ChangeFeed::new(
-            Arc::clone(self.table.info()),
-            replay,
-            after,
-            pin,
-        ))
-    }
-
-    /// The past up to this snapshot, pinned from just before the first commit that is not `early`.
-    fn look_back(
-        &self,
-        check: impl FnOnce(&Past) -> Result<()>,
-        early: impl Fn(&Commit) -> bool,
-    ) -> Result<(Replay, Pin)> {
-        let mut state = self.table.state.lock();
-        let name = &self.table.info().name;
-        check(&state.past).map_err(|error| error.context(format!("table {name}")))?;
-        let oldest = state.past.last_in_a_row(early).min(self.pin.commit);
-        let pin = self.table.pin(&mut state, oldest);
-        Ok((state.past.replay_through(self.pin.commit), pin))
-    }
-
-    /// The active timeline as it is now, oldest first, with what is pending.
-    pub fn timeline(&self) -> Vec<TimelineEntry> {
-        self.table.state.lock().timeline()
-    }
-
-    /// The archived instants, then the active ones.
-    pub async fn whole_timeline(&self) -> Result<Vec<TimelineEntry>> {
-        let table = &self.table;
-        let _files_stay = table.history_files.read().await;
-        let (history, active) = {
-            let state = table.state.lock();
-            (state.ledger.history.clone(), state.timeline())
+    /// With buckets only if the slices to read are sure to lie in those.
+    fn info_for(&self, kind: &QueryKind) -> Arc<TableInfo> {
+        let is_present = matches!(kind, QueryKind::Snapshot | QueryKind::ReadOptimized)
+            && self.entry.definition.rebucketed == self.moment.rebucketed;
+        let mut info = match kind {
+            QueryKind::AsOf(time) => Arc::clone(&self.entry.as_of(*time).info),
+            _ => Arc::clone(&self.entry.info),
         };
-        let mut entries = BTreeMap::new();
-        let mut archived = history.read(Arc::clone(&table.store), &self.env, None);
-        while let Some((instant, content)) = archived.try_next().await? {
-            let commit = is_commit(&instant).then(|| table.decode_archived(&instant, &content));
-            let entry = TimelineEntry::new(instant, commit.transpose()?.as_ref());
-            entries.insert(instant.requested, entry);
+        if (info.config.buckets.as_ref()).is_some_and(|it| !is_present || it.count == 0) {
+            Arc::make_mut(&mut info).config.buckets = None;
         }
-        active
-            .iter()
-            .for_each(|entry| drop(entries.remove(&entry.instant.requested)));
-        Ok(entries.into_values().chain(active).collect())
-    }
-}
-
-fn check_order(after: Option<InstantTime>, until: Option<InstantTime>) -> Result<()> {
-    match after.zip(until) {
-        Some((after, until)) if until < after => Err(Error::invalid(format!(
-            "the range ends at {until}, before its start {after}"
-        ))),
-        _ => Ok(()),
+        info
     }
 }
 
