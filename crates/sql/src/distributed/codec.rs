@@ -14,11 +14,14 @@ use grebe_worker::Worker;
 use parking_lot::Mutex;
 
 use super::Plan;
+use super::crew::is_scan;
 use super::task::{Task, TaskExec};
+use crate::hive::HiveScanExec;
 use crate::scan::ScanExec;
 
 const SCAN: u8 = 1;
 const TASK: u8 = 2;
+const HIVE_SCAN: u8 = 3;
 
 /// The scans that it decodes read through this worker.
 #[derive(Debug)]
@@ -34,6 +37,9 @@ impl PhysicalExtensionCodec for Codec {
         if let Some(scan) = node.downcast_ref::<ScanExec>() {
             bytes.push(SCAN);
             bytes.extend(scan.encode(self, converter)?);
+        } else if let Some(scan) = node.downcast_ref::<HiveScanExec>() {
+            bytes.push(HIVE_SCAN);
+            bytes.extend(scan.encode()?);
         } else if node.is::<TaskExec>() {
             bytes.push(TASK);
         } else {
@@ -54,6 +60,7 @@ impl PhysicalExtensionCodec for Codec {
                 let scan = ScanExec::decode(scan, &self.0, context, self, converter)?;
                 Ok(Arc::new(scan))
             }
+            ([HIVE_SCAN, scan @ ..], []) => Ok(Arc::new(HiveScanExec::decode(scan, &self.0)?)),
             ([TASK], [input]) => {
                 let config = context.session_config();
                 let task = config.get_extension::<Task>();
@@ -86,7 +93,7 @@ impl PhysicalExtensionCodec for Trial {
         bytes: &mut Vec<u8>,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        if !node.is::<ScanExec>() {
+        if !is_scan(&node) {
             return not_impl_err!("{} cannot run on a worker", node.name());
         }
         let mut scans = self.0.lock();

@@ -28,6 +28,7 @@ use super::host::cluster_state;
 use super::stages::Stager;
 use super::{Plan, subqueries};
 use crate::error::Classify;
+use crate::hive::HiveTable;
 use crate::runtime::{Batches, Runtime, explanation, has_join, physical_plan};
 use crate::scan::TableSnapshot;
 use crate::syntax::Explain;
@@ -98,7 +99,8 @@ impl Dispatcher {
         let mut found = false;
         let search = plan.apply_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = node {
-                found |= source_as_provider(&scan.source).is_ok_and(|it| it.is::<TableSnapshot>());
+                found |= source_as_provider(&scan.source)
+                    .is_ok_and(|it| it.is::<TableSnapshot>() || it.is::<HiveTable>());
             }
             Ok(TreeNodeRecursion::Continue)
         });

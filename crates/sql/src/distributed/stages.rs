@@ -27,9 +27,8 @@ use grebe_base::Env;
 use super::Plan;
 use super::channels::url_of;
 use super::codec::travels;
-use super::crew::{Crew, scans_of};
+use super::crew::{Crew, is_scan, scans_of};
 use super::task::TaskExec;
-use crate::scan::ScanExec;
 
 /// Stages the plans of one attempt at a query.
 pub(super) struct Stager {
@@ -53,11 +52,11 @@ impl Stager {
         config.set_distributed_metrics_collection(measured)?;
         config.set_distributed_desired_task_count_handler(move |event: DesiredTaskCountEvent| {
             let wanted = DesiredTaskCountEventResponse::desired(tasks);
-            event.plan.is::<ScanExec>().then_some(Ok(wanted))
+            is_scan(event.plan).then_some(Ok(wanted))
         });
         let owners = Arc::clone(&crew);
         config.set_distributed_scale_up_leaf_node_handler(move |event: ScaleUpLeafNodeEvent| {
-            let divisible = event.plan.is::<ScanExec>() && event.task_count == tasks;
+            let divisible = is_scan(event.plan) && event.task_count == tasks;
             divisible.then(|| divide(event.plan, &owners).map(ScaleUpLeafNodeEventResponse::new))
         });
         config.set_distributed_route_tasks_handler(move |event: RouteTasksEvent| {
@@ -144,8 +143,7 @@ impl Stager {
             return Ok(staged);
         }
         let separated = plan.transform_up(|node| {
-            let scan = node.downcast_ref::<ScanExec>();
-            if !scan.is_some_and(|scan| whole.iter().any(|it| std::ptr::eq(*it, scan))) {
+            if !whole.iter().any(|scan| Arc::ptr_eq(scan, &node)) {
                 return Ok(Transformed::no(node));
             }
             let streams = node.output_partitioning().partition_count();
