@@ -1,5 +1,4 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::logical_expr::LogicalPlan;
 use grebe_base::{Env, Identity, Result};
@@ -20,7 +19,6 @@ pub struct Engine {
     pub(crate) runtime: Arc<Runtime>,
     /// Only in a cluster.
     pub(crate) dispatcher: Option<Arc<Dispatcher>>,
-    sessions: Arc<AtomicU64>,
 }
 
 impl Engine {
@@ -32,7 +30,6 @@ impl Engine {
             env,
             runtime,
             dispatcher: None,
-            sessions: Arc::default(),
         })
     }
 
@@ -63,8 +60,7 @@ impl Engine {
     }
 
     pub fn session_for(&self, who: Identity) -> Arc<Session> {
-        let id = self.sessions.fetch_add(1, Ordering::Relaxed) + 1;
-        Arc::new(Session::new(self.clone(), id, who))
+        Arc::new(Session::new(self.clone(), who))
     }
 
     pub fn coordinator(&self) -> &Coordinator {

@@ -1,7 +1,7 @@
 //! SQL over Grebe's tables.
 //!
 //! [`Session::prepare`] parses a statement (`syntax`) and makes its logical plan (`plan`) from the
-//! catalog alone. [`Session::execute`] takes the locks, then one snapshot of each table, and puts
+//! catalog alone. [`Session::execute`] takes the locks, then one snapshot of all its tables, and puts
 //! scans of those snapshots (`scan`) into the plan. DataFusion only ever runs queries: a write is a
 //! query whose rows stream into the coordinator (`write`). In a cluster, queries run on the
 //! workers (`distributed`).
@@ -14,7 +14,6 @@ mod hive;
 mod memory;
 mod plan;
 mod prepared;
-mod procedures;
 mod results;
 mod runtime;
 mod scan;

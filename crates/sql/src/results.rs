@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use grebe_base::Result;
-use grebe_coordinator::{Locks, WriteOutcome};
+use grebe_hudi::Instant;
 
 use crate::error::Classify;
 use crate::runtime::Batches;
@@ -39,13 +39,14 @@ impl RowStream {
 }
 
 impl Output {
-    pub(crate) fn rows(schema: SchemaRef, batches: Batches, locks: Option<Locks>) -> Self {
-        let batches = stream::try_unfold((batches, locks), |(mut batches, locks)| async move {
+    /// `held` is dropped with the last row.
+    pub(crate) fn rows(schema: SchemaRef, batches: Batches, held: impl Send + 'static) -> Self {
+        let batches = stream::try_unfold((batches, held), |(mut batches, held)| async move {
             Ok(batches
                 .next()
                 .await
                 .transpose()?
-                .map(|batch| (batch, (batches, locks))))
+                .map(|batch| (batch, (batches, held))))
         });
         Self::Rows(RowStream::new(schema, batches.boxed()))
     }
@@ -57,13 +58,18 @@ impl Output {
         })
     }
 
-    pub(crate) fn written(count: u64, outcome: &WriteOutcome) -> Result<Self> {
-        let instant = outcome.instant.map(|instant| instant.requested.to_string());
+    pub(crate) fn written(count: u64, instant: Option<Instant>) -> Result<Self> {
+        let instant = instant.map(|instant| instant.requested.to_string());
         Self::done(write_schema(), count, instant)
     }
 
     pub(crate) fn message(count: u64, message: String) -> Result<Self> {
         Self::done(message_schema(), count, Some(message))
+    }
+
+    pub(crate) fn noted(count: u64, message: String, notes: [&[String]; 2]) -> Result<Self> {
+        let parts: Vec<_> = [&[message], notes[0], notes[1]].concat();
+        Self::message(count, parts.join("; "))
     }
 
     fn done(schema: SchemaRef, count: u64, detail: Option<String>) -> Result<Self> {

@@ -6,14 +6,17 @@ use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::SchemaRef;
 use chrono::{DateTime, Utc};
 use datafusion::common::alias::AliasGenerator;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::planner::ExprPlanner;
-use datafusion::optimizer::{Analyzer, OptimizerConfig};
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::optimizer::{Analyzer, Optimizer, OptimizerConfig};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
@@ -105,15 +108,52 @@ impl Runtime {
     }
 
     pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        self.apply(self.state.optimizer(), plan, self.now())
+    }
+
+    /// Turns `now()` and its like into values, so that locks and scans go by the same time.
+    pub fn stop_the_clock(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let reads_the_clock = |expr: &Expr| {
+            Ok(matches!(expr, Expr::ScalarFunction(call)
+                if call.func.signature().volatility == Volatility::Stable))
+        };
+        let mut found = false;
+        let search = plan.apply_with_subqueries(|node| {
+            node.apply_expressions(|expr| {
+                found |= expr.exists(reads_the_clock)?;
+                Ok(TreeNodeRecursion::Continue)
+            })
+        });
+        search.classify()?;
+        if !found {
+            return Ok(plan);
+        }
+        let simplify = Optimizer::with_rules(vec![Arc::new(SimplifyExpressions::new())]);
+        self.apply(&simplify, plan, self.now())
+    }
+
+    /// Just the rules that bring filters to the scans. The plan is for looking at, not for running.
+    pub fn push_filters_down(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let rules = Optimizer::with_rules(vec![
+            Arc::new(SimplifyExpressions::new()),
+            Arc::new(ExtractEquijoinPredicate::new()),
+            Arc::new(PushDownFilter::new()),
+        ]);
+        self.apply(&rules, plan, None)
+    }
+
+    fn apply(
+        &self,
+        rules: &Optimizer,
+        plan: LogicalPlan,
+        start: Option<DateTime<Utc>>,
+    ) -> Result<LogicalPlan> {
         let execution = Execution {
             state: &self.state,
-            start: self.now(),
+            start,
             aliases: Arc::default(),
         };
-        self.state
-            .optimizer()
-            .optimize(plan, &execution, |_, _| {})
-            .classify()
+        rules.optimize(plan, &execution, |_, _| {}).classify()
     }
 
     /// Runs an analysed plan whose tables have their snapshots.

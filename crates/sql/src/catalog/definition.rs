@@ -1,9 +1,12 @@
 //! A table's definition as SQL that would create it again.
 
-use grebe_coordinator::{TableDefinition, TableEntry};
+use grebe_coordinator::{TableEntry, TableFormat};
 use grebe_hudi::{TableType, type_name};
 
 use crate::syntax::{quote_name, quote_text};
+
+const HIVE_STYLE: &str = "hoodie.datasource.write.hive_style_partitioning";
+const URL_ENCODE: &str = "hoodie.datasource.write.partitionpath.urlencode";
 
 pub(super) fn statement(entry: &TableEntry) -> String {
     let table = &entry.definition;
@@ -28,8 +31,12 @@ pub(super) fn statement(entry: &TableEntry) -> String {
         quote_name(&table.name.database),
         quote_name(&table.name.table)
     );
+    let format = match table.format {
+        TableFormat::Hudi => "hudi",
+        TableFormat::HiveAcid => "hive_acid",
+    };
     let mut lines = vec![format!(
-        "CREATE TABLE {name} (\n  {}\n) USING hudi",
+        "CREATE TABLE {name} (\n  {}\n) USING {format}",
         elements.join(",\n  ")
     )];
     if !config.partition_fields.is_empty() {
@@ -38,16 +45,21 @@ pub(super) fn statement(entry: &TableEntry) -> String {
             names(&config.partition_fields)
         ));
     }
+    // An attached table may not say how many it has.
+    if let Some(buckets) = config.buckets.as_ref().filter(|it| it.count > 0) {
+        let (columns, count) = (names(&buckets.fields), buckets.count);
+        lines.push(format!("CLUSTERED BY ({columns}) INTO {count} BUCKETS"));
+    }
     lines.extend(comment(table.comment.as_ref()));
     lines.push(format!(
         "LOCATION {}",
         quote_text(&entry.info.location.to_string())
     ));
-    let pairs = table
-        .properties
+    let properties = declared_properties(entry);
+    let pairs = properties
         .iter()
         .map(|(key, value)| format!("{} = {}", quote_text(key), quote_text(value)));
-    if !table.properties.is_empty() {
+    if !properties.is_empty() {
         lines.push(format!(
             "TBLPROPERTIES ({})",
             pairs.collect::<Vec<_>>().join(", ")
@@ -64,19 +76,46 @@ fn names(columns: &[String]) -> String {
         .join(", ")
 }
 
-/// Those that were given, after the type if that was left to its default.
-pub(super) fn properties(table: &TableDefinition) -> Vec<(String, String)> {
-    let kind = match table.config.table_type {
+/// Those that were given, after what an attached table's files say in their place.
+pub(crate) fn declared_properties(entry: &TableEntry) -> Vec<(String, String)> {
+    let config = &entry.definition.config;
+    let mut found = Vec::new();
+    if entry.is_attached() && entry.definition.format == TableFormat::Hudi {
+        found = vec![
+            ("type", type_of(entry).to_owned()),
+            ("primaryKey", config.key_fields.join(",")),
+            ("orderingFields", config.ordering_fields.join(",")),
+            (HIVE_STYLE, config.hive_style.to_string()),
+            (URL_ENCODE, config.url_encode.to_string()),
+        ];
+    }
+    after(found, entry.definition.properties.clone())
+}
+
+/// The same, with the type even if that was left to its default.
+pub(super) fn properties(entry: &TableEntry) -> Vec<(String, String)> {
+    let is_hudi = entry.definition.format == TableFormat::Hudi;
+    let kind = is_hudi.then(|| ("type", type_of(entry).to_owned()));
+    after(kind, declared_properties(entry))
+}
+
+fn type_of(entry: &TableEntry) -> &'static str {
+    match entry.definition.config.table_type {
         TableType::CopyOnWrite => "cow",
         TableType::MergeOnRead => "mor",
+    }
+}
+
+fn after(
+    implied: impl IntoIterator<Item = (&'static str, String)>,
+    given: Vec<(String, String)>,
+) -> Vec<(String, String)> {
+    let is_new = |(name, value): &(&str, String)| {
+        !value.is_empty() && !given.iter().any(|(key, _)| key.eq_ignore_ascii_case(name))
     };
-    let given = table
-        .properties
-        .iter()
-        .any(|(key, _)| key.eq_ignore_ascii_case("type"));
-    let implied = (!given).then(|| ("type".to_owned(), kind.to_owned()));
-    implied
-        .into_iter()
-        .chain(table.properties.iter().cloned())
-        .collect()
+    let implied = implied.into_iter().filter(is_new);
+    let implied: Vec<_> = implied
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect();
+    [implied, given].concat()
 }

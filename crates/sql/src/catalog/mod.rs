@@ -2,6 +2,7 @@
 
 mod compactions;
 mod definition;
+mod locks;
 mod rows;
 pub(crate) mod workers;
 
@@ -16,9 +17,12 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use grebe_base::{Error, Result};
-use grebe_coordinator::{Coordinator, TableName};
+use grebe_coordinator::{TableEntry, TableFormat, TableName};
 
+pub(crate) use self::definition::declared_properties;
+pub(crate) use self::locks::LockFilter;
 pub(crate) use self::rows::{number, optional, text};
+use crate::Engine;
 use crate::error::into_datafusion;
 
 #[derive(Debug)]
@@ -34,6 +38,8 @@ pub(crate) enum Listing {
     /// Of one table, or of all.
     Compactions(Option<TableName>),
     Savepoints(TableName),
+    Locks(LockFilter),
+    Transactions,
     AllDatabases,
     AllTables,
     AllColumns,
@@ -79,6 +85,8 @@ impl Listing {
             }
             Self::Compactions(_) => compactions::COLUMNS,
             Self::Savepoints(_) => "savepoint_time user comments",
+            Self::Locks(_) => locks::LOCK_COLUMNS,
+            Self::Transactions => locks::TRANSACTION_COLUMNS,
             Self::AllDatabases => "catalog_name schema_name",
             Self::AllTables => {
                 "table_catalog table_schema table_name table_type hudi_table_type location comment"
@@ -90,8 +98,18 @@ impl Listing {
         schema_of(columns)
     }
 
-    pub async fn rows(&self, coordinator: &Coordinator) -> Result<RecordBatch> {
-        rows::into_batch(self.schema(), rows::list(self, coordinator).await?)
+    pub async fn rows(&self, engine: &Engine) -> Result<RecordBatch> {
+        rows::into_batch(self.schema(), rows::list(self, engine).await?)
+    }
+}
+
+pub(crate) fn check_has_history(table: &TableEntry) -> Result<()> {
+    match table.definition.format {
+        TableFormat::Hudi => Ok(()),
+        TableFormat::HiveAcid => Err(Error::invalid(format!(
+            "{} is a Hive table, which has only its present rows: no timeline, file groups or history",
+            table.definition.name
+        ))),
     }
 }
 
@@ -107,7 +125,7 @@ fn schema_of(columns: &str) -> SchemaRef {
 /// A listing in a FROM clause. It is read anew each time that the query runs.
 pub(crate) struct ListingTable {
     pub listing: Listing,
-    pub coordinator: Coordinator,
+    pub engine: Engine,
 }
 
 #[async_trait]
@@ -129,7 +147,7 @@ impl TableProvider for ListingTable {
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         let rows = self
             .listing
-            .rows(&self.coordinator)
+            .rows(&self.engine)
             .await
             .map_err(into_datafusion)?;
         Ok(MemorySourceConfig::try_new_exec(

@@ -8,13 +8,13 @@ use arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::ScalarValue;
 use grebe_base::{ErrorKind, Result};
 use grebe_coordinator::{
-    Coordinator, QueryKind, Snapshot, TableDefinition, TableEntry, TimelineEntry,
+    Coordinator, QueryKind, TableDefinition, TableEntry, TableFormat, TimelineEntry,
 };
-use grebe_hudi::{State, type_name};
+use grebe_hudi::{FileSlice, State, type_name};
 
-use super::{Listing, TableListing, compactions, definition};
-use crate::CATALOG;
+use super::{Listing, TableListing, check_has_history, compactions, definition, locks};
 use crate::error::Classify;
+use crate::{CATALOG, Engine};
 
 pub(super) type Row = Vec<ScalarValue>;
 
@@ -43,7 +43,8 @@ pub(super) fn into_batch(schema: SchemaRef, rows: Vec<Row>) -> Result<RecordBatc
     RecordBatch::try_new(schema, columns).classify()
 }
 
-pub(super) async fn list(listing: &Listing, coordinator: &Coordinator) -> Result<Vec<Row>> {
+pub(super) async fn list(listing: &Listing, engine: &Engine) -> Result<Vec<Row>> {
+    let coordinator = &engine.coordinator;
     Ok(match listing {
         Listing::Databases { pattern } => {
             matching(coordinator.databases().await?, pattern.as_deref())?
@@ -56,8 +57,10 @@ pub(super) async fn list(listing: &Listing, coordinator: &Coordinator) -> Result
             matching(names.collect(), pattern.as_deref())?
         }
         Listing::Table(name, listing) => {
-            of_table(&coordinator.snapshot(name).await?, *listing).await?
+            of_table(engine, &coordinator.table(name).await?, *listing).await?
         }
+        Listing::Locks(filter) => locks::locks(coordinator, filter).await?,
+        Listing::Transactions => locks::transactions(coordinator).await?,
         Listing::Compactions(table) => {
             let mut records = coordinator.compactions().await?;
             if let Some(table) = table {
@@ -136,7 +139,7 @@ fn table_row(table: &TableEntry) -> Row {
     let mut row = full_name(definition);
     row.extend([
         text("BASE TABLE"),
-        text(definition.config.table_type),
+        optional((definition.format == TableFormat::Hudi).then_some(definition.config.table_type)),
         text(&table.info.location),
     ]);
     row.push(optional(definition.comment.as_ref()));
@@ -162,9 +165,16 @@ fn comment(table: &TableDefinition, column: &Field) -> ScalarValue {
     optional(table.column_comments.get(column.name()))
 }
 
-async fn of_table(snapshot: &Snapshot, listing: TableListing) -> Result<Vec<Row>> {
-    let table = &snapshot.table().definition;
-    let read = snapshot.read(&QueryKind::Snapshot)?;
+async fn of_table(
+    engine: &Engine,
+    entry: &Arc<TableEntry>,
+    listing: TableListing,
+) -> Result<Vec<Row>> {
+    let table = &entry.definition;
+    let snapshot = async || {
+        check_has_history(entry)?;
+        engine.coordinator.snapshot(&table.name).await
+    };
     Ok(match listing {
         TableListing::Columns => table
             .schema
@@ -173,28 +183,38 @@ async fn of_table(snapshot: &Snapshot, listing: TableListing) -> Result<Vec<Row>
             .iter()
             .map(|column| describe(table, column))
             .collect(),
-        TableListing::Definition => vec![vec![text(definition::statement(snapshot.table()))]],
-        TableListing::Properties => definition::properties(table)
+        TableListing::Definition => vec![vec![text(definition::statement(entry))]],
+        TableListing::Properties => definition::properties(entry)
             .into_iter()
             .map(|(key, value)| vec![text(key), text(value)])
             .collect(),
+        TableListing::Partitions if table.format == TableFormat::HiveAcid => {
+            let paths = crate::hive::partitions(entry, &engine.worker).await?;
+            let paths = paths.iter().filter(|path| !path.is_empty());
+            paths.map(|path| vec![text(path)]).collect()
+        }
         TableListing::Partitions => {
-            let in_use = |path: &&str| {
-                !path.is_empty() && read.slices_in(path).iter().any(|slice| slice.live_rows > 0)
-            };
+            let read = snapshot().await?.read(&QueryKind::Snapshot)?;
+            // The counts of another writer's files are estimates.
+            let has_rows = |slice: &Arc<FileSlice>| slice.live_rows > 0 || entry.is_attached();
+            let in_use =
+                |path: &&str| !path.is_empty() && read.slices_in(path).iter().any(has_rows);
             read.partitions()
                 .into_iter()
                 .filter(in_use)
                 .map(|path| vec![text(path)])
                 .collect()
         }
-        TableListing::Timeline => snapshot
+        TableListing::Timeline => snapshot()
+            .await?
             .whole_timeline()
             .await?
             .iter()
             .map(timeline_row)
             .collect(),
         TableListing::Files => {
+            let snapshot = snapshot().await?;
+            let read = snapshot.read(&QueryKind::Snapshot)?;
             let slices = read
                 .partitions()
                 .into_iter()
@@ -220,9 +240,15 @@ async fn of_table(snapshot: &Snapshot, listing: TableListing) -> Result<Vec<Row>
 
 fn describe(table: &TableDefinition, column: &Field) -> Row {
     let config = &table.config;
+    let bucket_fields = config
+        .buckets
+        .iter()
+        .flat_map(|it| it.fields.clone())
+        .collect();
     let roles = [
         ("key", &config.key_fields),
         ("partition", &config.partition_fields),
+        ("bucket", &bucket_fields),
         ("ordering", &config.ordering_fields),
     ];
     let roles = roles

@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use grebe_base::{ErrorKind, Result};
 use grebe_cluster::WorkerState;
-use grebe_coordinator::{Coordinator, QueryKind};
+use grebe_coordinator::{Coordinator, QueryKind, TableFormat};
 
 use super::rows::{all_tables, into_batch, number, optional, text};
 use super::schema_of;
@@ -44,9 +44,17 @@ pub(crate) async fn list(engine: &Engine) -> Result<RecordBatch> {
 async fn groups_by_owner(coordinator: &Coordinator) -> Result<HashMap<String, u64>> {
     let mut groups = HashMap::new();
     for table in all_tables(coordinator).await? {
+        if table.definition.format != TableFormat::Hudi {
+            continue;
+        }
         let snapshot = match coordinator.snapshot(&table.definition.name).await {
-            // A table that has just been dropped, or is damaged, has no group that anyone works on.
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::DataLoss) => {
+            // A table that has just been dropped, or cannot be read, has no group that anyone works on.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::DataLoss | ErrorKind::InvalidArgument
+                ) =>
+            {
                 continue;
             }
             snapshot => snapshot?,

@@ -127,20 +127,23 @@ impl Binder {
                 "{name} is not a table, so it has no history"
             )));
         }
+        let (database, parameters) = (&self.database, &self.words.parameters);
         let (reference, qualifier) = match (args, with_query) {
             (None, Some(size)) => return Ok(size),
             (None, None) => (
-                Reference::named(&parts, version.as_ref(), &self.database)?,
+                Reference::named(&parts, version.as_ref(), database, parameters)?,
                 parts,
             ),
-            (Some(call), _) => match Reference::function(&parts.join("."), call, &self.database)? {
-                Some(Reference::Table(table, kind)) => {
-                    let qualifier = vec![table.table.to_ascii_lowercase()];
-                    (Reference::Table(table, kind), qualifier)
+            (Some(call), _) => {
+                match Reference::function(&parts.join("."), call, database, parameters)? {
+                    Some(Reference::Table(table, kind)) => {
+                        let qualifier = vec![table.table.to_ascii_lowercase()];
+                        (Reference::Table(table, kind), qualifier)
+                    }
+                    Some(listing) => (listing, parts),
+                    None => return Ok(1),
                 }
-                Some(listing) => (listing, parts),
-                None => return Ok(1),
-            },
+            }
         };
         let called = alias
             .as_ref()

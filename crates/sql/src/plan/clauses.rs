@@ -3,11 +3,12 @@
 
 use datafusion::sql::sqlparser::ast::{
     Cte, Expr, Function, FunctionArguments, GroupByExpr, OrderByKind, Query, Select, TableAlias,
-    TableFactor,
+    TableFactor, Value,
 };
 use grebe_base::Result;
 
 use crate::error::unsupported;
+use crate::syntax::{index_of, not_a_parameter};
 
 fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
     match clauses.iter().find(|(present, _)| *present) {
@@ -203,6 +204,11 @@ pub(super) fn check_expression(expr: &Expr) -> Result<()> {
         Expr::Cast { array, format, .. } => {
             refuse(&[(*array || format.is_some(), "an option of CAST")])
         }
+        // The parser makes these of `:name` and `@name`.
+        Expr::Value(value) => match &value.value {
+            Value::Placeholder(name) if index_of(name).is_none() => Err(not_a_parameter(name)),
+            _ => Ok(()),
+        },
         Expr::Like { any: true, .. } | Expr::ILike { any: true, .. } => {
             Err(unsupported("LIKE ANY"))
         }

@@ -2,14 +2,16 @@
 //!
 //! The [`Binder`] finds the tables and refuses what DataFusion would pass over in silence. The
 //! [`Planner`] looks the tables up and leaves a stand-in for each in the plan, which
-//! [`Snapshots`] replaces whenever the plan runs.
+//! [`Snapshots`] replaces whenever the plan runs, under the locks that [`Claims`] works out.
 
 mod arithmetic;
 mod binder;
 mod changes;
+mod claims;
 mod clauses;
 mod context;
 mod operands;
+mod placeholders;
 mod planner;
 mod references;
 mod repeats;
@@ -20,7 +22,9 @@ mod wildcards;
 
 pub(crate) use arithmetic::{CheckedArithmetic, checked_functions};
 pub(crate) use binder::Binder;
+pub(crate) use claims::Claims;
 pub(crate) use operands::OperandTypes;
+pub(crate) use placeholders::{Suggestions, replace_placeholders, with_values};
 pub(crate) use planner::Planner;
 pub(crate) use sources::Snapshots;
 pub(crate) use spelling::Aliases;

@@ -21,13 +21,13 @@ use grebe_base::{Error, Result};
 use grebe_coordinator::{LockMode, QueryKind, TableEntry};
 use grebe_hudi::{META_COLUMNS, PARTITION_PATH, RECORD_KEY};
 
-use super::Binder;
 use super::binder::{Binding, place_of};
 use super::context::Context;
 use super::references::Reference;
 use super::sources::TableStandIn;
+use super::{Binder, Suggestions};
 use crate::Engine;
-use crate::catalog::ListingTable;
+use crate::catalog::{ListingTable, check_has_history};
 use crate::error::{Classify, into_datafusion, unsupported};
 use crate::prepared::Tables;
 use crate::runtime::Runtime;
@@ -36,6 +36,10 @@ use crate::syntax::{Words, arrow_type};
 pub(crate) struct Planner<'a> {
     context: Context<'a>,
     names: Arc<Names>,
+    /// Of a type for each parameter.
+    pub suggestions: &'a Suggestions,
+    /// Makes parameters of the types that they are given.
+    start: PlannerContext,
 }
 
 /// What the statement's names of tables and types mean.
@@ -46,7 +50,12 @@ struct Names {
 
 impl<'a> Planner<'a> {
     /// Looks up the tables that `binder` found, and adds them to `tables`.
-    pub async fn new(engine: &'a Engine, binder: Binder, tables: &mut Tables) -> Result<Self> {
+    pub async fn new(
+        engine: &'a Engine,
+        binder: Binder,
+        tables: &mut Tables,
+        suggestions: &'a Suggestions,
+    ) -> Result<Self> {
         let scalar_functions = engine.runtime.state.scalar_functions();
         if let Some(name) = binder
             .aggregate_calls
@@ -74,6 +83,13 @@ impl<'a> Planner<'a> {
                     let table = tables
                         .add(engine, &table, Some(LockMode::SharedRead))
                         .await?;
+                    if kind != QueryKind::Snapshot {
+                        check_has_history(&table)?;
+                    }
+                    let table = match kind {
+                        QueryKind::AsOf(time) => table.as_of(time),
+                        _ => table,
+                    };
                     let label = label(&table, &kind);
                     (
                         label,
@@ -81,20 +97,18 @@ impl<'a> Planner<'a> {
                     )
                 }
                 Reference::Changes(changes) => {
-                    tables
+                    let table = tables
                         .add(engine, &changes.table, Some(LockMode::SharedRead))
                         .await?;
+                    check_has_history(&table)?;
                     (changes.label(), Arc::new(changes))
                 }
                 Reference::Listing(listing) => {
                     let label = format!("{listing:?}");
-                    let coordinator = engine.coordinator.clone();
+                    let engine = engine.clone();
                     (
                         label,
-                        provider_as_source(Arc::new(ListingTable {
-                            listing,
-                            coordinator,
-                        })),
+                        provider_as_source(Arc::new(ListingTable { listing, engine })),
                     )
                 }
             };
@@ -109,7 +123,14 @@ impl<'a> Planner<'a> {
             tables: [names.clone()],
             types: names.clone(),
         };
-        Ok(Self { context, names })
+        let start =
+            PlannerContext::new().with_prepare_param_data_types(names.words.parameters.fields());
+        Ok(Self {
+            context,
+            names,
+            suggestions,
+            start,
+        })
     }
 
     pub fn words(&self) -> &Words {
@@ -123,13 +144,13 @@ impl<'a> Planner<'a> {
     pub fn query(&self, query: Query) -> Result<LogicalPlan> {
         let statement = Statement::Query(Box::new(query));
         SqlToRel::new(&self.context)
-            .sql_statement_to_plan(statement)
+            .sql_statement_to_plan_with_context(statement, &mut self.start.clone())
             .classify()
     }
 
     pub fn expression(&self, expr: ast::Expr, scope: &DFSchema) -> Result<Expr> {
         SqlToRel::new(&self.context)
-            .sql_to_expr(expr, scope, &mut PlannerContext::new())
+            .sql_to_expr(expr, scope, &mut self.start.clone())
             .classify()
     }
 

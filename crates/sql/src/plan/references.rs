@@ -10,7 +10,7 @@ use grebe_hudi::InstantTime;
 use super::changes::Changes;
 use crate::catalog::{Listing, TableListing};
 use crate::error::unsupported;
-use crate::syntax::{parse_table_name, table_name};
+use crate::syntax::{Constant, Parameters, parse_table_name, table_name};
 
 pub(super) enum Reference {
     Table(TableName, QueryKind),
@@ -19,7 +19,12 @@ pub(super) enum Reference {
 }
 
 impl Reference {
-    pub fn named(parts: &[String], version: Option<&TableVersion>, database: &str) -> Result<Self> {
+    pub fn named(
+        parts: &[String],
+        version: Option<&TableVersion>,
+        database: &str,
+        parameters: &Parameters,
+    ) -> Result<Self> {
         let name = table_name(parts, database)?;
         let kind = match version {
             None if name.database == "information_schema" => {
@@ -27,7 +32,10 @@ impl Reference {
             }
             None => QueryKind::Snapshot,
             Some(TableVersion::TimestampAsOf(time) | TableVersion::ForSystemTimeAsOf(time)) => {
-                QueryKind::AsOf(InstantTime::parse_query_time(constant(time)?)?)
+                match time_text(time, parameters)? {
+                    Some(time) => QueryKind::AsOf(InstantTime::parse_query_time(&time)?),
+                    None => QueryKind::Snapshot,
+                }
             }
             Some(other) => return Err(unsupported(other)),
         };
@@ -35,7 +43,12 @@ impl Reference {
     }
 
     /// `None` for a function that is not one of Grebe's.
-    pub fn function(name: &str, call: &TableFunctionArgs, database: &str) -> Result<Option<Self>> {
+    pub fn function(
+        name: &str,
+        call: &TableFunctionArgs,
+        database: &str,
+        parameters: &Parameters,
+    ) -> Result<Option<Self>> {
         let usage = match name {
             "hudi_query" => "'table', 'snapshot' or 'read_optimized'",
             "hudi_table_changes" => "'table', 'latest_state' or 'cdc', start [, end]",
@@ -44,39 +57,39 @@ impl Reference {
         };
         let misuse = || Error::invalid(format!("{name} takes ({usage})"));
         let arguments = call.args.iter().map(|argument| match argument {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => constant(argument),
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => Ok(argument),
             _ => Err(misuse()),
         });
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
         let (table, rest) = arguments.split_first().ok_or_else(misuse)?;
-        let table = parse_table_name(table, database)?;
-        let rest: Vec<_> = rest.iter().map(|text| text.to_ascii_lowercase()).collect();
-        let rest: Vec<_> = rest.iter().map(String::as_str).collect();
-        let kind = match (name, rest.as_slice()) {
-            ("grebe_timeline", []) => {
+        let table = parse_table_name(constant(table)?, database)?;
+        let wanted = rest.first().map(|kind| constant(kind)).transpose()?;
+        let wanted = wanted.map(str::to_ascii_lowercase);
+        let times = rest.iter().skip(1).map(|time| time_text(time, parameters));
+        let times = times.collect::<Result<Vec<_>>>()?;
+        let kind = match (name, wanted.as_deref(), times.as_slice()) {
+            ("grebe_timeline", None, []) => {
                 return Ok(Some(Self::Listing(Listing::Table(
                     table,
                     TableListing::Timeline,
                 ))));
             }
-            ("grebe_files", []) => {
+            ("grebe_files", None, []) => {
                 return Ok(Some(Self::Listing(Listing::Table(
                     table,
                     TableListing::Files,
                 ))));
             }
-            ("hudi_query", ["snapshot"]) => QueryKind::Snapshot,
-            ("hudi_query", ["read_optimized"]) => QueryKind::ReadOptimized,
-            (
-                "hudi_table_changes",
-                [kind @ ("latest_state" | "cdc"), _] | [kind @ ("latest_state" | "cdc"), _, _],
-            ) => {
-                let after = range_start(arguments[2])?;
-                let until = arguments
-                    .get(3)
-                    .map(|end| InstantTime::parse_query_time(end))
-                    .transpose()?;
-                if *kind == "cdc" {
+            ("hudi_query", Some("snapshot"), []) => QueryKind::Snapshot,
+            ("hudi_query", Some("read_optimized"), []) => QueryKind::ReadOptimized,
+            ("hudi_table_changes", Some(kind @ ("latest_state" | "cdc")), [start, end @ ..])
+                if end.len() <= 1 =>
+            {
+                let after = start.as_deref().map(range_start).transpose()?.flatten();
+                let until = end.iter().flatten().next();
+                let until = until.map(|end| InstantTime::parse_query_time(end));
+                let until = until.transpose()?;
+                if kind == "cdc" {
                     return Ok(Some(Self::Changes(Changes {
                         table,
                         after,
@@ -98,6 +111,22 @@ fn range_start(start: &str) -> Result<Option<InstantTime>> {
     bounded
         .then(|| InstantTime::parse_query_time(start))
         .transpose()
+}
+
+/// `None` for a parameter that has no value yet.
+fn time_text(expr: &Expr, parameters: &Parameters) -> Result<Option<String>> {
+    if let Expr::Value(value) = expr
+        && let Value::Placeholder(name) = &value.value
+    {
+        return match parameters.constant(name)? {
+            Constant::Unbound => Ok(None),
+            Constant::Text(text) => Ok(Some(text)),
+            Constant::Null => Err(Error::invalid(format!(
+                "parameter {name} is a time, and cannot be null"
+            ))),
+        };
+    }
+    constant(expr).map(|text| Some(text.to_owned()))
 }
 
 fn constant(expr: &Expr) -> Result<&str> {

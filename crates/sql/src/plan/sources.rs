@@ -7,10 +7,14 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::Transformed;
 use datafusion::datasource::{TableProvider, provider_as_source};
-use datafusion::logical_expr::{LogicalPlan, TableScan, TableSource};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableSource,
+};
 use futures::StreamExt;
 use grebe_base::{Error, Result};
-use grebe_coordinator::{QueryKind, Snapshot, TableEntry, TableName, TableRead};
+use grebe_coordinator::{
+    ClientSession, QueryKind, Snapshot, TableEntry, TableFormat, TableName, TableRead,
+};
 use grebe_hudi::META_COLUMNS;
 use parking_lot::Mutex;
 
@@ -23,7 +27,7 @@ use crate::scan::TableSnapshot;
 
 pub(super) struct TableStandIn {
     pub table: Arc<TableEntry>,
-    kind: QueryKind,
+    pub kind: QueryKind,
     /// Into the table's schema with its meta columns.
     columns: Vec<usize>,
     schema: SchemaRef,
@@ -59,9 +63,16 @@ impl TableSource for TableStandIn {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
     }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
 }
 
-/// One snapshot of each table in a statement.
+/// One snapshot over all the tables of a statement.
 pub(crate) struct Snapshots {
     tables: HashMap<TableName, Snapshot>,
     /// Those of the plans filled so far. The cleaner spares their files while they live.
@@ -69,27 +80,23 @@ pub(crate) struct Snapshots {
 }
 
 impl Snapshots {
-    /// `None` if a table has been replaced by another of its name.
-    pub async fn take(engine: &Engine, tables: &Tables) -> Result<Option<Self>> {
-        let mut snapshots = HashMap::new();
-        for planned in tables.entries() {
-            let name = &planned.definition.name;
-            let snapshot = engine.coordinator.snapshot(name).await?;
-            let current = &snapshot.table().info;
-            if current.id != planned.info.id || current.schema != planned.info.schema {
-                return Ok(None);
-            }
-            snapshots.insert(name.clone(), snapshot);
-        }
-        Ok(Some(Self {
-            tables: snapshots,
+    /// `None` if a table is no longer as it was when the statement was planned.
+    pub async fn take(client: &ClientSession, tables: &Tables) -> Result<Option<Self>> {
+        let names: Vec<_> = tables.names().cloned().collect();
+        let taken = match names.is_empty() {
+            true => Vec::new(),
+            false => client.snapshots(&names).await?,
+        };
+        let is_current = taken.iter().all(|it| tables.agree_with(it.table()));
+        Ok(is_current.then(|| Self {
+            tables: names.into_iter().zip(taken).collect(),
             reads: Arc::default(),
         }))
     }
 
-    /// A copy of `plan` that reads these snapshots.
-    pub fn fill(&self, engine: &Engine, plan: &LogicalPlan) -> Result<LogicalPlan> {
-        let filled = plan.clone().transform_down_with_subqueries(|node| {
+    /// Makes `plan` read these snapshots.
+    pub fn fill(&self, engine: &Engine, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let filled = plan.transform_down_with_subqueries(|node| {
             let LogicalPlan::TableScan(mut scan) = node else {
                 return Ok(Transformed::no(node));
             };
@@ -117,20 +124,29 @@ impl Snapshots {
             .boxed()
     }
 
-    fn of(&self, name: &TableName) -> Result<&Snapshot> {
+    pub(super) fn of(&self, name: &TableName) -> Result<&Snapshot> {
         (self.tables.get(name)).ok_or_else(|| Error::internal(format!("{name} has no snapshot")))
     }
 
     fn provider(&self, engine: &Engine, stand_in: &TableStandIn) -> Result<Arc<dyn TableProvider>> {
-        let read = self
-            .of(&stand_in.table.definition.name)?
-            .read(&stand_in.kind)?;
+        let (table, worker) = (&stand_in.table, Arc::clone(&engine.worker));
+        if table.definition.format == TableFormat::HiveAcid {
+            let columns = stand_in.columns.clone();
+            return crate::hive::provider(table, columns, stand_in.schema(), worker);
+        }
+        let read = self.of(&table.definition.name)?.read(&stand_in.kind)?;
+        if read.table.schema.columns() != table.info.schema.columns() {
+            return Err(Error::aborted(format!(
+                "the columns of {} changed since the statement was prepared",
+                table.definition.name
+            )));
+        }
         self.reads.lock().push(read.clone());
         Ok(Arc::new(TableSnapshot {
             read,
             columns: stand_in.columns.clone(),
             schema: stand_in.schema(),
-            worker: Arc::clone(&engine.worker),
+            worker,
         }))
     }
 }

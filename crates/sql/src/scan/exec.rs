@@ -37,6 +37,8 @@ pub(super) struct Scan {
     pub columns: Vec<usize>,
     /// How many are read, of how many.
     pub partitions: (usize, usize),
+    /// How many are read, if the filters tell.
+    pub buckets: Option<usize>,
     /// The worker whose share of a larger scan it is.
     pub runs_on: Option<WorkerId>,
     pub streams: Vec<Pieces>,
@@ -191,6 +193,7 @@ impl DisplayAs for ScanExec {
             table,
             columns,
             partitions: (read, all),
+            buckets,
             runs_on,
             streams,
             keys,
@@ -212,6 +215,10 @@ impl DisplayAs for ScanExec {
             ", partitions={read}/{all}, slices={slices}, streams={}",
             streams.len()
         )?;
+        if let Some(all) = table.config.buckets.as_ref().filter(|it| it.count > 0) {
+            let read = buckets.unwrap_or(all.count as usize);
+            write!(f, ", buckets={read}/{}", all.count)?;
+        }
         if let Some(worker) = runs_on {
             write!(f, ", worker={worker}")?;
         }

@@ -1,10 +1,11 @@
 //! Reading a snapshot of a table.
 //!
-//! Filters only choose what to read: whole partitions by their values, slices by record key, and
-//! row groups by their statistics. DataFusion still applies every filter to the rows that come.
+//! Filters only choose what to read: whole partitions by their values, slices by bucket and by
+//! record key, and row groups by their statistics. DataFusion still applies every filter to the
+//! rows that come.
 
+mod equalities;
 mod exec;
-mod keys;
 mod partitions;
 mod row_groups;
 mod spread;
@@ -21,14 +22,18 @@ use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::conjunction_opt;
 use datafusion::physical_plan::ExecutionPlan;
 use grebe_coordinator::TableRead;
-use grebe_hudi::KeyGenerator;
+use grebe_hudi::{FileSlice, KeyGenerator, bucket_of};
 use grebe_worker::Worker;
 
+use self::equalities::Equalities;
+pub(crate) use self::equalities::in_place;
 use self::exec::Scan;
 pub(crate) use self::exec::ScanExec;
+pub(crate) use self::partitions::PartitionFilter;
 use self::row_groups::StatisticsFilter;
 pub(crate) use self::travel::DivisibleScans;
 use crate::error::into_datafusion;
@@ -68,29 +73,26 @@ impl TableProvider for TableSnapshot {
         let table = &self.read.table;
         let mut partitions = self.read.partitions();
         let partition_count = partitions.len();
-        let filters: Vec<_> = filters
-            .iter()
-            .filter(|filter| !filter.is_volatile())
-            .cloned()
-            .map(unnormalize_col)
-            .collect();
-        let (mut keys, mut row_groups) = (None, None);
-        if !filters.is_empty() {
+        if let Some(filter) = PartitionFilter::new(Arc::clone(table), filters) {
+            filter.prune(session, &mut partitions);
+        }
+        let (mut keys, mut buckets, mut row_groups) = (None, None, None);
+        if let Some(predicate) = compile(session, filters, self.schema()) {
             let generator =
                 KeyGenerator::new(&table.config, &table.schema).map_err(into_datafusion)?;
-            partitions::prune(session, table, &generator, &filters, &mut partitions);
-            let scope = DFSchema::try_from(self.schema())?;
-            let compiled = filters
-                .into_iter()
-                .filter_map(|filter| session.create_physical_expr(filter, &scope).ok());
-            if let Some(predicate) = conjunction_opt(compiled) {
-                keys = keys::wanted(table, &generator, &predicate).map(Arc::new);
-                row_groups = StatisticsFilter::new(predicate, self.schema()).map(Arc::new);
-            }
+            let equalities = Equalities::of(table, &predicate);
+            keys = equalities.keys(&generator).map(Arc::new);
+            buckets = equalities.buckets(&generator);
+            row_groups = StatisticsFilter::new(predicate, self.schema()).map(Arc::new);
         }
+        let in_wanted_bucket = |slice: &Arc<FileSlice>| {
+            (buckets.as_ref().zip(bucket_of(&slice.file_id)))
+                .is_none_or(|(wanted, bucket)| wanted.contains(&bucket))
+        };
         let slices = partitions
             .iter()
             .flat_map(|partition| self.read.slices_in(partition))
+            .filter(in_wanted_bucket)
             .collect();
         // A look-up by key is too little work to share out.
         let few_keys = keys
@@ -116,6 +118,7 @@ impl TableProvider for TableSnapshot {
                 .map(|index| self.columns[*index])
                 .collect(),
             partitions: (partitions.len(), partition_count),
+            buckets: buckets.map(|wanted| wanted.len()),
             runs_on: None,
             streams,
             keys,
@@ -128,6 +131,18 @@ impl TableProvider for TableSnapshot {
             Arc::clone(&self.worker),
         )))
     }
+}
+
+/// All the filters that can be checked apart from the rows, as one.
+fn compile(
+    session: &dyn Session,
+    filters: &[Expr],
+    schema: SchemaRef,
+) -> Option<Arc<dyn PhysicalExpr>> {
+    let scope = DFSchema::try_from(schema).ok()?;
+    let steady = filters.iter().filter(|filter| !filter.is_volatile());
+    let steady = steady.cloned().map(unnormalize_col);
+    conjunction_opt(steady.filter_map(|filter| session.create_physical_expr(filter, &scope).ok()))
 }
 
 impl fmt::Debug for TableSnapshot {

@@ -5,60 +5,83 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
 use arrow::compute::is_null;
 use arrow::compute::kernels::zip::zip;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use grebe_hudi::{DEFAULT_PARTITION, KeyGenerator, PARTITION_PATH};
 use grebe_worker::TableInfo;
+
+use super::compile;
+use super::equalities::Equalities;
 
 /// Each text column in a filter triples the work, and beyond this many it prunes nothing.
 const MAX_AMBIGUOUS_COLUMNS: usize = 4;
 
 type Columns = Vec<(String, ArrayRef)>;
 
-/// Drops the partitions in which no row can pass. A filter that fails here drops none: whether it
-/// fails on a row is for the query to find out.
-pub(super) fn prune(
-    session: &dyn Session,
-    table: &TableInfo,
-    generator: &KeyGenerator,
-    filters: &[Expr],
-    partitions: &mut Vec<&str>,
-) {
-    let names = table
-        .config
-        .partition_fields
-        .iter()
-        .map(|name| name.to_ascii_lowercase());
-    let names: Vec<_> = names.chain([PARTITION_PATH.to_owned()]).collect();
-    let applies = |filter: &&Expr| {
-        filter
-            .column_refs()
-            .iter()
-            .all(|column| names.contains(&column.name))
-    };
-    let filters: Vec<_> = filters.iter().filter(applies).collect();
-    if filters.is_empty() {
-        return;
+/// Those of a scan's filters that look at nothing but the partition.
+pub(crate) struct PartitionFilter {
+    table: Arc<TableInfo>,
+    generator: KeyGenerator,
+    /// The partition columns, and then the meta column that has the path.
+    names: Vec<String>,
+    filters: Vec<Expr>,
+}
+
+impl PartitionFilter {
+    /// `None` if there are none.
+    pub fn new(table: Arc<TableInfo>, filters: &[Expr]) -> Option<Self> {
+        let names = table.config.partition_fields.iter();
+        let names = names.map(|name| name.to_ascii_lowercase());
+        let names: Vec<_> = names.chain([PARTITION_PATH.to_owned()]).collect();
+        let applies = |filter: &&Expr| {
+            let columns = filter.column_refs();
+            !filter.is_volatile()
+                && !columns.is_empty()
+                && columns.iter().all(|column| names.contains(&column.name))
+        };
+        let filters = filters.iter().filter(applies).cloned().map(unnormalize_col);
+        let filters = Some(filters.collect::<Vec<_>>()).filter(|it| !it.is_empty())?;
+        Some(Self {
+            generator: KeyGenerator::new(&table.config, &table.schema).ok()?,
+            table,
+            names,
+            filters,
+        })
     }
-    let Ok(mut values) = generator.partition_values(partitions) else {
-        return;
-    };
-    values.push(Arc::new(StringArray::from(partitions.clone())));
-    let mut keep = vec![true; partitions.len()];
-    for filter in filters {
-        let used = filter.column_refs();
-        let columns = names.iter().cloned().zip(values.iter().cloned());
-        let columns = columns.filter(|(name, _)| used.iter().any(|column| column.name == *name));
-        if let Some(passes) = may_pass(session, filter, columns.collect()) {
-            keep.iter_mut()
-                .zip(passes)
-                .for_each(|(keep, passes)| *keep &= passes);
+
+    /// The partitions, whether they exist or not, if equality or IN limits every column.
+    pub fn named(&self, session: &dyn Session) -> Option<Vec<String>> {
+        let fields = self.table.schema.with_meta().fields().iter();
+        let fields = fields.map(|it| Field::clone(it).with_name(it.name().to_ascii_lowercase()));
+        let fields: Vec<_> = fields.filter(|it| self.names.contains(it.name())).collect();
+        let predicate = compile(session, &self.filters, Arc::new(Schema::new(fields)))?;
+        Equalities::of(&self.table, &predicate).partitions(&self.generator)
+    }
+
+    /// Drops the partitions in which no row can pass. A filter that fails here drops none: whether
+    /// it fails on a row is for the query to find out.
+    pub fn prune(&self, session: &dyn Session, partitions: &mut Vec<&str>) {
+        let Ok(mut values) = self.generator.partition_values(partitions) else {
+            return;
+        };
+        values.push(Arc::new(StringArray::from(partitions.clone())));
+        let mut keep = vec![true; partitions.len()];
+        for filter in &self.filters {
+            let used = filter.column_refs();
+            let columns = self.names.iter().cloned().zip(values.iter().cloned());
+            let columns = columns.filter(|(name, _)| used.iter().any(|it| it.name == *name));
+            if let Some(passes) = may_pass(session, filter, columns.collect()) {
+                keep.iter_mut()
+                    .zip(passes)
+                    .for_each(|(keep, passes)| *keep &= passes);
+            }
         }
+        let mut keep = keep.into_iter();
+        partitions.retain(|_| keep.next().unwrap_or(true));
     }
-    let mut keep = keep.into_iter();
-    partitions.retain(|_| keep.next().unwrap_or(true));
 }
 
 fn may_pass(session: &dyn Session, filter: &Expr, columns: Columns) -> Option<Vec<bool>> {

@@ -121,6 +121,7 @@ impl ScanExec {
             columns: files.columns,
             // Only EXPLAIN shows these, and from the coordinator's copy.
             partitions: (0, 0),
+            buckets: None,
             runs_on: None,
             streams: (streams.map(|it| it.into_iter().map(piece).collect())).collect(),
             keys: files.keys.map(|keys| Arc::new(StringArray::from(keys))),

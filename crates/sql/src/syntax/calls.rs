@@ -33,6 +33,7 @@ pub(crate) enum Procedure {
     },
     DeleteSavepoint(Option<InstantTime>),
     RollbackToSavepoint(Option<InstantTime>),
+    DeleteMetadataTable,
 }
 
 /// Each with the arguments that it takes; the first few may also go by position, as in Hudi.
@@ -56,6 +57,7 @@ const PROCEDURES: &[(&str, usize, &[&str])] = &[
     ("show_savepoints", 1, &["table"]),
     ("delete_savepoint", 2, &["table", "instant_time"]),
     ("rollback_to_savepoint", 2, &["table", "instant_time"]),
+    ("delete_metadata_table", 1, &["table"]),
 ];
 
 /// Keeps a savepoint's user and comments small.
@@ -156,6 +158,7 @@ impl Arguments {
             },
             "delete_savepoint" => Procedure::DeleteSavepoint(self.time("instant_time")?),
             "rollback_to_savepoint" => Procedure::RollbackToSavepoint(self.time("instant_time")?),
+            "delete_metadata_table" => Procedure::DeleteMetadataTable,
             _ => return Ok(Statement::Show(Listing::Savepoints(table))),
         };
         Ok(Statement::Command(Command::Call(Call { table, procedure })))

@@ -1,34 +1,11 @@
-//! DROP, TRUNCATE, ALTER, USE, SET, SHOW and DESCRIBE.
-
-use std::time::Duration;
+//! DROP, DETACH, USE, SET, and the statements of locks and transactions.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use grebe_base::{Error, Result};
-use grebe_coordinator::{CompactionKind, TableName};
 
 use super::Command;
 use super::parser::Reader;
-use crate::catalog::{Listing, TableListing};
 use crate::error::unsupported;
-
-const MAX_LOCK_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
-
-const REFUSED_ALTERATIONS: &[(&str, &str)] = &[
-    ("add partition", "ALTER TABLE ADD PARTITION"),
-    ("rename to", "ALTER TABLE RENAME TO"),
-    ("add", "ALTER TABLE ADD COLUMN"),
-    ("drop", "ALTER TABLE DROP COLUMN"),
-    ("rename", "ALTER TABLE RENAME COLUMN"),
-    ("alter", "ALTER TABLE ALTER COLUMN"),
-    ("change", "ALTER TABLE CHANGE COLUMN"),
-    ("set", "ALTER TABLE SET"),
-    ("unset", "ALTER TABLE UNSET"),
-];
-
-const REFUSED_LISTINGS: &[(&str, &str)] = &[
-    ("locks", "SHOW LOCKS"),
-    ("transactions", "SHOW TRANSACTIONS"),
-];
 
 impl Reader<'_> {
     pub(super) fn command(&mut self) -> Result<Command> {
@@ -45,154 +22,104 @@ impl Reader<'_> {
             let (if_exists, name) = (self.take("if exists"), self.table_name()?);
             self.refuse(&[("purge", "DROP TABLE PURGE")])?;
             Ok(Command::DropTable { name, if_exists })
-        } else if self.take("truncate") {
-            self.take("table");
-            let name = self.table_name()?;
-            Ok(Command::Truncate {
-                name,
-                partition: self.fixed_partition_clause()?,
-            })
         } else if self.take("alter") {
             self.alter()
         } else if self.take("use") {
             Ok(Command::Use(self.name()?))
         } else if self.take("set") {
             self.set()
+        } else if self.take("detach") {
+            self.expect("table")?;
+            Ok(Command::Detach(self.table_name()?))
+        } else if self.take("lock") {
+            self.expect("table")?;
+            self.lock()
+        } else if self.take("unlock") {
+            self.expect("table")?;
+            let (name, partition) = (self.table_name()?, self.fixed_partition_clause()?);
+            Ok(Command::Unlock { name, partition })
+        } else if self.take("start transaction") || self.take_transaction_word("begin") {
+            self.begin()
+        } else if self.take_transaction_word("commit") {
+            self.refuse(&[("and chain", "COMMIT AND CHAIN")])?;
+            Ok(Command::Commit)
+        } else if self.take_transaction_word("rollback") {
+            self.refuse(&[
+                ("to", "ROLLBACK TO a savepoint"),
+                ("and chain", "ROLLBACK AND CHAIN"),
+            ])?;
+            Ok(Command::Rollback)
+        } else if self.take("abort") {
+            self.expect("transactions")?;
+            self.transaction_ids().map(Command::AbortTransactions)
         } else {
             Err(self.expected("a statement"))
         }
     }
 
-    fn alter(&mut self) -> Result<Command> {
-        self.expect("table")?;
-        let name = self.table_name()?;
-        if self.at("drop partition") || self.at("drop if exists") {
-            return self.drop_partitions(name);
-        }
-        let partition = self.fixed_partition_clause()?;
-        self.refuse(REFUSED_ALTERATIONS)?;
-        self.expect("compact")?;
-        let kind = match &*self.text()?.to_ascii_lowercase() {
-            "minor" => CompactionKind::Minor,
-            "major" => CompactionKind::Major,
-            other => return Err(unsupported(format_args!("COMPACT '{other}'"))),
-        };
-        Ok(Command::Compact {
-            name,
-            partition,
-            kind,
-            wait: self.take("and wait"),
-        })
-    }
-
-    fn drop_partitions(&mut self, name: TableName) -> Result<Command> {
-        self.expect("drop")?;
-        let if_exists = self.take("if exists");
-        let partitions = self.separated(&Token::Comma, |reader| match reader.at("partition") {
-            true => reader.fixed_partition_clause(),
-            false => Err(reader.expected("PARTITION")),
-        })?;
-        Ok(Command::DropPartitions {
-            name,
-            partitions,
-            if_exists,
-        })
-    }
-
+    /// Hive's scripts leave values such as a class's name unquoted.
     fn set(&mut self) -> Result<Command> {
-        let setting = self.property_name()?;
-        let is_endpoints = setting.eq_ignore_ascii_case("worker_endpoints");
-        if !is_endpoints && !setting.eq_ignore_ascii_case("lock_timeout") {
+        let name = self.property_name()?;
+        if !self.take("to") && !self.symbol(&Token::Eq) {
             return Err(Error::invalid(format!(
-                "SET {setting} is not supported: the settings are lock_timeout and worker_endpoints"
+                "SET {name} is not supported: write SET name = value"
             )));
         }
-        if !self.take("to") {
-            self.expect_symbol(&Token::Eq)?;
+        let value = match self.parser.peek_token_ref().token {
+            Token::Word(_) => self.dotted_name()?.join("."),
+            _ => self.constant()?,
+        };
+        Ok(Command::Set { name, value })
+    }
+
+    fn lock(&mut self) -> Result<Command> {
+        let (name, partition) = (self.table_name()?, self.fixed_partition_clause()?);
+        let exclusive = self.take("exclusive");
+        if !exclusive && !self.take("shared") {
+            return Err(self.expected("SHARED or EXCLUSIVE"));
         }
-        let text = self.constant()?;
-        if is_endpoints {
-            let wanted = text.to_ascii_lowercase().parse();
-            return wanted.map(Command::SetWorkerEndpoints).map_err(|_| {
-                Error::invalid(format!(
-                    "worker_endpoints cannot be '{text}': give true or false"
-                ))
-            });
-        }
-        let timeout = duration(&text).filter(|timeout| *timeout <= MAX_LOCK_TIMEOUT);
-        timeout.map(Command::SetLockTimeout).ok_or_else(|| {
-            Error::invalid(format!(
-                "lock_timeout cannot be '{text}': give a whole number of ms, s, min or h, up to 24h"
-            ))
+        Ok(Command::Lock {
+            name,
+            partition,
+            exclusive,
         })
     }
 
-    pub(super) fn show(&mut self) -> Result<Listing> {
-        self.refuse(REFUSED_LISTINGS)?;
-        if self.take("databases") || self.take("schemas") {
-            return Ok(Listing::Databases {
-                pattern: self.pattern()?,
-            });
-        }
-        if self.take("compactions") {
-            let named = self.parser.peek_token_ref().token != Token::EOF
-                && !self.at_symbol(&Token::SemiColon);
-            return Ok(Listing::Compactions(
-                named.then(|| self.table_name()).transpose()?,
-            ));
-        }
-        if self.take("tables") {
-            let named = self.take("in") || self.take("from");
-            let database = if named {
-                self.name()?
-            } else {
-                self.database.to_owned()
-            };
-            return Ok(Listing::Tables {
-                database,
-                pattern: self.pattern()?,
-            });
-        }
-        let listings = [
-            ("partitions", TableListing::Partitions),
-            ("create table", TableListing::Definition),
-            ("tblproperties", TableListing::Properties),
-            ("timeline", TableListing::Timeline),
-            ("files", TableListing::Files),
-            ("columns in", TableListing::Columns),
-            ("columns from", TableListing::Columns),
-        ];
-        match listings.into_iter().find(|(phrase, _)| self.take(phrase)) {
-            Some((_, listing)) => Ok(Listing::Table(self.table_name()?, listing)),
-            None => Err(self.expected(
-                "DATABASES, TABLES, COLUMNS IN, PARTITIONS, CREATE TABLE, TBLPROPERTIES, TIMELINE, FILES or COMPACTIONS",
-            )),
+    fn begin(&mut self) -> Result<Command> {
+        loop {
+            self.refuse(&[("read only", "a READ ONLY transaction")])?;
+            if self.take("isolation level") {
+                if !self.take("snapshot") && !self.take("repeatable read") {
+                    return Err(unsupported(
+                        "an isolation level other than SNAPSHOT or REPEATABLE READ",
+                    ));
+                }
+            } else if !self.take("read write") {
+                return Ok(Command::Begin);
+            }
+            self.symbol(&Token::Comma);
         }
     }
 
-    fn pattern(&mut self) -> Result<Option<String>> {
-        self.take("like").then(|| self.text()).transpose()
+    /// `word`, and the noise that may follow it.
+    fn take_transaction_word(&mut self, word: &str) -> bool {
+        let found = self.take(word);
+        let _ = found && (self.take("work") || self.take("transaction"));
+        found
     }
 
-    pub(super) fn describe(&mut self) -> Result<Listing> {
-        self.take("table");
-        self.refuse(&[
-            ("extended", "DESCRIBE EXTENDED"),
-            ("formatted", "DESCRIBE FORMATTED"),
-        ])?;
-        Ok(Listing::Table(self.table_name()?, TableListing::Columns))
+    /// Hive puts spaces between them.
+    fn transaction_ids(&mut self) -> Result<Vec<u64>> {
+        let mut ids = Vec::new();
+        while let Token::Number(digits, false) = &self.parser.peek_token_ref().token {
+            let id = digits.parse();
+            ids.push(id.map_err(|_| self.expected("a txnid of SHOW TRANSACTIONS"))?);
+            self.parser.advance_token();
+            self.symbol(&Token::Comma);
+        }
+        match ids.is_empty() {
+            true => Err(self.expected("a txnid of SHOW TRANSACTIONS")),
+            false => Ok(ids),
+        }
     }
-}
-
-fn duration(text: &str) -> Option<Duration> {
-    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
-    let count: u64 = text[..digits].parse().ok()?;
-    let millis = match text[digits..].trim().to_ascii_lowercase().as_str() {
-        "ms" => 1,
-        "s" => 1_000,
-        "m" | "min" => 60_000,
-        "h" => 3_600_000,
-        _ => return None,
-    };
-    count.checked_mul(millis).map(Duration::from_millis)
 }

@@ -1,16 +1,16 @@
 //! CREATE DATABASE and CREATE TABLE.
 
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use grebe_base::{Error, Result};
-use grebe_coordinator::TableSpec;
+use grebe_coordinator::{TableFormat, TableSpec};
 
 use super::parser::{Reader, syntax_error};
+use super::storage::FileFormat;
 use super::{Command, CreateTable, Statement, arrow_type};
 use crate::error::unsupported;
 
 const REFUSED_KINDS: &[(&str, &str)] = &[
-    ("external", "CREATE EXTERNAL TABLE"),
     ("or replace", "CREATE OR REPLACE"),
     ("temporary", "CREATE TEMPORARY"),
     ("view", "CREATE VIEW"),
@@ -25,9 +25,7 @@ const REFUSED_DATABASE_CLAUSES: &[(&str, &str)] = &[
 ];
 
 const REFUSED_TABLE_CLAUSES: &[(&str, &str)] = &[
-    ("clustered by", "CLUSTERED BY (buckets)"),
     ("skewed by", "SKEWED BY"),
-    ("row format", "ROW FORMAT"),
     ("stored by", "STORED BY"),
     ("like", "CREATE TABLE LIKE"),
 ];
@@ -40,11 +38,16 @@ const REFUSED_CONSTRAINTS: &[(&str, &str)] = &[
     ("references", "a FOREIGN KEY constraint"),
 ];
 
+const FILES_NOTE: &str = "it is a Hudi table whose files are Parquet and Avro (base files and \
+                          logs), not ORC, since few engines read Hudi on ORC";
+
 /// A table while its clauses are being read.
 struct Draft {
     spec: TableSpec,
     columns: Vec<Field>,
     notes: Vec<String>,
+    /// Those that Hive's clauses name.
+    formats: Vec<FileFormat>,
 }
 
 impl Draft {
@@ -69,6 +72,7 @@ impl Reader<'_> {
                 if_not_exists,
             }));
         }
+        let (external, transactional) = (self.take("external"), self.take("transactional"));
         self.expect("table")?;
         let if_not_exists = self.take("if not exists");
         let spec = TableSpec::new(self.table_name()?, Schema::empty());
@@ -76,6 +80,7 @@ impl Reader<'_> {
             spec,
             columns: Vec::new(),
             notes: Vec::new(),
+            formats: Vec::new(),
         };
         if self.at_symbol(&Token::LParen) && !self.at_query() {
             self.list(|reader| reader.table_element(&mut draft))?;
@@ -89,28 +94,43 @@ impl Reader<'_> {
         let Draft {
             mut spec,
             columns,
-            notes,
+            mut notes,
+            formats,
         } = draft;
-        match (&query, columns.is_empty()) {
-            (Some(_), false) => Err(Error::invalid(
+        let is_hive = spec.format == TableFormat::HiveAcid;
+        let reads_files = is_hive || (columns.is_empty() && query.is_none());
+        if query.is_some() && !columns.is_empty() {
+            return Err(Error::invalid(
                 "CREATE TABLE AS takes its columns from the query, so it cannot declare any",
-            )),
-            (None, true) if spec.location.is_some() => Err(unsupported(
-                "attaching an existing table (LOCATION without columns)",
-            )),
-            (None, true) => Err(self.expected("columns, or AS and a query")),
-            _ => {
-                spec.columns = Schema::new(columns);
-                Ok(Statement::CreateTable(
-                    CreateTable {
-                        spec,
-                        if_not_exists,
-                        notes,
-                    },
-                    query,
-                ))
-            }
+            ));
+        } else if is_hive && (query.is_some() || spec.location.is_none()) {
+            return Err(Error::invalid(
+                "USING hive_acid reads the files of a Hive table: it needs LOCATION, and takes no query",
+            ));
+        } else if reads_files && spec.location.is_none() {
+            return Err(self.expected("columns, AS and a query, or the LOCATION of a table"));
+        } else if external && !reads_files {
+            return Err(Error::invalid(
+                "CREATE EXTERNAL TABLE is not supported for a new table: as in Hive, a transactional table is managed. Leave EXTERNAL out",
+            ));
         }
+        if transactional {
+            (spec.properties).push(("transactional".to_owned(), "true".to_owned()));
+        }
+        let is_from_hive = formats.contains(&FileFormat::Orc)
+            || (spec.properties.iter()).any(|(name, value)| {
+                name.eq_ignore_ascii_case("transactional") && value.eq_ignore_ascii_case("true")
+            });
+        if is_from_hive && !is_hive {
+            notes.insert(0, FILES_NOTE.to_owned());
+        }
+        spec.columns = Schema::new(columns);
+        let create = CreateTable {
+            spec,
+            if_not_exists,
+            notes,
+        };
+        Ok(Statement::CreateTable(create, query))
     }
 
     fn table_element(&mut self, draft: &mut Draft) -> Result<()> {
@@ -125,18 +145,22 @@ impl Reader<'_> {
         self.column(name, draft)
     }
 
-    /// What follows a column's name.
-    fn column(&mut self, name: String, draft: &mut Draft) -> Result<()> {
+    pub(super) fn column_type(&mut self, name: &str, notes: &mut Vec<String>) -> Result<DataType> {
         use datafusion::sql::sqlparser::ast::DataType::{Char, Varchar};
 
         let declared = self.parser.parse_data_type().map_err(syntax_error)?;
-        let data_type = arrow_type(&declared, &self.words)
-            .map_err(|error| error.context(format_args!("column {name}")))?;
         if matches!(declared, Varchar(Some(_)) | Char(_)) {
-            draft.notes.push(format!(
+            notes.push(format!(
                 "column {name} is a STRING: the length of {declared} has no effect"
             ));
         }
+        arrow_type(&declared, &self.words)
+            .map_err(|error| error.context(format_args!("column {name}")))
+    }
+
+    /// What follows a column's name.
+    fn column(&mut self, name: String, draft: &mut Draft) -> Result<()> {
+        let data_type = self.column_type(&name, &mut draft.notes)?;
         let mut field = Field::new(&name, data_type, true);
         loop {
             self.refuse(REFUSED_CONSTRAINTS)?;
@@ -155,9 +179,11 @@ impl Reader<'_> {
 
     /// These may come in any order, each at most once.
     fn table_clauses(&mut self, draft: &mut Draft) -> Result<()> {
-        const CLAUSES: [&str; 7] = [
+        const CLAUSES: [&str; 9] = [
             "using",
+            "row format",
             "stored as",
+            "clustered by",
             "partitioned by",
             "location",
             "comment",
@@ -176,16 +202,10 @@ impl Reader<'_> {
             }
             seen.push(clause);
             match clause {
-                "using" | "stored as" => {
-                    let format = self.dotted_name()?.join(".");
-                    let ours = match clause {
-                        "using" => ["hudi", "org.apache.hudi"].as_slice(),
-                        _ => &["parquet"],
-                    };
-                    if !ours.iter().any(|name| name.eq_ignore_ascii_case(&format)) {
-                        return Err(unsupported(format_args!("{title} {format}")));
-                    }
-                }
+                "using" => draft.spec.format = self.table_format()?,
+                "row format" => draft.formats.push(self.row_format(&mut draft.notes)?),
+                "stored as" => draft.formats.extend(self.stored_as()?),
+                "clustered by" => draft.spec.buckets = Some(self.buckets()?),
                 "partitioned by" => {
                     draft.spec.partition_by = self.list(|reader| reader.partition_column(draft))?;
                 }
@@ -214,7 +234,7 @@ impl Reader<'_> {
         self.text().or_else(|_| Ok(self.dotted_name()?.join(".")))
     }
 
-    fn property(&mut self) -> Result<(String, String)> {
+    pub(super) fn property(&mut self) -> Result<(String, String)> {
         let name = self.property_name()?;
         self.symbol(&Token::Eq);
         Ok((name, self.constant()?))

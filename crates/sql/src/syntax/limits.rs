@@ -99,7 +99,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
             Token::Gt => levels.close_angle(),
             Token::ShiftRight => (0..2).for_each(|_| levels.close_angle()),
             Token::Comma => levels.next_item(),
-            Token::Number(..) | Token::SingleQuotedString(_) => {}
+            Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) => {}
             _ => levels.current.own += 1,
         }
         if matches!(

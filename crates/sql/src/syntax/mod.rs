@@ -3,24 +3,28 @@
 //! Queries and expressions are sqlparser's. The statements around them have a small grammar of
 //! their own, so that a clause which Grebe does not carry out cannot be parsed and then dropped.
 
+mod alter;
 mod calls;
 mod commands;
 mod create;
 mod dialect;
 mod limits;
+mod parameters;
 mod parser;
+mod show;
+mod storage;
 mod types;
 mod words;
 mod writes;
 
-use std::time::Duration;
-
 use datafusion::sql::sqlparser::ast::{Expr, Query, TableFactor};
-use grebe_coordinator::{CompactionKind, TableName, TableSpec};
+use grebe_base::Right;
+use grebe_coordinator::{Alteration, CompactionKind, TableName, TableSpec};
 
 use crate::catalog::Listing;
 
 pub(crate) use calls::{Call, Procedure};
+pub(crate) use parameters::{Constant, Given, Parameters, index_of, not_a_parameter};
 pub(crate) use parser::{parse, parse_table_name, table_name};
 pub(crate) use types::arrow_type;
 pub(crate) use words::{Words, quote_name, quote_text};
@@ -30,10 +34,24 @@ pub(crate) enum Statement {
     Explain(Explain, Box<Query>),
     Insert(Insert),
     Modify(Modify),
+    Truncate(TableName, PartitionClause),
     CreateTable(CreateTable, Option<Box<Query>>),
     Command(Command),
     Show(Listing),
     ShowWorkers,
+}
+
+impl Statement {
+    pub fn right(&self) -> Right {
+        match self {
+            Self::Query(_) | Self::Explain(..) | Self::Show(_) | Self::ShowWorkers => Right::Read,
+            Self::CreateTable(create, _) if create.spec.location.is_some() => Right::Admin,
+            Self::Insert(_) | Self::Modify(_) | Self::Truncate(..) | Self::CreateTable(..) => {
+                Right::Write
+            }
+            Self::Command(command) => command.right(),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +65,14 @@ pub(crate) struct CreateTable {
     pub spec: TableSpec,
     pub if_not_exists: bool,
     /// Remarks for the user about what was declared.
+    pub notes: Vec<String>,
+}
+
+pub(crate) struct Alter {
+    pub name: TableName,
+    pub change: Alteration,
+    /// Of the columns to drop, or the properties to unset.
+    pub if_exists: bool,
     pub notes: Vec<String>,
 }
 
@@ -65,10 +91,6 @@ pub(crate) enum Command {
         name: TableName,
         if_exists: bool,
     },
-    Truncate {
-        name: TableName,
-        partition: PartitionClause,
-    },
     Compact {
         name: TableName,
         partition: PartitionClause,
@@ -82,12 +104,67 @@ pub(crate) enum Command {
     },
     Call(Call),
     Use(String),
-    SetLockTimeout(Duration),
-    SetWorkerEndpoints(bool),
+    Alter(Alter),
+    Detach(TableName),
+    Set {
+        name: String,
+        value: String,
+    },
+    Lock {
+        name: TableName,
+        partition: PartitionClause,
+        exclusive: bool,
+    },
+    Unlock {
+        name: TableName,
+        partition: PartitionClause,
+    },
+    Begin,
+    Commit,
+    Rollback,
+    AbortTransactions(Vec<u64>),
+}
+
+impl Command {
+    /// The table whose definition or files it changes.
+    pub fn table(&self) -> Option<&TableName> {
+        match self {
+            Self::DropTable { name, .. }
+            | Self::Compact { name, .. }
+            | Self::DropPartitions { name, .. }
+            | Self::Call(Call { table: name, .. })
+            | Self::Alter(Alter { name, .. })
+            | Self::Detach(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    fn right(&self) -> Right {
+        match self {
+            Self::Use(_) | Self::Set { .. } | Self::Begin | Self::Commit | Self::Rollback => {
+                Right::Read
+            }
+            Self::CreateDatabase { .. }
+            | Self::DropDatabase { .. }
+            | Self::Detach(_)
+            | Self::AbortTransactions(_)
+            | Self::Call(Call {
+                procedure: Procedure::RollbackToSavepoint(_),
+                ..
+            }) => Right::Admin,
+            Self::DropTable { .. }
+            | Self::Compact { .. }
+            | Self::DropPartitions { .. }
+            | Self::Call(_)
+            | Self::Alter(_)
+            | Self::Lock { .. }
+            | Self::Unlock { .. } => Right::Write,
+        }
+    }
 }
 
 /// `PARTITION (a = 1, b = NULL, c)`.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(crate) struct PartitionClause {
     pub fixed: Vec<(String, Option<String>)>,
     /// Columns whose values come with the rows.

@@ -7,20 +7,19 @@ use grebe_base::{Error, Result};
 use grebe_coordinator::TableName;
 
 use super::dialect::GrebeDialect;
-use super::{Explain, PartitionClause, Statement, Words, limits};
+use super::{Constant, Explain, Given, Parameters, PartitionClause, Statement, Words, limits};
 use crate::CATALOG;
 use crate::error::unsupported;
 
 /// Statements of Hive, Hudi or DataFusion that are refused by name, not as a syntax error.
 const REFUSED: &[(&str, &str)] = &[
-    ("begin", "BEGIN (transactions)"),
-    ("start transaction", "START TRANSACTION (transactions)"),
-    ("commit", "COMMIT (transactions)"),
-    ("rollback", "ROLLBACK (transactions)"),
-    ("abort", "ABORT TRANSACTIONS"),
-    ("lock", "LOCK TABLE"),
-    ("unlock", "UNLOCK TABLE"),
-    ("detach", "DETACH TABLE"),
+    ("savepoint", "SAVEPOINT in a transaction"),
+    ("release", "RELEASE SAVEPOINT"),
+    ("abort compactions", "ABORT COMPACTIONS"),
+    ("lock database", "LOCK DATABASE"),
+    ("lock schema", "LOCK DATABASE"),
+    ("unlock database", "UNLOCK DATABASE"),
+    ("unlock schema", "UNLOCK DATABASE"),
     ("copy", "COPY"),
     ("load", "LOAD DATA"),
     ("prepare", "PREPARE"),
@@ -29,8 +28,8 @@ const REFUSED: &[(&str, &str)] = &[
 ];
 
 /// Parses one statement. Tables without a database are taken to be in `database`.
-pub(crate) fn parse(sql: &str, database: &str) -> Result<(Statement, Words)> {
-    read(sql, database, |reader| {
+pub(crate) fn parse(sql: &str, database: &str, given: &Given) -> Result<(Statement, Words)> {
+    read(sql, database, given, |reader| {
         let statement = reader.statement()?;
         while reader.symbol(&Token::SemiColon) {}
         Ok(statement)
@@ -39,8 +38,10 @@ pub(crate) fn parse(sql: &str, database: &str) -> Result<(Statement, Words)> {
 
 /// Parses a name that was given as text, as in `hudi_query('db.t', ..)`.
 pub(crate) fn parse_table_name(text: &str, database: &str) -> Result<TableName> {
-    let (name, _) = read(text, database, |reader| reader.table_name())
-        .map_err(|error| error.context(format_args!("'{text}' is not the name of a table")))?;
+    let (name, _) = read(text, database, &Given::default(), |reader| {
+        reader.table_name()
+    })
+    .map_err(|error| error.context(format_args!("'{text}' is not the name of a table")))?;
     Ok(name)
 }
 
@@ -61,6 +62,7 @@ pub(crate) fn table_name(parts: &[String], database: &str) -> Result<TableName> 
 fn read<T>(
     text: &str,
     database: &str,
+    given: &Given,
     rule: impl FnOnce(&mut Reader) -> Result<T>,
 ) -> Result<(T, Words)> {
     limits::check_text(text)?;
@@ -70,15 +72,8 @@ fn read<T>(
         .map_err(|error| syntax_error(error.into()))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     limits::check_tokens(&tokens)?;
-    if let Some(found) = tokens
-        .iter()
-        .find(|token| matches!(token.token, Token::Placeholder(_)))
-    {
-        return Err(Error::invalid(format!(
-            "parameters are not supported yet: found {found}"
-        )));
-    }
-    let words = Words::fold(&mut tokens);
+    let parameters = Parameters::number(&mut tokens, given)?;
+    let words = Words::fold(&mut tokens, parameters);
     let parser = Parser::new(&dialect).with_tokens_with_locations(tokens);
     let mut reader = Reader {
         parser,
@@ -131,6 +126,12 @@ impl Reader<'_> {
             self.delete().map(Statement::Modify)
         } else if self.take("merge") {
             self.merge().map(Statement::Modify)
+        } else if self.take("truncate") {
+            self.take("table");
+            Ok(Statement::Truncate(
+                self.table_name()?,
+                self.fixed_partition_clause()?,
+            ))
         } else if self.take("create") {
             self.create()
         } else if self.take("call") {
@@ -300,6 +301,13 @@ impl Reader<'_> {
                 clause.dynamic.push(column);
             } else if reader.take("null") {
                 clause.fixed.push((column, None));
+            } else if let Token::Placeholder(name) = &reader.parser.peek_token_ref().token {
+                let value = match reader.words.parameters.constant(name)? {
+                    Constant::Text(text) => Some(text),
+                    Constant::Unbound | Constant::Null => None,
+                };
+                reader.parser.advance_token();
+                clause.fixed.push((column, value));
             } else {
                 // The column's own type decides how the text is read.
                 let _ =

@@ -7,8 +7,11 @@ use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use grebe_hudi::META_COLUMNS;
 
+use super::Parameters;
+
 #[derive(Debug, Default)]
 pub(crate) struct Words {
+    pub parameters: Parameters,
     spellings: HashMap<Location, String>,
     /// The meta columns that the statement names, each with its qualifier.
     meta_columns: Vec<(Option<String>, usize)>,
@@ -16,8 +19,11 @@ pub(crate) struct Words {
 
 impl Words {
     /// Puts the words of `tokens` in lower case.
-    pub(super) fn fold(tokens: &mut [TokenWithSpan]) -> Self {
-        let mut words = Self::default();
+    pub(super) fn fold(tokens: &mut [TokenWithSpan], parameters: Parameters) -> Self {
+        let mut words = Self {
+            parameters,
+            ..Self::default()
+        };
         for index in 0..tokens.len() {
             let (before, [token, ..]) = tokens.split_at_mut(index) else {
                 break;

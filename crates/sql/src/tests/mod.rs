@@ -2,7 +2,9 @@
 
 mod ingest;
 mod limits;
+mod parameters;
 mod prepared;
+mod rights;
 
 use std::sync::Arc;
 
@@ -16,6 +18,7 @@ use tempfile::TempDir;
 use crate::{Engine, Output, Prepared, Session};
 
 struct Fixture {
+    engine: Engine,
     session: Arc<Session>,
     _node: Node,
     _folder: TempDir,
@@ -40,29 +43,14 @@ impl Fixture {
         let engine = Engine::new(node.coordinator.clone(), Arc::clone(&node.worker), env).unwrap();
         Self {
             session: engine.session(),
+            engine,
             _node: node,
             _folder: folder,
         }
     }
 
-    /// A write's count, or rows as `a b; c d`.
     async fn execute(&self, statement: &Prepared) -> Result<String> {
-        let rows = match self.session.execute(statement).await? {
-            Output::Done { count, .. } => return Ok(count.to_string()),
-            Output::Rows(rows) => rows,
-        };
-        let mut lines = Vec::new();
-        for batch in rows.batches.try_collect::<Vec<_>>().await? {
-            assert_eq!(batch.schema(), statement.schema());
-            for row in 0..batch.num_rows() {
-                let cells = batch
-                    .columns()
-                    .iter()
-                    .map(|column| array_value_to_string(column, row).unwrap());
-                lines.push(cells.collect::<Vec<_>>().join(" "));
-            }
-        }
-        Ok(lines.join("; "))
+        text_of(self.session.execute(statement).await?, statement).await
     }
 
     async fn attempt(&self, sql: &str) -> Result<String> {
@@ -74,4 +62,24 @@ impl Fixture {
             .await
             .unwrap_or_else(|error| panic!("{sql:.200}: {error}"))
     }
+}
+
+/// A write's count, or rows as `a b; c d`.
+async fn text_of(output: Output, statement: &Prepared) -> Result<String> {
+    let rows = match output {
+        Output::Done { count, .. } => return Ok(count.to_string()),
+        Output::Rows(rows) => rows,
+    };
+    let mut lines = Vec::new();
+    for batch in rows.batches.try_collect::<Vec<_>>().await? {
+        assert_eq!(batch.schema(), statement.schema());
+        for row in 0..batch.num_rows() {
+            let cells = batch
+                .columns()
+                .iter()
+                .map(|column| array_value_to_string(column, row).unwrap());
+            lines.push(cells.collect::<Vec<_>>().join(" "));
+        }
+    }
+    Ok(lines.join("; "))
 }

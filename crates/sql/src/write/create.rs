@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_coordinator::{Caller, QueryKind, TableEntry, TableName};
+use grebe_coordinator::{
+    Caller, QueryKind, TableEntry, TableFormat, TableName, TableSpec, WriteMode,
+};
+use grebe_hudi::PROPERTIES_PATH;
 
 use super::InsertPlan;
 use crate::session::Execution;
@@ -16,8 +19,23 @@ pub(crate) async fn create_table(
     create: &CreateTable,
     query: Option<&LogicalPlan>,
 ) -> Result<Output> {
-    let (engine, name) = (execution.engine, &create.spec.name);
-    let notes = match engine.coordinator.create_table(&create.spec).await {
+    let (context, mut spec) = (execution.context, create.spec.clone());
+    let (engine, name) = (context.engine, &create.spec.name);
+    let created = async {
+        // What the files say is beside the point if the name is taken.
+        if spec.location.is_some() && engine.coordinator.table(name).await.is_ok() {
+            return Err(Error::already_exists(format!(
+                "table {name} already exists"
+            )));
+        }
+        if spec.format == TableFormat::HiveAcid {
+            crate::hive::describe(engine, &mut spec).await?;
+        } else if query.is_some() {
+            check_holds_no_table(engine, &spec).await?;
+        }
+        engine.coordinator.create_table(&spec).await
+    };
+    let notes = match created.await {
         Err(error) if create.if_not_exists && error.kind() == ErrorKind::AlreadyExists => {
             return Output::message(0, error.to_string());
         }
@@ -25,19 +43,37 @@ pub(crate) async fn create_table(
     };
     let mut count = 0;
     if let Some(query) = query {
-        let table = NewTable::new(engine, execution.caller, name).await?;
+        let table = NewTable::new(engine, context.caller, name).await?;
         let insert = InsertPlan::for_new_table(Arc::clone(&table.entry), query.clone());
-        count = table.settle(insert.write(execution).await).await?.rows_sent;
+        let written = async {
+            let mut write = context.begin_write(&table.entry, WriteMode::Merge).await?;
+            insert.stage(&execution.input, 0..1, &mut write).await?;
+            drop(execution);
+            write.commit(&context.caller).await
+        };
+        let written = written.await;
+        count = table.settle(written).await?.rows_sent;
     }
-    let remarks = create
-        .notes
-        .iter()
-        .chain(&notes)
-        .map(|note| format!("; {note}"));
-    Output::message(
+    Output::noted(
         count,
-        format!("created table {name}{}", remarks.collect::<String>()),
+        format!("created table {name}"),
+        [&create.notes, &notes],
     )
+}
+
+/// The table there would be attached, and get the query's rows.
+async fn check_holds_no_table(engine: &Engine, spec: &TableSpec) -> Result<()> {
+    let Some(location) = &spec.location else {
+        return Ok(());
+    };
+    let store = engine.coordinator.open_location(location).await?;
+    match store.size(PROPERTIES_PATH).await? {
+        None => Ok(()),
+        Some(_) => Err(Error::invalid(format!(
+            "table {}: {location} holds a Hudi table, and CREATE TABLE AS needs an empty folder",
+            spec.name
+        ))),
+    }
 }
 
 /// A table that was created for a write, and goes again if that fails or is abandoned.

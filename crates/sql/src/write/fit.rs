@@ -33,7 +33,7 @@ pub(super) fn to_column(table: &TableEntry, column: &Field, values: &ArrayRef) -
     })
 }
 
-fn fit(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub(crate) fn fit(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if values.data_type() == to {
         return Ok(Arc::clone(values));
     }

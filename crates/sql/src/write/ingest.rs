@@ -3,22 +3,20 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use futures::TryStreamExt;
 use grebe_base::{Error, ErrorKind, Result};
 use grebe_coordinator::{
-    Caller, Change, LockMode, LockRequest, Overwrite, TableDefinition, TableEntry, TableName,
-    TableSpec, WriteMode,
+    Alteration, Change, Overwrite, TableDefinition, TableEntry, TableName, WriteMode,
 };
-use grebe_hudi::IS_DELETED;
+use grebe_hudi::InstantTime;
 
 use super::create::NewTable;
-use super::{invalid, replacement};
-use crate::Engine;
+use super::new_columns::additions;
+use super::options::{Manner, Options, check_agrees};
+use super::{invalid, spool};
 use crate::runtime::Batches;
-
-const OPERATION: &str = "grebe.operation";
-const PARTITIONED_BY: &str = "grebe.partitioned_by";
+use crate::session::Context;
 
 pub struct IngestTarget {
     /// The session's, if none.
@@ -26,9 +24,10 @@ pub struct IngestTarget {
     pub table: String,
     pub if_missing: IfMissing,
     pub if_exists: IfExists,
-    /// `grebe.operation` is `upsert` or `overwrite`. The others describe the table if it is
-    /// created: `grebe.partitioned_by` lists columns, and the rest are table properties. If it
-    /// exists and is appended to, they must be true of it.
+    /// `grebe.operation` is `upsert` or `overwrite`; `grebe.partial` and `grebe.add_columns` are
+    /// `true` or `false`. The others describe the table if it is created: `grebe.partitioned_by`
+    /// lists columns, and the rest are table properties. If it exists and is appended to, they
+    /// must be true of it.
     pub options: Vec<(String, String)>,
 }
 
@@ -42,156 +41,163 @@ pub enum IfMissing {
 pub enum IfExists {
     Fail,
     Append,
-    /// Drops the table and creates another, once all the rows have arrived and are valid.
+    /// An overwrite if the table is defined as the rows and options would define it. Otherwise it
+    /// is dropped and another is created, once all the rows have arrived and are valid.
     Replace,
 }
 
+struct Rows {
+    schema: SchemaRef,
+    batches: Batches,
+}
+
 pub(crate) async fn ingest(
-    engine: &Engine,
-    caller: Caller,
+    context: &Context<'_>,
     name: TableName,
     target: IngestTarget,
+    defaults: Manner,
     schema: SchemaRef,
-    mut batches: Batches,
+    batches: Batches,
 ) -> Result<u64> {
-    let coordinator = &engine.coordinator;
-    let (spec, overwrite) = read_options(name, &target, &schema)?;
-    let name = &spec.name;
+    let (engine, coordinator) = (context.engine, &context.engine.coordinator);
+    let options = Options::read(name, &target, defaults, &schema)?;
+    let (spec, name) = (&options.spec, &options.spec.name);
+    let mut rows = Rows { schema, batches };
     match (coordinator.table(name).await, target.if_exists) {
-        (Ok(table), IfExists::Append) => {
-            check_agrees(&table, &spec)?;
-            return load(engine, caller, &table, overwrite, schema, batches).await;
-        }
+        (Ok(table), IfExists::Append) => return append(context, table, &options, rows).await,
         (Ok(_), IfExists::Fail) => {
             return Err(Error::already_exists(format!(
                 "table {name} already exists"
             )));
         }
-        (Ok(_), IfExists::Replace) => {
-            let (definition, _) = TableDefinition::from_spec(&spec)?;
-            batches = replacement::receive(engine, &definition, &schema, batches).await?;
-            coordinator.drop_table(&caller, name).await?;
+        (Ok(table), IfExists::Replace) => {
+            if rows.schema.fields().len() != spec.columns.fields().len() {
+                return Err(invalid(
+                    &table,
+                    "rows that replace a table cannot be delete events",
+                ));
+            }
+            let (definition, _) = TableDefinition::from_spec(spec)?;
+            if is_defined_as(&table, &definition) {
+                let mode = WriteMode::Overwrite(Overwrite::Table);
+                return load(context, &table, mode, Change::Upsert, rows).await;
+            }
+            context.client.check_unwritten(name)?;
+            rows.batches =
+                spool::receive(engine, &definition, false, &rows.schema, rows.batches).await?;
+            coordinator.drop_table(&context.caller, name).await?;
         }
         (Err(error), _)
             if error.kind() == ErrorKind::NotFound && target.if_missing == IfMissing::Create => {}
         (Err(error), _) => return Err(error),
     }
-    match coordinator.create_table(&spec).await {
+    match coordinator.create_table(spec).await {
         Ok(_) => {
-            let table = NewTable::new(engine, caller, name).await?;
-            let written = load(engine, caller, &table.entry, false, schema, batches).await;
+            let table = NewTable::new(engine, context.caller, name).await?;
+            let written = load(
+                context,
+                &table.entry,
+                WriteMode::Merge,
+                Change::Upsert,
+                rows,
+            )
+            .await;
             table.settle(written).await
         }
         // Another client created it first.
         Err(error)
             if error.kind() == ErrorKind::AlreadyExists && target.if_exists == IfExists::Append =>
         {
-            let table = coordinator.table(name).await?;
-            check_agrees(&table, &spec)?;
-            load(engine, caller, &table, overwrite, schema, batches).await
+            append(context, coordinator.table(name).await?, &options, rows).await
         }
         Err(error) => Err(error),
     }
 }
 
-/// The table to create if need be, and whether the rows replace all that it holds.
-fn read_options(
-    name: TableName,
-    target: &IngestTarget,
-    schema: &Schema,
-) -> Result<(TableSpec, bool)> {
-    let columns = schema
-        .fields()
-        .iter()
-        .filter(|field| !field.name().eq_ignore_ascii_case(IS_DELETED));
-    let mut spec = TableSpec::new(name, Schema::new(columns.cloned().collect::<Vec<_>>()));
-    let may_create =
-        target.if_missing == IfMissing::Create || target.if_exists == IfExists::Replace;
-    let mut overwrite = false;
-    for (option, value) in &target.options {
-        if option.eq_ignore_ascii_case(OPERATION) {
-            overwrite = value.eq_ignore_ascii_case("overwrite");
-            if !overwrite && !value.eq_ignore_ascii_case("upsert") {
-                return Err(Error::invalid(format!(
-                    "{OPERATION} is 'upsert' or 'overwrite', not '{value}'"
-                )));
-            }
-        } else if !may_create {
-            return Err(Error::invalid(format!(
-                "the option {option} is only for an ingest that creates its table"
-            )));
-        } else if option.eq_ignore_ascii_case(PARTITIONED_BY) {
-            spec.partition_by = value
-                .split(',')
-                .map(|column| column.trim().to_owned())
-                .collect();
-        } else {
-            spec.properties.push((option.clone(), value.clone()));
-        }
-    }
-    Ok((spec, overwrite))
-}
-
-/// Options that would have created the table must be true of the one that is there.
-fn check_agrees(table: &TableEntry, asked: &TableSpec) -> Result<()> {
-    if asked.properties.is_empty() && asked.partition_by.is_empty() {
-        return Ok(());
-    }
+fn is_defined_as(table: &TableEntry, wanted: &TableDefinition) -> bool {
     let existing = &table.definition;
-    let mut spec = asked.clone();
-    spec.name = existing.name.clone();
-    spec.columns = existing.schema.columns().as_ref().clone();
-    if spec.partition_by.is_empty() {
-        spec.partition_by = existing.config.partition_fields.clone();
-    }
-    if existing.config.table_wide_key {
-        spec.primary_key = existing.config.key_fields.clone();
-    }
-    let unmentioned = existing.properties.iter().filter(|(key, _)| {
-        !asked
-            .properties
-            .iter()
-            .any(|(given, _)| given.eq_ignore_ascii_case(key))
-    });
-    spec.properties.extend(unmentioned.cloned());
-    let (combined, _) = TableDefinition::from_spec(&spec)?;
-    if combined.config == existing.config && combined.settings == existing.settings {
-        return Ok(());
-    }
-    Err(invalid(
-        table,
-        "it exists with another type, key, ordering, partitioning or setting than the options give",
-    ))
+    let mut config = wanted.config.clone();
+    // The client may have spelled the names otherwise.
+    config.name = existing.config.name.clone();
+    config.database = existing.config.database.clone();
+    !table.is_attached()
+        && existing.format == wanted.format
+        && existing.config == config
+        && existing.settings == wanted.settings
+        && existing.schema.columns() == wanted.schema.columns()
 }
 
-async fn load(
-    engine: &Engine,
-    caller: Caller,
-    table: &Arc<TableEntry>,
-    overwrite: bool,
-    schema: SchemaRef,
-    mut batches: Batches,
+async fn append(
+    context: &Context<'_>,
+    mut table: Arc<TableEntry>,
+    options: &Options,
+    mut rows: Rows,
 ) -> Result<u64> {
-    if schema.fields().is_empty() {
+    check_agrees(&table, &options.spec)?;
+    let partial = options.manner.partial;
+    if options.manner.add_columns {
+        (table, rows) = add_columns(context, table, partial, rows).await?;
+    }
+    let mode = match options.overwrite {
+        true => WriteMode::Overwrite(Overwrite::Table),
+        false => WriteMode::Merge,
+    };
+    let change = if partial {
+        Change::Patch
+    } else {
+        Change::Upsert
+    };
+    load(context, &table, mode, change, rows).await
+}
+
+/// The table changes only once all the rows have arrived and are valid.
+async fn add_columns(
+    context: &Context<'_>,
+    table: Arc<TableEntry>,
+    partial: bool,
+    mut rows: Rows,
+) -> Result<(Arc<TableEntry>, Rows)> {
+    let (engine, name) = (context.engine, &table.definition.name);
+    let changes = additions(&table.definition.schema, &rows.schema);
+    if changes.is_empty() {
+        return Ok((table, rows));
+    }
+    context.client.check_unwritten(name)?;
+    let mut wider = table.definition.clone();
+    let now = InstantTime::from_unix_millis(wider.config.clock_millis(engine.env.unix_millis()))?;
+    let evolved = wider.schema.evolve(&wider.config, &changes, now);
+    (wider.schema, _) = evolved.map_err(|error| error.context(format_args!("table {name}")))?;
+    rows.batches = spool::receive(engine, &wider, partial, &rows.schema, rows.batches).await?;
+
+    let comments = Vec::new();
+    let change = Alteration::Columns { changes, comments };
+    let altered = (engine
+        .coordinator
+        .alter_table(&context.caller, name, change))
+    .await;
+    let table = engine.coordinator.table(name).await?;
+    match altered {
+        // Unless another client added the same columns first.
+        Err(error) if !additions(&table.definition.schema, &rows.schema).is_empty() => Err(error),
+        _ => Ok((table, rows)),
+    }
+}
+
+/// These rows depend on no snapshot, so the lock waits until a slow client has sent them all.
+async fn load(
+    context: &Context<'_>,
+    table: &Arc<TableEntry>,
+    mode: WriteMode,
+    change: Change,
+    mut rows: Rows,
+) -> Result<u64> {
+    if rows.schema.fields().is_empty() {
         return Err(invalid(table, "the rows have no columns"));
     }
-    let mode = if overwrite {
-        WriteMode::Overwrite(Overwrite::Table)
-    } else {
-        WriteMode::Merge
-    };
-    let mut write = engine.coordinator.begin_write(table, mode).await?;
-    write
-        .push(Change::Upsert, RecordBatch::new_empty(schema))
-        .await?;
-    while let Some(batch) = batches.try_next().await? {
-        write.push(Change::Upsert, batch).await?;
+    let mut write = context.begin_write(table, mode).await?;
+    (write.push(change, RecordBatch::new_empty(rows.schema))).await?;
+    while let Some(batch) = rows.batches.try_next().await? {
+        write.push(change, batch).await?;
     }
-    if !overwrite {
-        return Ok(write.commit(&caller).await?.rows_sent);
-    }
-    // These rows depend on no snapshot, so the lock can wait until a slow client has sent them all.
-    let request = LockRequest::table(table.definition.name.clone(), LockMode::ExclWrite);
-    let locks = engine.coordinator.lock(&caller, vec![request]).await?;
-    Ok(write.commit_under(locks).await?.rows_sent)
+    Ok(write.commit(&context.caller).await?.rows_sent)
 }

@@ -1,34 +1,32 @@
 //! INSERT INTO, INSERT OVERWRITE and TRUNCATE.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt32Array, new_empty_array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_empty_array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::FieldRef;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{self, Query, SetExpr};
 use futures::TryStreamExt;
 use grebe_base::Result;
-use grebe_coordinator::{
-    Caller, Change, LockMode, LockRequest, Overwrite, TableEntry, TableName, WriteMode,
-    WriteOutcome,
-};
+use grebe_coordinator::{Change, Overwrite, TableEntry, Write};
 
+use super::partitions::{Constants, constants, folder_of, partition_columns, partition_filter};
 use super::values::Values;
-use super::{check_width, fit, fitted_batch, invalid, named_columns};
+use super::{check_width, fit, fitted_batch, named_columns};
 use crate::error::Classify;
 use crate::plan::Planner;
-use crate::results::cast_strictly;
-use crate::session::Execution;
+use crate::session::Input;
 use crate::syntax::{Insert, PartitionClause};
-use crate::{Engine, Output};
-
-/// Partition columns, each with one value.
-type Constants = Vec<(FieldRef, ArrayRef)>;
 
 pub(crate) struct InsertPlan {
-    table: Arc<TableEntry>,
-    overwrite: Option<Overwrite>,
+    pub(super) table: Arc<TableEntry>,
+    pub(super) overwrite: Option<Overwrite>,
+    /// Holds all that an overwrite replaces. `None` for the table's own.
+    pub(super) folder: Option<String>,
+    /// Whether one row of a batch can see what another inserted.
+    pub(super) reads_own_rows: bool,
     /// Where the source's columns go.
     columns: Vec<FieldRef>,
     constants: Constants,
@@ -38,10 +36,16 @@ pub(crate) struct InsertPlan {
 enum Source {
     Values(Values),
     Query(LogicalPlan),
+    Nothing,
 }
 
 impl InsertPlan {
-    pub fn new(planner: &Planner, table: Arc<TableEntry>, insert: Insert) -> Result<Self> {
+    pub fn new(
+        planner: &Planner,
+        table: Arc<TableEntry>,
+        insert: Insert,
+        is_read: bool,
+    ) -> Result<Self> {
         let Insert {
             overwrite,
             partition,
@@ -58,7 +62,12 @@ impl InsertPlan {
                     .runtime()
                     .analyze_for_write(planner.query(*source)?)?;
                 check_width(&table, &columns, plan.schema().fields().len())?;
-                for (column, field) in columns.iter().zip(plan.schema().fields()) {
+                for (index, (column, field)) in
+                    columns.iter().zip(plan.schema().fields()).enumerate()
+                {
+                    planner
+                        .suggestions
+                        .expect_column(&plan, index, column.data_type());
                     fit::to_column(&table, column, &new_empty_array(field.data_type()))?;
                 }
                 Source::Query(plan)
@@ -70,11 +79,25 @@ impl InsertPlan {
             true => Some(Overwrite::Written),
         };
         Ok(Self {
+            folder: folder_of(&table, &partition)?,
+            reads_own_rows: is_read && overwrite.is_none(),
             table,
             overwrite,
             columns,
             constants,
             source,
+        })
+    }
+
+    pub fn truncate(table: Arc<TableEntry>, partition: &PartitionClause) -> Result<Self> {
+        Ok(Self {
+            overwrite: Some(overwrite_matching(&table, partition)?),
+            folder: folder_of(&table, partition)?,
+            reads_own_rows: false,
+            table,
+            columns: Vec::new(),
+            constants: Vec::new(),
+            source: Source::Nothing,
         })
     }
 
@@ -84,42 +107,52 @@ impl InsertPlan {
         Self {
             table,
             overwrite: None,
+            folder: None,
+            reads_own_rows: false,
             columns,
             constants: Vec::new(),
             source: Source::Query(query),
         }
     }
 
-    pub async fn run(&self, execution: Execution<'_>) -> Result<Output> {
-        let outcome = self.write(execution).await?;
-        Output::written(outcome.rows_sent, &outcome)
+    pub(super) fn query(&self) -> Option<&LogicalPlan> {
+        match &self.source {
+            Source::Query(plan) => Some(plan),
+            Source::Values(_) | Source::Nothing => None,
+        }
     }
 
-    pub(super) async fn write(&self, execution: Execution<'_>) -> Result<WriteOutcome> {
-        let engine = execution.engine;
-        let mode = self
-            .overwrite
-            .clone()
-            .map_or(WriteMode::Merge, WriteMode::Overwrite);
-        let mut write = engine.coordinator.begin_write(&self.table, mode).await?;
+    pub(super) fn is_truncate(&self) -> bool {
+        matches!(self.source, Source::Nothing)
+    }
+
+    /// Writes what the statement gives for these rows of its parameters.
+    pub(super) async fn stage(
+        &self,
+        input: &Input,
+        rows: Range<usize>,
+        write: &mut Write,
+    ) -> Result<()> {
         match &self.source {
             Source::Values(values) => {
-                let arrays = values.evaluate(&engine.runtime, &self.table, &self.columns)?;
-                write.push(Change::Upsert, self.batch(&arrays)?).await?;
-            }
-            Source::Query(plan) => {
-                let mut batches = execution.rows(plan).await?;
-                while let Some(batch) = batches.try_next().await? {
-                    write
-                        .push(Change::Upsert, self.batch(batch.columns())?)
-                        .await?;
+                let runtime = &input.engine.runtime;
+                for arguments in values.in_portions(&input.arguments, rows) {
+                    let arrays =
+                        values.evaluate(runtime, &self.table, &self.columns, &arguments)?;
+                    write.push(Change::Upsert, self.batch(&arrays)?).await?;
                 }
             }
+            Source::Query(_) => {
+                for row in rows {
+                    let mut batches = input.rows(row).await?;
+                    while let Some(batch) = batches.try_next().await? {
+                        (write.push(Change::Upsert, self.batch(batch.columns())?)).await?;
+                    }
+                }
+            }
+            Source::Nothing => {}
         }
-        match execution.locks.filter(|_| self.overwrite.is_some()) {
-            Some(locks) => write.commit_under(locks).await,
-            None => write.commit(&execution.caller).await,
-        }
+        Ok(())
     }
 
     fn batch(&self, arrays: &[ArrayRef]) -> Result<RecordBatch> {
@@ -139,29 +172,6 @@ impl InsertPlan {
             self.columns.iter().zip(arrays).chain(constants),
         )
     }
-}
-
-pub(crate) async fn truncate(
-    engine: &Engine,
-    caller: Caller,
-    name: &TableName,
-    partition: &PartitionClause,
-) -> Result<Output> {
-    let coordinator = &engine.coordinator;
-    let locks = coordinator
-        .lock(
-            &caller,
-            vec![LockRequest::table(name.clone(), LockMode::ExclWrite)],
-        )
-        .await?;
-    let table = coordinator.table(name).await?;
-    let mode = WriteMode::Overwrite(overwrite_matching(&table, partition)?);
-    let outcome = coordinator
-        .begin_write(&table, mode)
-        .await?
-        .commit_under(locks)
-        .await?;
-    Output::written(outcome.rows_replaced, &outcome)
 }
 
 /// Takes the rows out of a query that is nothing but VALUES.
@@ -197,58 +207,6 @@ fn source_columns(
         }
     }
     Ok(columns)
-}
-
-fn partition_columns<'a>(
-    table: &TableEntry,
-    names: impl Iterator<Item = &'a String>,
-) -> Result<Vec<FieldRef>> {
-    let columns = named_columns(table, names)?;
-    let partition_fields = &table.definition.config.partition_fields;
-    match columns
-        .iter()
-        .find(|column| !partition_fields.contains(column.name()))
-    {
-        Some(other) => Err(invalid(
-            table,
-            format_args!("{} is not a partition column", other.name()),
-        )),
-        None => Ok(columns),
-    }
-}
-
-fn constants(table: &TableEntry, partition: &PartitionClause) -> Result<Constants> {
-    let columns = partition_columns(table, partition.fixed.iter().map(|(name, _)| name))?;
-    let constants = columns
-        .into_iter()
-        .zip(&partition.fixed)
-        .map(|(column, (_, text))| {
-            let text: ArrayRef = Arc::new(StringArray::from(vec![text.as_deref()]));
-            let value = fit::to_column(table, &column, &text)?;
-            Ok((column, value))
-        });
-    constants.collect()
-}
-
-/// The values of a PARTITION clause, spelled the one way in which their types print.
-pub(crate) fn partition_filter(
-    table: &TableEntry,
-    partition: &PartitionClause,
-) -> Result<Vec<(String, Option<String>)>> {
-    let filter = constants(table, partition)?
-        .into_iter()
-        .map(|(column, value)| {
-            let text = cast_strictly(&value, &DataType::Utf8)?;
-            Ok((
-                column.name().clone(),
-                text.as_string::<i32>()
-                    .iter()
-                    .flatten()
-                    .next()
-                    .map(str::to_owned),
-            ))
-        });
-    filter.collect()
 }
 
 fn overwrite_matching(table: &TableEntry, partition: &PartitionClause) -> Result<Overwrite> {

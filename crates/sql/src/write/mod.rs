@@ -8,7 +8,12 @@ mod fit;
 mod ingest;
 mod insert;
 mod modify;
-mod replacement;
+mod new_columns;
+mod options;
+mod partitions;
+mod plan;
+mod runs;
+mod spool;
 mod steps;
 mod values;
 
@@ -21,10 +26,14 @@ use grebe_coordinator::TableEntry;
 use grebe_hudi::IS_DELETED;
 
 pub(crate) use create::create_table;
+pub(crate) use fit::fit;
 pub(crate) use ingest::ingest;
 pub use ingest::{IfExists, IfMissing, IngestTarget};
-pub(crate) use insert::{InsertPlan, partition_filter, truncate};
+pub(crate) use insert::InsertPlan;
 pub(crate) use modify::ModifyPlan;
+pub(crate) use options::{ADD_COLUMNS, Manner, PARTIAL, truth};
+pub(crate) use partitions::{folder_of, partition_filter};
+pub(crate) use plan::WritePlan;
 
 use crate::error::Classify;
 

@@ -4,6 +4,7 @@
 //! partition of the table's row, and the values that the clauses need. A MERGE sorts them by key,
 //! which can spill, so that two changes to one row are found side by side.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
@@ -16,15 +17,17 @@ use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
 use datafusion::sql::sqlparser::ast;
 use futures::TryStreamExt;
-use grebe_base::{Error, Result};
-use grebe_coordinator::{TableEntry, WriteMode};
+use grebe_base::Result;
+use grebe_coordinator::{Change, TableEntry, Write};
 use grebe_hudi::{IS_DELETED, PARTITION_PATH, RECORD_KEY};
 
+use super::partitions::partitions_of;
+use super::runs::KeyParameters;
 use super::steps::{KEY, PARTITION, Step, StepKind};
 use super::{check_width, invalid, named_columns};
-use crate::Output;
 use crate::error::Classify;
 use crate::plan::Planner;
+use crate::prepared::Arguments;
 use crate::session::Execution;
 use crate::syntax::{Assignments, Clause, Effect, Modify, Rows};
 
@@ -33,9 +36,10 @@ const IN_SOURCE: &str = "InSource";
 const CLAUSE_NUMBER: &str = "Clause";
 
 pub(crate) struct ModifyPlan {
-    table: Arc<TableEntry>,
-    rows: LogicalPlan,
+    pub(super) table: Arc<TableEntry>,
+    pub(super) rows: LogicalPlan,
     steps: Vec<Step>,
+    key_parameters: Option<KeyParameters>,
     is_merge: bool,
 }
 
@@ -47,6 +51,9 @@ impl ModifyPlan {
             None => (None, None),
         };
         let is_merge = source.is_some();
+        if let Some(source) = &source {
+            suggest_by_name(planner, &table, source);
+        }
         let mut builder = Builder::new(
             planner,
             &table,
@@ -64,9 +71,11 @@ impl ModifyPlan {
         }
         // A key can be deleted by one clause and inserted by another.
         steps.sort_by_key(|step| step.kind == StepKind::Insert);
+        let filter = conditions.first().filter(|_| !is_merge).cloned();
         let rows = builder.finish(input, conditions).classify()?;
         let rows = planner.runtime().analyze_for_write(rows)?;
         Ok(Self {
+            key_parameters: filter.and_then(|filter| KeyParameters::of(&table, &filter, &rows)),
             table,
             rows,
             steps,
@@ -74,30 +83,44 @@ impl ModifyPlan {
         })
     }
 
-    pub async fn run(&self, execution: Execution<'_>) -> Result<Output> {
-        let mut write = execution
-            .engine
-            .coordinator
-            .begin_write(&self.table, WriteMode::Merge)
-            .await?;
-        let mut batches = execution.rows(&self.rows).await?;
-        let mut last = None;
-        while let Some(batch) = batches.try_next().await? {
-            if self.is_merge {
-                self.check_changed_once(&batch, &mut last)?;
-            }
-            for step in &self.steps {
-                for (change, rows) in step.changes(&self.table, &batch)? {
-                    write.push(change, rows).await?;
+    pub(super) fn runs(&self, arguments: &Arguments) -> Result<Vec<Range<usize>>> {
+        match &self.key_parameters {
+            Some(parameters) => parameters.runs(arguments),
+            None => Ok((0..arguments.rows).map(|row| row..row + 1).collect()),
+        }
+    }
+
+    /// Writes the changes for these rows of its parameters. False if a new row belongs to a
+    /// partition that is not locked, which only running a MERGE can tell.
+    pub(super) async fn stage(
+        &self,
+        execution: &Execution<'_>,
+        parameter_rows: Range<usize>,
+        write: &mut Write,
+    ) -> Result<bool> {
+        let (claims, name) = (&execution.claims, &self.table.definition.name);
+        let is_confined = execution.context.transaction.is_none() && !claims.is_whole(name);
+        for row in parameter_rows {
+            let mut batches = execution.input.rows(row).await?;
+            let mut last = None;
+            while let Some(batch) = batches.try_next().await? {
+                if self.is_merge {
+                    self.check_changed_once(&batch, &mut last)?;
+                }
+                for step in &self.steps {
+                    for (change, rows) in step.changes(&self.table, &batch)? {
+                        if is_confined && change == Change::Upsert {
+                            let partitions = partitions_of(&self.table, &rows)?;
+                            if !partitions.iter().all(|path| claims.covers(name, path)) {
+                                return Ok(false);
+                            }
+                        }
+                        write.push(change, rows).await?;
+                    }
                 }
             }
         }
-        drop(batches);
-        let locks = execution
-            .locks
-            .ok_or_else(|| Error::internal("a change ran without its lock"))?;
-        let outcome = write.commit_under(locks).await?;
-        Output::written(outcome.rows_sent - outcome.rows_ignored, &outcome)
+        Ok(true)
     }
 
     /// `last` carries the key and partition of the previous batch's last row.
@@ -124,6 +147,17 @@ impl ModifyPlan {
         }
         *last = previous.map(|(key, partition)| (key.to_owned(), partition.to_owned()));
         Ok(())
+    }
+}
+
+/// In `USING (SELECT ? AS id)`, only its name says what the parameter is for.
+fn suggest_by_name(planner: &Planner, table: &TableEntry, source: &LogicalPlan) {
+    let schema = &table.definition.schema;
+    for (index, field) in source.schema().fields().iter().enumerate() {
+        if let Some(column) = schema.index_of(field.name()) {
+            let kind = schema.columns().field(column).data_type();
+            planner.suggestions.expect_column(source, index, kind);
+        }
     }
 }
 
@@ -263,14 +297,16 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// What a column is called if it tells one row from another.
+    /// What a column is called if it tells one row from another, or where a row belongs.
     fn identifying_role(&self, column: &FieldRef) -> Option<&'static str> {
-        let config = &self.table.definition.config;
-        if config.key_fields.contains(column.name()) {
-            Some("key")
-        } else {
-            (config.partition_fields.contains(column.name()) && !config.table_wide_key)
-                .then_some("partition")
+        let (config, name) = (&self.table.definition.config, column.name());
+        let is_bucket = config.buckets.iter().any(|it| it.fields.contains(name));
+        match (config.key_fields.contains(name), is_bucket) {
+            (true, true) => Some("bucket and key"),
+            (true, false) => Some("key"),
+            (false, true) => Some("bucket"),
+            (false, false) => (config.partition_fields.contains(name) && !config.table_wide_key)
+                .then_some("partition"),
         }
     }
 
@@ -285,10 +321,12 @@ impl<'a> Builder<'a> {
             named_columns(self.table, &columns)?
         };
         check_width(self.table, &columns, values.len())?;
-        let pairs = columns.into_iter().zip(values);
-        pairs
-            .map(|(column, value)| Ok((column, self.expression(value, rows)?)))
-            .collect()
+        let pairs = columns.into_iter().zip(values).map(|(column, value)| {
+            let value = self.expression(value, rows)?;
+            self.planner.suggestions.expect(&value, column.data_type());
+            Ok((column, value))
+        });
+        pairs.collect()
     }
 
     /// What `*` assigns.

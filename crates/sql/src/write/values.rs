@@ -1,24 +1,30 @@
 //! The rows of `INSERT .. VALUES`. As a query they would first be cast to a type that all rows
-//! share, which can change them, and every cell would pass through the optimizer.
+//! share, which can change them, and every cell would pass through the optimizer. For a batch of
+//! parameters, each cell is computed once, over whole columns.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::compute::concat;
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::compute::{concat, interleave};
+use arrow::datatypes::{Field, FieldRef, Schema};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, ident};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast;
-use grebe_base::Result;
+use grebe_base::{Error, Result};
 use grebe_coordinator::TableEntry;
 
 use super::{check_width, fit};
 use crate::error::{Classify, unsupported};
-use crate::plan::Planner;
+use crate::plan::{Planner, replace_placeholders};
+use crate::prepared::Arguments;
 use crate::runtime::Runtime;
+
+/// About how many rows are computed at once.
+const PORTION_ROWS: usize = 32 * 1024;
 
 pub(super) struct Values {
     columns: Vec<Vec<Expr>>,
@@ -35,56 +41,55 @@ impl Values {
         let scope = DFSchema::empty();
         for row in rows {
             check_width(table, columns, row.len())?;
-            for (column, cell) in cells.iter_mut().zip(row) {
-                column.push(analyze(
-                    planner.runtime(),
-                    planner.expression(cell, &scope)?,
-                )?);
+            for ((cells, column), cell) in cells.iter_mut().zip(columns).zip(row) {
+                let cell = planner.expression(cell, &scope)?;
+                planner.suggestions.expect(&cell, column.data_type());
+                let cell = analyze(planner.runtime(), cell)?;
+                planner.suggestions.learn_from(&cell).classify()?;
+                cells.push(cell);
             }
         }
         Ok(Self { columns: cells })
     }
 
-    /// An array for each column, in its type.
+    pub fn in_portions(
+        &self,
+        arguments: &Arguments,
+        rows: Range<usize>,
+    ) -> impl Iterator<Item = Arguments> {
+        let tuples = self.columns.first().map_or(1, Vec::len).max(1);
+        let (step, end) = (PORTION_ROWS.div_ceil(tuples), rows.end);
+        rows.step_by(step).map(move |start| {
+            let rows = step.min(end - start);
+            let columns = arguments.columns.iter().map(|it| it.slice(start, rows));
+            let columns = columns.collect();
+            Arguments { columns, rows }
+        })
+    }
+
+    /// An array for each column, in its type, with all the tuples for each row of `arguments`.
     pub fn evaluate(
         &self,
         runtime: &Runtime,
         table: &TableEntry,
         columns: &[FieldRef],
+        arguments: &Arguments,
     ) -> Result<Vec<ArrayRef>> {
-        let context = SimplifyContext::builder()
-            .with_config_options(Arc::clone(runtime.state.config_options()))
-            .with_query_execution_start_time(runtime.now());
-        let simplifier = ExprSimplifier::new(context.build());
+        let evaluator = Evaluator::new(runtime, arguments)?;
         let arrays = self.columns.iter().zip(columns).map(|(cells, column)| {
-            let values = cells
-                .iter()
-                .map(|cell| evaluate(runtime, &simplifier, cell));
-            let values = values.collect::<Result<Vec<_>>>().map_err(|error| {
-                error.context(format_args!(
-                    "table {}: column {}",
-                    table.definition.name,
-                    column.name()
-                ))
-            })?;
-            let runs = values
-                .chunk_by(|a, b| !a.data_type().is_nested() && a.data_type() == b.data_type());
-            let runs = runs.map(|run| {
-                let values = match run {
-                    [only] => only.to_array(),
-                    _ => ScalarValue::iter_to_array(run.iter().cloned()),
-                };
-                fit::to_column(table, column, &values.classify()?)
-            });
-            let runs = runs.collect::<Result<Vec<_>>>()?;
-            concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>()).classify()
+            let (table, name) = (&table.definition.name, column.name());
+            match arguments.rows {
+                1 => evaluator.for_one_row(cells, column),
+                _ => evaluator.for_many_rows(cells, column),
+            }
+            .map_err(|error| error.context(format_args!("table {table}: column {name}")))
         });
         arrays.collect()
     }
 }
 
 fn analyze(runtime: &Runtime, cell: Expr) -> Result<Expr> {
-    if matches!(cell, Expr::Literal(..)) {
+    if matches!(cell, Expr::Literal(..) | Expr::Placeholder(_)) {
         return Ok(cell);
     }
     let plan = LogicalPlanBuilder::empty(true)
@@ -103,24 +108,84 @@ fn analyze(runtime: &Runtime, cell: Expr) -> Result<Expr> {
     }
 }
 
-fn evaluate(runtime: &Runtime, simplifier: &ExprSimplifier, cell: &Expr) -> Result<ScalarValue> {
-    if let Expr::Literal(value, _) = cell {
-        return Ok(value.clone());
+struct Evaluator<'a> {
+    runtime: &'a Runtime,
+    simplifier: ExprSimplifier,
+    /// With a column for each parameter, named by its index.
+    arguments: RecordBatch,
+    scope: Arc<DFSchema>,
+}
+
+impl<'a> Evaluator<'a> {
+    fn new(runtime: &'a Runtime, arguments: &Arguments) -> Result<Self> {
+        let fields = arguments.types().into_iter().enumerate();
+        let fields = fields.map(|(index, kind)| Field::new(index.to_string(), kind, true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let scope = Arc::new(DFSchema::try_from(Arc::clone(&schema)).classify()?);
+        let context = SimplifyContext::builder()
+            .with_schema(Arc::clone(&scope))
+            .with_config_options(Arc::clone(runtime.state.config_options()))
+            .with_query_execution_start_time(runtime.now());
+        let rows = RecordBatchOptions::new().with_row_count(Some(arguments.rows));
+        let columns = arguments.columns.clone();
+        Ok(Self {
+            runtime,
+            simplifier: ExprSimplifier::new(context.build()),
+            arguments: RecordBatch::try_new_with_options(schema, columns, &rows).classify()?,
+            scope,
+        })
     }
-    let volatile = match simplifier.simplify(cell.clone()).classify()? {
-        Expr::Literal(value, _) => return Ok(value),
-        other => other,
-    };
-    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
-    let row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)
-        .classify()?;
-    let compiled = runtime
-        .state
-        .create_physical_expr(volatile, &DFSchema::empty())
-        .classify()?;
-    let values = compiled
-        .evaluate(&row)
-        .and_then(|value| value.into_array(1))
-        .classify()?;
-    ScalarValue::try_from_array(&values, 0).classify()
+
+    fn for_one_row(&self, cells: &[Expr], column: &Field) -> Result<ArrayRef> {
+        let values = cells.iter().map(|cell| match cell {
+            Expr::Literal(value, _) => Ok(value.clone()),
+            _ => ScalarValue::try_from_array(&self.values_of(cell)?, 0).classify(),
+        });
+        let values = values.collect::<Result<Vec<_>>>()?;
+        let runs =
+            values.chunk_by(|a, b| !a.data_type().is_nested() && a.data_type() == b.data_type());
+        let runs = runs.map(|run| {
+            let values = match run {
+                [only] => only.to_array(),
+                _ => ScalarValue::iter_to_array(run.iter().cloned()),
+            };
+            fit(&values.classify()?, column.data_type())
+        });
+        let runs = runs.collect::<Result<Vec<_>>>()?;
+        concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>()).classify()
+    }
+
+    fn for_many_rows(&self, cells: &[Expr], column: &Field) -> Result<ArrayRef> {
+        let tuples = (cells.iter()).map(|cell| fit(&self.values_of(cell)?, column.data_type()));
+        let tuples = tuples.collect::<Result<Vec<_>>>()?;
+        if let [only] = tuples.as_slice() {
+            return Ok(Arc::clone(only));
+        }
+        let rows = 0..self.arguments.num_rows();
+        let order = rows.flat_map(|row| (0..cells.len()).map(move |tuple| (tuple, row)));
+        let tuples: Vec<&dyn Array> = tuples.iter().map(AsRef::as_ref).collect();
+        interleave(&tuples, &order.collect::<Vec<_>>()).classify()
+    }
+
+    /// One for each row of the arguments.
+    fn values_of(&self, cell: &Expr) -> Result<ArrayRef> {
+        let (given, rows) = (self.arguments.columns(), self.arguments.num_rows());
+        if let Expr::Placeholder(parameter) = cell {
+            let values = crate::syntax::index_of(&parameter.id).and_then(|index| given.get(index));
+            return (values.cloned()).ok_or_else(|| Error::internal("a parameter has no values"));
+        }
+        let type_of = |index: usize| Some(given.get(index)?.data_type().clone());
+        let cell = replace_placeholders(cell.clone(), type_of, |index| ident(index.to_string()));
+        let values = cell.and_then(|cell| match self.simplifier.simplify(cell.data)? {
+            Expr::Literal(value, _) => value.to_array_of_size(rows),
+            other => {
+                let compiled = self
+                    .runtime
+                    .state
+                    .create_physical_expr(other, &self.scope)?;
+                compiled.evaluate(&self.arguments)?.into_array(rows)
+            }
+        });
+        values.classify()
+    }
 }

@@ -1,17 +1,17 @@
-//! The rows that are to replace a table. They wait in a temporary file until the last has arrived
-//! and passed the checks of a write, so that a bad or broken stream leaves the old table alone.
+//! Rows for which a table is to be replaced or altered. They wait in a temporary file until the last
+//! has arrived and passed the checks of a write, so that a bad or broken stream leaves it alone.
 
 use std::io::Seek;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Error, Result};
 use grebe_coordinator::TableDefinition;
-use grebe_hudi::KeyGenerator;
+use grebe_hudi::{IS_DELETED, KeyGenerator};
 
 use crate::Engine;
 use crate::error::Classify;
@@ -20,22 +20,18 @@ use crate::runtime::Batches;
 pub(super) async fn receive(
     engine: &Engine,
     table: &TableDefinition,
+    partial: bool,
     schema: &SchemaRef,
     mut batches: Batches,
 ) -> Result<Batches> {
     let in_table = |error: Error| error.context(format_args!("table {}", table.name));
-    if schema.fields().len() != table.schema.columns().fields().len() {
-        return Err(in_table(Error::invalid(
-            "rows that replace a table cannot be delete events",
-        )));
-    }
     let (env, schema) = (engine.env.clone(), Arc::clone(schema));
     let open = move || StreamWriter::try_new(tempfile::tempfile()?, &schema);
     let mut writer = env.blocking(move || open().classify()).await?;
     let keys = KeyGenerator::new(&table.config, &table.schema)?;
     let mut rows = 0;
     while let Some(batch) = batches.try_next().await? {
-        check(table, &keys, &batch, rows).map_err(in_table)?;
+        check(table, &keys, partial, batch.clone(), rows).map_err(in_table)?;
         rows += batch.num_rows() as u64;
         writer = env
             .blocking(move || writer.write(&batch).map(|()| writer).classify())
@@ -62,14 +58,24 @@ pub(super) async fn receive(
 fn check(
     table: &TableDefinition,
     keys: &KeyGenerator,
-    batch: &RecordBatch,
+    partial: bool,
+    mut batch: RecordBatch,
     first_row: u64,
 ) -> Result<()> {
-    let columns = table.schema.conform(batch, first_row)?;
+    let position = |batch: &RecordBatch, name: &str| {
+        let mut fields = batch.schema_ref().fields().iter();
+        fields.position(|field| field.name().eq_ignore_ascii_case(name))
+    };
+    let marks = position(&batch, IS_DELETED).map(|index| batch.remove_column(index));
+    let marks = marks.as_ref().and_then(|marks| marks.as_boolean_opt());
+    let is_delete = |row: usize| marks.is_some_and(|it| it.is_valid(row) && it.value(row));
+    let columns = table.schema.conform(&batch, first_row)?;
     for (column, values) in table.schema.columns().fields().iter().zip(&columns) {
-        let required =
-            !column.is_nullable() || table.config.ordering_fields.contains(column.name());
-        if required && values.null_count() > 0 {
+        let orders = table.config.ordering_fields.contains(column.name());
+        let is_kept = partial && position(&batch, column.name()).is_none();
+        let is_wrong = |row| values.is_null(row) && (orders || !is_delete(row));
+        let required = (orders || !column.is_nullable()) && !is_kept && column.name() != IS_DELETED;
+        if required && (0..values.len()).any(is_wrong) {
             return Err(Error::invalid(format!(
                 "column {} cannot be null",
                 column.name()

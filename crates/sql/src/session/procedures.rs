@@ -37,6 +37,7 @@ impl Call {
             Procedure::CreateSavepoint { .. } => &[("create_savepoint_result", Boolean)],
             Procedure::DeleteSavepoint(_) => &[("delete_savepoint_result", Boolean)],
             Procedure::RollbackToSavepoint(_) => &[("rollback_savepoint_result", Boolean)],
+            Procedure::DeleteMetadataTable => &[("result", Utf8)],
         };
         let fields = columns
             .iter()
@@ -103,6 +104,15 @@ impl Call {
             Procedure::RollbackToSavepoint(commit) => {
                 coordinator.restore(caller, table, *commit).await?;
                 succeeded()
+            }
+            Procedure::DeleteMetadataTable => {
+                match coordinator.delete_metadata_table(caller, table).await? {
+                    true => (
+                        1,
+                        vec![text(format!("deleted the metadata table of {table}"))],
+                    ),
+                    false => (0, vec![text(format!("{table} has no metadata table"))]),
+                }
             }
         };
         let columns = row

@@ -1,0 +1,152 @@
+//! A statement that is parsed and planned, and can run any number of times.
+//!
+//! One with parameters is planned twice: without their types, to learn what their places suggest,
+//! and then with them. It is planned again for a client that sends other types.
+
+mod arguments;
+mod planned;
+mod tables;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use grebe_base::{Error, Identity, Result};
+use parking_lot::Mutex;
+
+pub(crate) use self::arguments::Arguments;
+pub(crate) use self::planned::{Action, Planned};
+pub(crate) use self::tables::Tables;
+use crate::Engine;
+use crate::syntax::{self, Command, Given};
+
+#[derive(Clone)]
+pub struct Prepared {
+    pub(crate) planned: Arc<Planned>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    suggested_types: Vec<Option<DataType>>,
+    /// The plan that was made last, which the next run is likely to want too.
+    latest: Mutex<Arc<Planned>>,
+}
+
+/// A statement that begins or ends what a session holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    Begin,
+    Commit,
+    Rollback,
+    Lock,
+    Unlock,
+}
+
+impl Prepared {
+    pub(crate) async fn new(
+        engine: &Engine,
+        who: &Identity,
+        sql: &str,
+        database: &str,
+    ) -> Result<Self> {
+        let (statement, words) = syntax::parse(sql, database, &Given::default())?;
+        who.require(statement.right())?;
+        let count = words.parameters.count;
+        let mut planned = Planned::of(engine, sql, database, statement, words).await;
+        let suggested_types = match &planned {
+            Ok(untyped) => untyped.suggested_types.clone(),
+            Err(_) => vec![None; count],
+        };
+        if count > 0 {
+            let given = Given {
+                types: suggested_types.iter().map(or_text).collect(),
+                values: Vec::new(),
+            };
+            planned = (Planned::new(engine, sql, database, &given).await).or(planned);
+        }
+        let planned = Arc::new(planned?);
+        let shared = Arc::new(Shared {
+            suggested_types,
+            latest: Mutex::new(Arc::clone(&planned)),
+        });
+        Ok(Self { planned, shared })
+    }
+
+    /// False for a statement that changes something.
+    pub fn is_query(&self) -> bool {
+        matches!(
+            self.planned.action,
+            Action::Query(_) | Action::Explain(..) | Action::Show(_) | Action::ShowWorkers
+        )
+    }
+
+    pub fn control(&self) -> Option<Control> {
+        match self.planned.action {
+            Action::Command(Command::Begin) => Some(Control::Begin),
+            Action::Command(Command::Commit) => Some(Control::Commit),
+            Action::Command(Command::Rollback) => Some(Control::Rollback),
+            Action::Command(Command::Lock { .. }) => Some(Control::Lock),
+            Action::Command(Command::Unlock { .. }) => Some(Control::Unlock),
+            _ => None,
+        }
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.planned.schema)
+    }
+
+    /// A parameter whose place suggests no type is text.
+    pub fn parameter_schema(&self) -> SchemaRef {
+        let types = self.shared.suggested_types.iter().map(or_text).zip(1..);
+        let fields = types.map(|(kind, number)| Field::new(format!("${number}"), kind, true));
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    }
+
+    /// The statement as planned for these values, and the values as that plan takes them.
+    pub(crate) async fn with_values(
+        &self,
+        engine: &Engine,
+        values: &[RecordBatch],
+    ) -> Result<(Self, Arguments)> {
+        let arguments = Arguments::new(&self.shared.suggested_types, values)?;
+        let values = match self.planned.has_constants {
+            false => Vec::new(),
+            true if arguments.rows == 1 => arguments.row(0)?,
+            true => {
+                return Err(Error::invalid(format!(
+                    "a statement with a parameter for a time or in PARTITION takes one row of values, not {}",
+                    arguments.rows
+                )));
+            }
+        };
+        let types = arguments.types();
+        let given = Given { types, values };
+        let statement = match given == self.planned.given {
+            true => self.clone(),
+            false => self.planned_for(engine, &given).await?,
+        };
+        Ok((statement, arguments))
+    }
+
+    /// Planned again if its tables have changed, which may give its result other columns.
+    pub(crate) async fn brought_up_to_date(self, engine: &Engine) -> Result<Self> {
+        match self.planned.tables.are_current(engine).await {
+            true => Ok(self),
+            false => self.planned_for(engine, &self.planned.given).await,
+        }
+    }
+
+    async fn planned_for(&self, engine: &Engine, given: &Given) -> Result<Self> {
+        let mut planned = Arc::clone(&self.shared.latest.lock());
+        if planned.given != *given || !planned.tables.are_current(engine).await {
+            planned = Arc::new(Planned::new(engine, &planned.sql, &planned.database, given).await?);
+            *self.shared.latest.lock() = Arc::clone(&planned);
+        }
+        let shared = Arc::clone(&self.shared);
+        Ok(Self { planned, shared })
+    }
+}
+
+fn or_text(suggested: &Option<DataType>) -> DataType {
+    suggested.clone().unwrap_or(DataType::Utf8)
+}

@@ -1,0 +1,147 @@
+//! The statements that need no plan.
+
+use grebe_base::{Error, ErrorKind, Result};
+use grebe_coordinator::TableName;
+
+use super::{Context, Session};
+use crate::Output;
+use crate::syntax::{Command, PartitionClause};
+use crate::write::partition_filter;
+
+impl Session {
+    /// Those about the session itself run whatever it has lost, and fix no transaction's snapshot.
+    pub(super) async fn command(&self, command: &Command) -> Result<Output> {
+        let message = match command {
+            Command::Use(name) => self.use_database(name).await?,
+            Command::Set { name, value } => self.settings.lock().set(name, value)?,
+            Command::Begin => format!("began transaction {}", self.begin().await?),
+            Command::Commit => self.commit().await.map(|()| "committed".to_owned())?,
+            Command::Rollback => match self.rollback() {
+                true => "rolled back".to_owned(),
+                false => "no transaction is open".to_owned(),
+            },
+            Command::Lock {
+                name,
+                partition,
+                exclusive,
+            } => {
+                let (caller, values) = (self.caller(), self.values_of(name, partition).await?);
+                self.client.lock(&caller, name, &values, *exclusive).await?;
+                format!("locked {name}")
+            }
+            Command::Unlock { name, partition } => {
+                let values = self.values_of(name, partition).await?;
+                self.client.unlock(name, &values).await?;
+                format!("unlocked {name}")
+            }
+            _ => return self.enter().await?.administer(command).await,
+        };
+        Output::message(0, message)
+    }
+
+    pub(super) async fn use_database(&self, name: &str) -> Result<String> {
+        let mut databases = self.engine.coordinator.databases().await?.into_iter();
+        let found = databases.find(|database| database.eq_ignore_ascii_case(name));
+        let found =
+            found.ok_or_else(|| Error::not_found(format!("database {name} does not exist")))?;
+        self.settings.lock().database = found.clone();
+        Ok(format!("using database {found}"))
+    }
+
+    /// A lock on a whole table can be freed after the table is dropped.
+    async fn values_of(
+        &self,
+        name: &TableName,
+        partition: &PartitionClause,
+    ) -> Result<Vec<(String, Option<String>)>> {
+        match partition.fixed.is_empty() {
+            true => Ok(Vec::new()),
+            false => partition_filter(&*self.engine.coordinator.table(name).await?, partition),
+        }
+    }
+}
+
+impl Context<'_> {
+    /// DDL and table services, which take effect at once even in a transaction.
+    async fn administer(&self, command: &Command) -> Result<Output> {
+        let (coordinator, caller) = (&self.engine.coordinator, &self.caller);
+        (command.table().into_iter()).try_for_each(|name| self.client.check_unwritten(name))?;
+        match command {
+            Command::CreateDatabase {
+                name,
+                if_not_exists,
+            } => {
+                let created = coordinator.create_database(name).await;
+                let excused = if_not_exists.then_some(ErrorKind::AlreadyExists);
+                report(created, excused, format!("created database {name}"))
+            }
+            Command::DropDatabase {
+                name,
+                if_exists,
+                cascade,
+            } => {
+                let dropped = async {
+                    for table in coordinator.tables(name).await? {
+                        self.client.check_unwritten(&table.definition.name)?;
+                    }
+                    coordinator.drop_database(caller, name, *cascade).await
+                };
+                let excused = if_exists.then_some(ErrorKind::NotFound);
+                report(dropped.await, excused, format!("dropped database {name}"))
+            }
+            Command::DropTable { name, if_exists } => {
+                let dropped = coordinator.drop_table(caller, name).await;
+                let excused = if_exists.then_some(ErrorKind::NotFound);
+                report(dropped, excused, format!("dropped table {name}"))
+            }
+            Command::Detach(name) => {
+                coordinator.detach_table(caller, name).await?;
+                Output::message(0, format!("detached table {name}; its files stay"))
+            }
+            Command::Alter(alter) => alter.run(coordinator, caller).await,
+            Command::Compact {
+                name,
+                partition,
+                kind,
+                wait,
+            } => {
+                let partition = partition_filter(&*coordinator.table(name).await?, partition)?;
+                let groups = coordinator.compact(name, *kind, &partition, *wait).await?;
+                let verb = if *wait { "compacted" } else { "compacting" };
+                Output::message(
+                    groups as u64,
+                    format!("{verb} {groups} file groups of {name}"),
+                )
+            }
+            Command::DropPartitions {
+                name,
+                partitions,
+                if_exists,
+            } => {
+                let table = coordinator.table(name).await?;
+                let filters = partitions.iter().map(|it| partition_filter(&table, it));
+                let filters = filters.collect::<Result<Vec<_>>>()?;
+                let outcome = coordinator
+                    .drop_partitions(caller, name, &filters, *if_exists)
+                    .await?;
+                Output::written(outcome.rows_replaced, outcome.instant)
+            }
+            Command::Call(call) => call.run(coordinator, caller).await,
+            Command::AbortTransactions(ids) => {
+                coordinator.abort_transactions(ids).await?;
+                let count = ids.len() as u64;
+                Output::message(count, format!("aborted {count} transactions"))
+            }
+            _ => Err(Error::internal("a session did not run its own command")),
+        }
+    }
+}
+
+/// `excused` is the kind of error that IF EXISTS or IF NOT EXISTS turns into a message.
+fn report(outcome: Result<()>, excused: Option<ErrorKind>, success: String) -> Result<Output> {
+    match outcome {
+        Ok(()) => Output::message(0, success),
+        Err(error) if Some(error.kind()) == excused => Output::message(0, error.to_string()),
+        Err(error) => Err(error),
+    }
+}

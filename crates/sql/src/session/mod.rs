@@ -1,0 +1,185 @@
+//! A connection: who it is, its settings, its locks and transaction, and the way in for statements.
+
+mod alter;
+mod commands;
+mod context;
+mod execution;
+mod procedures;
+mod settings;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::stream::BoxStream;
+use grebe_base::{Error, Identity, Result, Right};
+use grebe_coordinator::{Caller, ClientSession, TableName};
+use parking_lot::Mutex;
+
+pub(crate) use self::context::Context;
+pub(crate) use self::execution::{Execution, Input};
+use self::settings::Settings;
+use crate::prepared::{Action, Planned};
+use crate::write::{self, IngestTarget};
+use crate::{DirectRead, Engine, Output, Prepared};
+
+/// Several statements may run in one session at once, except in a transaction.
+pub struct Session {
+    engine: Engine,
+    who: Identity,
+    client: ClientSession,
+    settings: Mutex<Settings>,
+    /// Held by the statement that a transaction is running.
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Session {
+    pub(crate) fn new(engine: Engine, who: Identity) -> Self {
+        let client = engine.coordinator.open_session(&who);
+        Self {
+            settings: Mutex::new(Settings::new(Caller::new(client.id()))),
+            turn: tokio::sync::Mutex::default(),
+            engine,
+            who,
+            client,
+        }
+    }
+
+    pub fn database(&self) -> String {
+        self.settings.lock().database.clone()
+    }
+
+    fn caller(&self) -> Caller {
+        self.settings.lock().caller
+    }
+
+    /// As SET, or as USE for `schema`.
+    pub async fn set_option(&self, name: &str, value: &str) -> Result<()> {
+        match name {
+            "schema" => self.use_database(value).await.map(drop),
+            _ => self.settings.lock().set(name, value).map(drop),
+        }
+    }
+
+    pub fn options(&self) -> Vec<(String, String)> {
+        self.settings.lock().list()
+    }
+
+    /// Gives the transaction's id. Its snapshot is taken by its first statement.
+    pub async fn begin(&self) -> Result<u64> {
+        self.client.begin().await
+    }
+
+    /// Ends the transaction, whatever the outcome.
+    pub async fn commit(&self) -> Result<()> {
+        let _turn = self.turn.lock().await;
+        self.client.commit(&self.caller()).await
+    }
+
+    /// Says whether there was a transaction.
+    pub fn rollback(&self) -> bool {
+        self.client.rollback()
+    }
+
+    /// Also of one that is lost, until COMMIT or ROLLBACK.
+    pub fn transaction(&self) -> Option<u64> {
+        self.client.transaction()
+    }
+
+    /// Also true of locks that are lost, until the client has been told.
+    pub fn holds_locks(&self) -> bool {
+        self.client.holds_locks()
+    }
+
+    /// For a client that is gone: frees its locks, rolls back, and fails the statements that wait.
+    pub fn close(&self) {
+        self.client.close();
+    }
+
+    /// Plans one statement. Executes nothing, and keeps no lock and no snapshot.
+    pub async fn prepare(&self, sql: &str) -> Result<Prepared> {
+        Prepared::new(&self.engine, &self.who, sql, &self.database()).await
+    }
+
+    /// The statement as it would run now with these values. Its result may have other types than
+    /// at first, and other columns if a table has changed.
+    pub async fn bind(&self, statement: &Prepared, parameters: &[RecordBatch]) -> Result<Prepared> {
+        self.who.require(statement.planned.right)?;
+        let (statement, _) = statement.with_values(&self.engine, parameters).await?;
+        statement.brought_up_to_date(&self.engine).await
+    }
+
+    /// Runs a statement that has no parameters.
+    pub async fn execute(&self, statement: &Prepared) -> Result<Output> {
+        self.execute_with(statement, &[]).await
+    }
+
+    /// Runs a statement for each row of `parameters`. A query gives the results one after another,
+    /// and a write makes one commit.
+    pub async fn execute_with(
+        &self,
+        statement: &Prepared,
+        parameters: &[RecordBatch],
+    ) -> Result<Output> {
+        self.who.require(statement.planned.right)?;
+        let (statement, arguments) = statement.with_values(&self.engine, parameters).await?;
+        let planned = &statement.planned;
+        if let Action::Command(command) = &planned.action {
+            return self.command(command).await;
+        }
+        let context = self.enter().await?;
+        if let Some(output) = execution::run(&context, planned, &arguments).await? {
+            return Ok(output);
+        }
+        let (sql, database) = (&planned.sql, &planned.database);
+        let again = Planned::new(&self.engine, sql, database, &planned.given).await?;
+        let output = match again.schema == planned.schema {
+            true => execution::run(&context, &again, &arguments).await?,
+            false => None,
+        };
+        output.ok_or_else(|| {
+            Error::aborted("a table was replaced or altered since the statement was prepared")
+        })
+    }
+
+    /// Takes a query's locks and snapshot, and has the workers hold its rows for the client.
+    /// `None` if the session has not asked for that, or the query or the session does not allow it.
+    pub async fn offer(&self, statement: &Prepared) -> Result<Option<DirectRead>> {
+        // What a session holds would lapse while its client is busy with the workers.
+        let wanted = self.settings.lock().worker_endpoints
+            && self.transaction().is_none()
+            && !self.holds_locks()
+            && statement.planned.suggested_types.is_empty();
+        let dispatcher = self.engine.dispatcher.as_ref().filter(|_| wanted);
+        let (Some(dispatcher), Action::Query(_)) = (dispatcher, &statement.planned.action) else {
+            return Ok(None);
+        };
+        let (statement, arguments) = statement.with_values(&self.engine, &[]).await?;
+        let (context, planned) = (self.enter().await?, &statement.planned);
+        let Some(execution) = Execution::start(&context, planned, &arguments, false).await? else {
+            return Ok(None);
+        };
+        let plan = execution.input.plan(0)?;
+        (dispatcher.offer(plan, &planned.schema, execution.locks)).await
+    }
+
+    /// Writes a stream of rows as one commit, if it ends without an error. Returns the rows sent.
+    pub async fn ingest(
+        &self,
+        target: IngestTarget,
+        schema: SchemaRef,
+        batches: BoxStream<'static, Result<RecordBatch>>,
+    ) -> Result<u64> {
+        self.who.require(Right::Write)?;
+        let database = target.database.clone().unwrap_or_else(|| self.database());
+        let name = TableName::new(database, &target.table);
+        let defaults = self.settings.lock().ingest;
+        write::ingest(
+            &self.enter().await?,
+            name,
+            target,
+            defaults,
+            schema,
+            batches,
+        )
+        .await
+    }
+}
