@@ -92,11 +92,20 @@ impl Term {
             true => Decision::Detach { table: table.id() },
             false => Decision::DropTable { table: table.id() },
         });
+        // No event may be left half published in a folder that stays.
+        let mut by_id: Vec<_> = tables.iter().collect();
+        by_id.sort_by_key(|table| table.id());
+        let mut no_events = Vec::new();
+        for table in by_id {
+            no_events.push(table.timeline_turn.lock().await);
+        }
         self.decide_in_catalog(removals.chain(with).collect())
             .await?;
         for table in tables {
+            table.dropped.cancel();
             (self.directory.write().tables).remove(&table.entry().definition.name);
         }
+        drop(no_events);
         for table in tables {
             table.close().await;
             self.forget(table, table.view().slices().cloned().collect());

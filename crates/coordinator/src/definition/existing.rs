@@ -4,14 +4,16 @@
 
 use std::fmt::Debug;
 
+use arrow::datatypes::Schema;
 use grebe_base::{Error, Result};
 use grebe_hudi::{
-    Buckets, ColumnChange, InstantTime, KeyGenerator, Survey, TableSchema, TableType, type_name,
+    Buckets, ColumnChange, InstantTime, KeyGenerator, Survey, TableSchema, TableType, bucket_of,
+    type_name,
 };
 
 use super::buckets::check_buckets;
 use super::properties::{Properties, boolean};
-use super::vocabulary::{Meaning, Subject, meaning_of};
+use super::vocabulary::{Subject, subject_of};
 use super::{
     Fields, TableDefinition, TableFormat, TableSettings, TableSpec, column_comments, is_table_wide,
     named_type,
@@ -160,8 +162,7 @@ impl TableDefinition {
             {
                 return Err(always_transactional());
             }
-            let nothing_else =
-                TableSpec::new(table.name.clone(), arrow::datatypes::Schema::empty());
+            let nothing_else = TableSpec::new(table.name.clone(), Schema::empty());
             table.check_agrees(&nothing_else, &properties)?;
             let is_replaced = |old: &str| given.iter().any(|(new, _)| is_alias(old, new));
             table.properties.retain(|(name, _)| !is_replaced(name));
@@ -264,13 +265,6 @@ fn always_transactional() -> Error {
     Error::invalid("a table cannot be made non-transactional: every write is atomic")
 }
 
-fn subject_of(property: &str) -> Option<Subject> {
-    match meaning_of(&property.trim().to_ascii_lowercase()) {
-        Meaning::Sets(subject) => Some(subject),
-        _ => None,
-    }
-}
-
 fn is_alias(one: &str, other: &str) -> bool {
     one.trim().eq_ignore_ascii_case(other.trim())
         || subject_of(one).is_some_and(|it| Some(it) == subject_of(other))
@@ -283,10 +277,7 @@ fn check_fit(survey: &Survey, count: u32) -> Result<()> {
         .commits
         .iter()
         .try_for_each(|(_, commit)| view.apply(commit))?;
-    let highest = view
-        .slices()
-        .filter_map(|it| grebe_hudi::bucket_of(&it.file_id))
-        .max();
+    let highest = view.slices().filter_map(|it| bucket_of(&it.file_id)).max();
     match highest.filter(|highest| *highest >= count) {
         Some(highest) => Err(Error::invalid(format!(
             "it has files of bucket {highest}, and so more than {count} buckets"

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use fields::Fields;
 use properties::{Given, Properties};
 pub use settings::TableSettings;
-use vocabulary::Subject;
+use vocabulary::{Subject, subject_of};
 
 use crate::TableName;
 
@@ -91,7 +91,10 @@ impl TableDefinition {
     pub fn from_spec(spec: &TableSpec) -> Result<(Self, Vec<String>)> {
         let define = || {
             let schema = TableSchema::from_arrow(&spec.columns)?;
-            // A Hive table's properties are its reader's to check.
+            if spec.format == TableFormat::HiveAcid {
+                check_nothing_of_hudi(spec)?;
+            }
+            // A Hive table's other properties are its reader's to check.
             let own = (spec.format == TableFormat::Hudi).then_some(&spec.properties[..]);
             let (properties, mut notes) = Properties::sort(own.unwrap_or_default())?;
             let definition = Self {
@@ -109,6 +112,23 @@ impl TableDefinition {
         };
         define().map_err(|error: Error| error.context(format_args!("table {}", spec.name)))
     }
+}
+
+fn check_nothing_of_hudi(spec: &TableSpec) -> Result<()> {
+    let mut names = spec.properties.iter().map(|(name, _)| name);
+    let is_hudis = |name: &&String| {
+        name.to_ascii_lowercase().starts_with("hoodie.")
+            || subject_of(name).is_some_and(|it| it.is_fixed() && it != Subject::Transactional)
+    };
+    let clause = match names.find(is_hudis) {
+        Some(name) => format!("property '{name}'"),
+        None if !spec.primary_key.is_empty() => "PRIMARY KEY".to_owned(),
+        None if spec.buckets.is_some() => "CLUSTERED BY".to_owned(),
+        None => return Ok(()),
+    };
+    Err(Error::invalid(format!(
+        "a Hive ACID table is read as its files are, so leave out {clause}"
+    )))
 }
 
 fn column_comments(columns: &Schema) -> BTreeMap<String, String> {

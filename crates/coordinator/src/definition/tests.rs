@@ -181,7 +181,7 @@ fn what_would_change_results_is_refused() {
         ),
         (
             &[("hoodie.index.type", "BUCKET")],
-            "buckets are not supported yet",
+            "buckets need CLUSTERED BY or a key",
         ),
         (&[("hoodie.made.up", "1")], "might change results"),
         (&[("grebe.tombstones", "1")], "no such setting"),

@@ -182,6 +182,13 @@ pub(super) fn meaning_of(lowercase_name: &str) -> Meaning {
     }
 }
 
+pub(super) fn subject_of(property: &str) -> Option<Subject> {
+    match meaning_of(&property.trim().to_ascii_lowercase()) {
+        Sets(subject) => Some(subject),
+        _ => None,
+    }
+}
+
 /// A name without its case, punctuation and plural.
 fn stem(name: &str) -> String {
     let letters = name.replace(|it: char| !it.is_ascii_alphanumeric(), "");

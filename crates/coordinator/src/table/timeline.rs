@@ -69,7 +69,7 @@ impl Term {
             if table.state.lock().is_behind {
                 return Err(Self::ended());
             }
-            table.check_no_intrusion()?;
+            table.check_not_dropped()?;
             let time = self.next_time(table)?;
             times.push(time);
             decisions.extend(part.entry.as_ref().map(|entry| Decision::Redefine {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use grebe_base::{Error, Result};
+use grebe_base::{Error, ErrorKind, Result};
 use grebe_hudi::{FileSlice, FileView, Instant};
 use grebe_worker::{ConflictSearch, ServiceOutput, ServiceTask, TABLE_WIDE_LANE};
 
@@ -25,17 +25,23 @@ impl Work {
             let _locks = locks;
             self.commit_in_turn().await
         };
-        term.run(commit).await
+        term.run(commit).await.map_err(|error| match error.kind() {
+            ErrorKind::Unknown | ErrorKind::Aborted => error,
+            _ => error.context("the transaction is rolled back"),
+        })
     }
 
     async fn commit_in_turn(mut self) -> Result<Vec<(TableName, Instant)>> {
         let (term, started) = (Arc::clone(&self.term), tokio::time::Instant::now());
         // In the order of the tables' ids, so that two commits never wait for each other.
         let mut tables = Vec::new();
-        for written in std::mem::take(&mut self.written).into_values() {
+        for mut written in std::mem::take(&mut self.written).into_values() {
             let Some(table) = written.writes.first().map(|it| Arc::clone(&it.table)) else {
                 continue;
             };
+            for write in written.writes.iter_mut().filter_map(Arc::get_mut) {
+                write.replace_lost_holders().await?;
+            }
             let mut scope = Some(BTreeSet::new());
             (written.writes.iter()).for_each(|write| widen(&mut scope, &write.scope()));
             let turn = term.turn_in(&table, scope).await?;

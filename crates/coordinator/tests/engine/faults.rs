@@ -12,8 +12,8 @@ use crate::seeds;
 use crate::subject::Subject;
 use crate::trials::{at_every_step, run_alone};
 
-const CRASHES: [Fault; 3] = [Fault::PowerLoss, Fault::PartialPowerLoss, Fault::Kill];
-const ERRORS: [Fault; 4] = [
+pub const CRASHES: [Fault; 3] = [Fault::PowerLoss, Fault::PartialPowerLoss, Fault::Kill];
+pub const ERRORS: [Fault; 4] = [
     Fault::Error,
     Fault::ErrorAfterEffect,
     Fault::Full,

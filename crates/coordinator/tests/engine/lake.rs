@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use arrow::array::{RecordBatch, StringArray};
 use futures::TryStreamExt;
-use grebe_base::{Env, ManualClock, Result};
+use grebe_base::{Env, Identity, ManualClock, Result};
 use grebe_coordinator::{
-    Caller, Change, CompactionKind, Coordinator, LockMode, LockRequest, MIN_MEMORY_BYTES, Node,
-    NodeOptions, Overwrite, QueryKind, Snapshot, TableRead, WriteMode, WriteOutcome,
+    Caller, Change, ClientSession, CompactionKind, Coordinator, LockMode, LockRequest,
+    MIN_MEMORY_BYTES, Node, NodeOptions, Overwrite, QueryKind, Snapshot, TableEntry, TableName,
+    TableRead, Write, WriteMode, WriteOutcome,
 };
 use grebe_hudi::{FileSlice, State};
 use grebe_storage::testing::SimulatedDisk;
@@ -65,11 +66,16 @@ impl Machine {
     }
 
     pub async fn boot(&self) -> Result<Lake> {
+        self.boot_in(WAREHOUSE).await
+    }
+
+    /// Any warehouse may attach the tables of the usual one.
+    pub async fn boot_in(&self, warehouse: &str) -> Result<Lake> {
         let seed = u128::from_le_bytes(self.seeds.random_bytes()) as u64;
         let env = Env::simulated(seed, self.clock.clone());
         let node = Node::start(NodeOptions {
-            warehouse: Location::parse(WAREHOUSE)?,
-            allowed_locations: Vec::new(),
+            warehouse: Location::parse(warehouse)?,
+            allowed_locations: vec![Location::parse(WAREHOUSE)?],
             memory_bytes: MIN_MEMORY_BYTES,
             lease: std::time::Duration::from_secs(5),
             stores: self.disk.stores(&env),
@@ -137,31 +143,41 @@ impl Lake {
             }
         };
         let table = coordinator.table(&table_name()).await?;
-        let (mode, batches) = match statement {
-            Statement::Blind(edits) | Statement::Merge(edits) => {
-                let partitioned = !table.info.config.partition_fields.is_empty();
-                (WriteMode::Merge, batches(edits, partitioned))
-            }
-            Statement::Overwrite(scope, rows) => {
-                let overwrite = match scope {
-                    Scope::Table => Overwrite::Table,
-                    Scope::Written => Overwrite::Written,
-                    Scope::Partition(part) => {
-                        Overwrite::Matching(vec![("part".into(), Some(part.to_string()))])
-                    }
-                };
-                let edits: Vec<_> = rows.iter().copied().map(Edit::Upsert).collect();
-                (WriteMode::Overwrite(overwrite), batches(&edits, false))
-            }
-        };
-        let mut write = coordinator.begin_write(&table, mode).await?;
-        for (change, batch) in batches {
-            write.push(change, batch).await?;
-        }
+        let mut write = coordinator.begin_write(&table, mode_of(statement)).await?;
+        send(&mut write, &table, statement).await?;
         match locks {
             Some(locks) => write.commit_under(locks).await,
             None => write.commit(&caller).await,
         }
+    }
+
+    pub fn session(&self) -> ClientSession {
+        self.coordinator()
+            .open_session(&Identity::anonymous("test"))
+    }
+
+    /// Adds a statement to the session's transaction.
+    pub async fn execute_in(
+        &self,
+        session: &ClientSession,
+        table: &TableName,
+        statement: &Statement,
+    ) -> Result<()> {
+        let _running = session.enter().await?;
+        let table = self.coordinator().table(table).await?;
+        let mut write = session.begin_write(&table, mode_of(statement)).await?;
+        send(&mut write, &table, statement).await?;
+        write.commit(&Caller::new(session.id())).await.map(drop)
+    }
+
+    /// The rows of a snapshot, in order.
+    pub async fn rows_of(&self, snapshot: &Snapshot) -> Vec<Stored> {
+        let read = snapshot.read(&QueryKind::Snapshot).unwrap();
+        let in_parts = ScanOptions {
+            extra_parts: 1,
+            keys: None,
+        };
+        self.scan(&read, &slices(&read), &in_parts).await.unwrap()
     }
 
     pub async fn compact(&self, wait: bool) -> Result<usize> {
@@ -242,6 +258,30 @@ impl Lake {
         }
         Ok(batches)
     }
+}
+
+fn mode_of(statement: &Statement) -> WriteMode {
+    match statement {
+        Statement::Blind(_) | Statement::Merge(_) => WriteMode::Merge,
+        Statement::Overwrite(scope, _) => WriteMode::Overwrite(match scope {
+            Scope::Table => Overwrite::Table,
+            Scope::Written => Overwrite::Written,
+            Scope::Partition(part) => {
+                Overwrite::Matching(vec![("part".into(), Some(part.to_string()))])
+            }
+        }),
+    }
+}
+
+async fn send(write: &mut Write, table: &TableEntry, statement: &Statement) -> Result<()> {
+    let edits = match statement {
+        Statement::Blind(edits) | Statement::Merge(edits) => edits.clone(),
+        Statement::Overwrite(_, rows) => rows.iter().copied().map(Edit::Upsert).collect(),
+    };
+    for (change, batch) in batches(&edits, !table.info.config.partition_fields.is_empty()) {
+        write.push(change, batch).await?;
+    }
+    Ok(())
 }
 
 pub async fn yield_times(count: u32) {

@@ -5,21 +5,28 @@
 
 #![allow(clippy::unwrap_used, clippy::disallowed_methods)]
 
+mod alterations;
 mod behaviour;
 mod busy_faults;
 mod costs;
+mod custody;
 mod dice;
 mod faults;
 mod lake;
 mod large_writes;
 mod model;
+mod partial_upserts;
+mod producers;
 mod random_histories;
 mod rows;
 mod service_faults;
 mod service_histories;
 mod services;
+mod sessions;
 mod subject;
 mod tended;
+mod transaction_faults;
+mod transactions;
 mod trials;
 
 use std::ops::Range;

@@ -38,6 +38,10 @@ pub enum Scope {
     Written,
 }
 
+pub fn upserts(rows: impl IntoIterator<Item = Row>) -> Statement {
+    Statement::Blind(rows.into_iter().map(Edit::Upsert).collect())
+}
+
 #[derive(Clone, Debug)]
 pub enum Statement {
     /// Upserts and delete events, sent without a lock.

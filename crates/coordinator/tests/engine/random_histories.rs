@@ -41,6 +41,27 @@ fn generated_keys() {
     run_alone(explore(KeyKind::Generated));
 }
 
+#[test]
+fn buckets() {
+    use KeyKind::*;
+    for seed in seeds() {
+        for (key, table_type) in [Simple, Composite, TableWide, Generated]
+            .into_iter()
+            .flat_map(|key| TABLE_TYPES.map(|it| (key, it)))
+        {
+            let shape = Shape {
+                key,
+                ordered: key != Generated,
+                partitioned: key != TableWide,
+                buckets: Some(3),
+                ..Shape::plain(table_type)
+            };
+            println!("\nseed {seed}: {shape:?}");
+            run_alone(run(Dice::new(seed * 4 + key as u64, shape)));
+        }
+    }
+}
+
 async fn explore(key: KeyKind) {
     for seed in seeds() {
         let mut random = StdRng::seed_from_u64(seed * 4 + key as u64);
@@ -57,6 +78,7 @@ async fn explore(key: KeyKind) {
                     ordered,
                     partitioned,
                     target_file_bytes: random.random_bool(0.5).then_some(1024),
+                    buckets: None,
                 };
                 println!("\nseed {seed}: {shape:?}");
                 run(Dice::new(random.random(), shape)).await;
@@ -175,6 +197,7 @@ impl Checker {
         let whole = ScanOptions::default();
         self.current = subject.check(QueryKind::Snapshot, &in_parts).await;
         subject.check_counts().await;
+        subject.check_buckets().await;
         subject.check_read_optimized(compacted).await;
 
         let keys = self.current.iter().map(|stored| stored.record_key.clone());

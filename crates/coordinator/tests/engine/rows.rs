@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use grebe_coordinator::{TableName, TableSpec};
-use grebe_hudi::{COMMIT_TIME, IS_DELETED, InstantTime, PARTITION_PATH, RECORD_KEY, TableType};
+use grebe_hudi::{
+    Buckets, COMMIT_TIME, IS_DELETED, InstantTime, PARTITION_PATH, RECORD_KEY, TableType,
+};
 
 pub const TABLE_TYPES: [TableType; 2] = [TableType::CopyOnWrite, TableType::MergeOnRead];
 
@@ -33,6 +35,8 @@ pub struct Shape {
     /// By `part`.
     pub partitioned: bool,
     pub target_file_bytes: Option<u64>,
+    /// By `id`.
+    pub buckets: Option<u32>,
 }
 
 impl Shape {
@@ -43,6 +47,7 @@ impl Shape {
             ordered: true,
             partitioned: true,
             target_file_bytes: None,
+            buckets: None,
         }
     }
 
@@ -85,8 +90,14 @@ impl Shape {
         if self.partitioned {
             spec.partition_by.push("part".into());
         }
+        spec.buckets = self.buckets.map(buckets_by_id);
         spec
     }
+}
+
+pub fn buckets_by_id(count: u32) -> Buckets {
+    let fields = vec!["id".into()];
+    Buckets { fields, count }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

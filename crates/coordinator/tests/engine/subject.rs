@@ -109,6 +109,38 @@ impl Subject {
         assert_eq!((scanned, by_stats as usize), (expected, expected));
     }
 
+    /// Each bucket is at most one file group, which has just the rows that hash to it.
+    pub async fn check_buckets(&self) {
+        let read = self
+            .lake
+            .snapshot()
+            .await
+            .read(&QueryKind::Snapshot)
+            .unwrap();
+        let count = read.table.config.buckets.as_ref().map(|it| it.count);
+        assert_eq!(count, self.model.shape.buckets);
+        let Some(count) = count else { return };
+        let mut seen = BTreeSet::new();
+        for slice in slices(&read) {
+            let bucket: u32 = slice.file_id[..8].parse().unwrap();
+            assert!(seen.insert((slice.partition.clone(), bucket)), "{slice:?}");
+            for stored in self
+                .lake
+                .scan(&read, &[slice], &ScanOptions::default())
+                .await
+                .unwrap()
+            {
+                // Java's hash of a list of one string.
+                let text = stored.row.id.to_string();
+                let hash = 31
+                    + text
+                        .bytes()
+                        .fold(0, |hash, byte| hash * 31 + u32::from(byte));
+                assert_eq!(hash % count, bucket, "{stored:?}");
+            }
+        }
+    }
+
     /// Read-optimized is the snapshot's base files, and each holds rows as they stood when it was
     /// written. With time travel to that instant checked too, none can be missing from it.
     pub async fn check_read_optimized(&self, compacted: bool) {
