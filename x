@@ -4,8 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/grebe
-hudi_bundle=hudi-spark3.5-bundle_2.12
-hudi_version=1.2.0
+hudi_bundle=org.apache.hudi:hudi-spark3.5-bundle_2.12:1.2.0
+jdbc_driver=org.apache.arrow:flight-sql-jdbc-driver:18.3.0
 lint_tools=(ruff==0.17.8 mypy==2.5.0)
 
 usage() {
@@ -14,12 +14,13 @@ usage: ./x TASK [ARGUMENT...]
 
   demo      build Grebe and play its demo
   test      run the Rust tests; arguments go to cargo test
-  interop   test against Hudi on Spark, hudi-rs and ADBC; arguments go to pytest
+  interop   test against Spark, the stock drivers, the SDKs, HDFS and a browser; arguments go to pytest
   cluster   test a cluster of local processes under faults; arguments go to pytest
   cluster compose
             the same scenarios in containers, with Docker
   lint      check formatting, lints and types in Rust and Python
 
+Tests of real Hudi and Hive tables are skipped unless GREBE_SAMPLE_TABLES names their folder.
 Python environments, jars and test servers are kept in $cache.
 EOF
 }
@@ -48,13 +49,44 @@ use_program() {
 }
 
 use_test_servers() {
+    need "openssl to make certificates" "sudo apt-get install openssl" openssl version
     use_program minio minio-server
     use_program etcd etcd
     use_program etcdctl etcd
 }
 
-has_java_for_spark() {
-    "${JAVA_HOME:+$JAVA_HOME/bin/}java" -version 2>&1 | grep -E 'version "(11|17)[."]'
+has_jdk_17() {
+    "${JAVA_HOME:+$JAVA_HOME/bin/}javac" -version 2>&1 | grep '^javac 17'
+}
+
+need_java() {
+    need "JDK 17, for Spark 3.5 and Hadoop" \
+        "sudo apt-get install openjdk-17-jdk-headless, or point JAVA_HOME at one" has_jdk_17
+    need "Maven to fetch jars" "sudo apt-get install maven" mvn --version
+}
+
+# Downloads are moved into place whole, so that an interrupted one is never taken for done.
+maven() {
+    mvn --batch-mode --quiet -Dmdep.overWriteReleases=true "$@" >&2
+}
+
+# use_jar VARIABLE GROUP:ARTIFACT:VERSION: exports the jar's path.
+use_jar() {
+    local name=${2#*:}
+    name=${name/:/-}.jar
+    if [[ ! -f $cache/$name ]]; then
+        maven dependency:copy -Dartifact="$2" -DoutputDirectory="$cache/download"
+        mv "$cache/download/$name" "$cache/$name"
+    fi
+    export "$1=$cache/$name"
+}
+
+use_hadoop() {
+    need_java
+    export HADOOP_JARS=$cache/hadoop-3.5.0
+    [[ -d $HADOOP_JARS ]] && return
+    maven --file tests/hdfs/pom.xml dependency:copy-dependencies -DoutputDirectory="$cache/download/hadoop"
+    mv "$cache/download/hadoop" "$HADOOP_JARS"
 }
 
 # use_python NAME PIP_ARGUMENT...: puts an environment with these packages first on the PATH.
@@ -83,23 +115,20 @@ task_demo() {
 
 task_test() {
     need_rust
-    need "openssl to make certificates" "sudo apt-get install openssl" openssl version
     use_test_servers
+    use_hadoop
     cargo test --locked --workspace "$@"
 }
 
 task_interop() {
     need_rust
-    need "Java 17 or 11 for Spark 3.5" \
-        "sudo apt-get install openjdk-17-jre-headless, or point JAVA_HOME at one" has_java_for_spark
-    export HUDI_JAR=$cache/$hudi_bundle-$hudi_version.jar
-    if [[ ! -f $HUDI_JAR ]]; then
-        need "Maven to fetch Hudi" "sudo apt-get install maven" mvn --version
-        # Moved into place whole, so that an interrupted copy is never taken for the jar.
-        mvn --batch-mode --quiet dependency:copy -Dmdep.overWriteReleases=true \
-            -Dartifact="org.apache.hudi:$hudi_bundle:$hudi_version" -DoutputDirectory="$cache/download"
-        mv "$cache/download/${HUDI_JAR##*/}" "$HUDI_JAR"
-    fi
+    need "Go for the example client" "see https://go.dev/dl" go version
+    need "Chromium for the console" "sudo apt-get install chromium" chromium --version
+    use_test_servers
+    use_program grpcurl grpcurl
+    use_hadoop
+    use_jar HUDI_JAR "$hudi_bundle"
+    use_jar JDBC_JAR "$jdbc_driver"
     use_python interop --requirement tests/interop/requirements.txt
     build_grebe
     pytest tests/interop "$@"
