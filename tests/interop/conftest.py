@@ -1,12 +1,13 @@
-"""One Spark JVM and one Grebe server for the suite; every test makes tables of its own."""
+"""Spark, a server and a cluster, each started once; every test makes tables of its own."""
 
 import itertools
 import os
 from pathlib import Path
 
 import pytest
+from jdbc import Jvm
 from readers import start_spark
-from server import Server
+from server import SecureCluster, Server
 from table import Table
 
 TABLE_NUMBERS = itertools.count()
@@ -29,6 +30,30 @@ def spark(tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     with Server(required_file("GREBE"), tmp_path_factory.mktemp("server")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def secure_cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    with SecureCluster(required_file("GREBE"), folder, "--log-format=json") as running:
+        yield running
+
+
+@pytest.fixture(scope="session", params=["serve", "cluster"])
+def deployment(request):
+    """Runs a test against a plain `grebe serve`, and through the standby of a secure cluster."""
+    return request.getfixturevalue({"serve": "server", "cluster": "secure_cluster"}[request.param])
+
+
+@pytest.fixture(scope="session")
+def binary():
+    return required_file("GREBE")
+
+
+@pytest.fixture(scope="session")
+def jvm():
+    with Jvm(required_file("JDBC_JAR")) as running:
         yield running
 
 

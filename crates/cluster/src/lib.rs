@@ -5,6 +5,7 @@ mod coordination;
 mod decisions;
 mod etcd;
 mod membership;
+mod secret;
 pub mod testing;
 mod versioned;
 
@@ -13,4 +14,5 @@ pub use coordination::{Coordination, Leadership, SoleLeader};
 pub use decisions::{DecidedState, DecisionLog, Takeover, Unpublished, is_undecided};
 pub use etcd::*;
 pub use membership::Membership;
+pub use secret::Secret;
 pub use versioned::{read_versioned, versioned};

@@ -60,6 +60,7 @@ impl EtcdServer {
 
     pub fn options(&self, lease_seconds: u64) -> EtcdOptions {
         EtcdOptions {
+            secret: None,
             endpoints: vec![self.url.clone()],
             prefix: "/grebe".to_owned(),
             lease: Duration::from_secs(lease_seconds),

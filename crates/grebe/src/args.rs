@@ -3,18 +3,20 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use crate::cluster_flags::{CoordinatorArgs, WorkerArgs};
 use crate::load_flags::LoadArgs;
+use crate::security_flags::{LoginArgs, SecurityArgs};
 use crate::storage_flags::StorageArgs;
+use crate::user::UserArgs;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
 pub const DEFAULT_MEMORY_BYTES: usize = 2 << 30;
 pub const DEFAULT_QUERY_SECONDS: u32 = 600;
+pub const DEFAULT_IDLE_SECONDS: u32 = 300;
 const DEFAULT_LEASE_SECONDS: u32 = 5;
 
 /// A lakehouse server for data that changes: upsert and query Apache Hudi tables over Flight SQL.
@@ -32,6 +34,21 @@ pub struct Args {
         display_order = 100
     )]
     pub log: Option<String>,
+    /// How to write each log entry
+    #[arg(
+        long,
+        env = "GREBE_LOG_FORMAT",
+        global = true,
+        default_value = "text",
+        display_order = 101
+    )]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -46,8 +63,10 @@ pub enum Command {
     Worker(WorkerArgs),
     /// Run statements, or open a shell
     Sql(SqlArgs),
-    /// Write Parquet files to a table, as one commit
+    /// Write files to a table, as one commit
     Load(LoadArgs),
+    /// Add a user to a server's file of users, or replace one
+    User(UserArgs),
 }
 
 #[derive(clap::Args)]
@@ -55,14 +74,13 @@ pub struct ServeArgs {
     /// The folder, or URL in object storage, that holds the tables; a folder is created if missing
     #[arg(long, env = "GREBE_WAREHOUSE", value_name = "URL")]
     pub warehouse: String,
-    /// The address for Flight SQL and health checks; port 0 picks a free one
+    /// The address for Flight SQL, gRPC and HTTP; port 0 picks a free one
     #[arg(long, env = "GREBE_LISTEN", value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS)]
     pub listen: String,
-    /// Allow an address other than loopback, although no credentials are checked
-    #[arg(long, env = "GREBE_INSECURE", value_parser = BoolishValueParser::new())]
-    pub insecure: bool,
     #[command(flatten)]
     pub engine: EngineArgs,
+    #[command(flatten)]
+    pub security: SecurityArgs,
 }
 
 #[derive(clap::Args, Default)]
@@ -82,6 +100,9 @@ pub struct EngineArgs {
     /// How long a query may take, fetching included, and an ingest be silent [default: 600]
     #[arg(long, env = "GREBE_QUERY_SECONDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub query_seconds: Option<u32>,
+    /// How long a session may be idle before its locks and transaction lapse [default: 300]
+    #[arg(long, env = "GREBE_IDLE_SECONDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub idle_seconds: Option<u32>,
     #[command(flatten)]
     pub lease: LeaseArgs,
     #[command(flatten)]
@@ -104,9 +125,11 @@ impl LeaseArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where to run")]
 pub struct TargetArgs {
-    /// The server [default: grpc://127.0.0.1:50051]
+    /// The server, or several coordinators with commas between [default: grpc://127.0.0.1:50051]
     #[arg(long, env = "GREBE_SERVER", value_name = "URL")]
     pub server: Option<String>,
+    #[command(flatten)]
+    pub login: LoginArgs,
     /// Open this warehouse in-process, with no server; the options below apply to that
     #[arg(long, env = "GREBE_WAREHOUSE", value_name = "URL")]
     pub warehouse: Option<String>,
@@ -178,16 +201,20 @@ pub fn parse() -> Args {
         target.warehouse = None;
     }
     if target.warehouse.is_none()
-        && ["memory", "allow_location", "query_seconds"]
+        && ["memory", "allow_location", "query_seconds", "idle_seconds"]
             .into_iter()
             .any(typed)
     {
         refuse(
-            "--memory, --allow-location and --query-seconds need --warehouse: a server has its own",
+            "--memory, --allow-location, --query-seconds and --idle-seconds need --warehouse: a \
+             server has its own",
         );
     }
     if target.warehouse.is_none() && (typed("StorageArgs") || typed("lease_seconds")) {
         refuse("--lease-seconds and the storage flags need --warehouse: a server has its own");
+    }
+    if target.warehouse.is_some() && typed("LoginArgs") {
+        refuse("--user, --password, --token and --tls-ca need --server: --warehouse has no users");
     }
     args
 }

@@ -1,13 +1,13 @@
 //! The flags of `grebe coordinator` and `grebe worker`. Their comments are the text of `--help`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use clap::builder::BoolishValueParser;
-use grebe_cluster::{ClientCertificate, EtcdOptions, Login};
-use grebe_server::Listener;
+use grebe_cluster::{ClientCertificate, EtcdOptions, Login, Secret};
+use grebe_server::{Listener, Peering};
 
 use crate::args::{LeaseArgs, ServeArgs, parse_size};
 use crate::failure::{Result, invalid};
+use crate::security_flags::{SecurityArgs, read_pem};
 use crate::storage_flags::StorageArgs;
 
 #[derive(clap::Args)]
@@ -44,9 +44,6 @@ pub struct WorkerArgs {
         default_value = "127.0.0.1:50052"
     )]
     pub listen: String,
-    /// Allow an address other than loopback, although no credentials are checked
-    #[arg(long, env = "GREBE_INSECURE", value_parser = BoolishValueParser::new())]
-    pub insecure: bool,
     /// Memory for queries, writes and caches, such as 512MiB [default: 2GiB]
     #[arg(long, env = "GREBE_MEMORY", value_name = "SIZE", value_parser = parse_size)]
     pub memory: Option<usize>,
@@ -62,6 +59,8 @@ pub struct WorkerArgs {
     pub lease: LeaseArgs,
     #[command(flatten)]
     pub storage: StorageArgs,
+    #[command(flatten)]
+    pub security: SecurityArgs,
     #[command(flatten)]
     pub cluster: ClusterArgs,
 }
@@ -81,6 +80,26 @@ pub struct ClusterArgs {
     /// The address at which other nodes reach this one [default: the one it listens on]
     #[arg(long, env = "GREBE_ADVERTISE", value_name = "HOST:PORT")]
     advertise: Option<String>,
+    /// What all nodes share, of 16 characters or more; prefer the variable, or the next flag
+    #[arg(
+        long,
+        env = "GREBE_CLUSTER_SECRET",
+        value_name = "TEXT",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
+    cluster_secret: Option<String>,
+    /// A file that holds that secret
+    #[arg(
+        long,
+        env = "GREBE_CLUSTER_SECRET_FILE",
+        value_name = "FILE",
+        conflicts_with = "cluster_secret"
+    )]
+    cluster_secret_file: Option<PathBuf>,
+    /// The certificate, in PEM, of the authority that signed the nodes'; needed with --tls-cert
+    #[arg(long, env = "GREBE_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
     /// Where this cluster's keys are in etcd; one for each warehouse
     #[arg(
         long,
@@ -128,7 +147,25 @@ pub struct ClusterArgs {
 }
 
 impl ClusterArgs {
-    pub fn etcd_options(&self, lease: &LeaseArgs) -> Result<EtcdOptions> {
+    pub fn peering(&self, security: &SecurityArgs) -> Result<Peering> {
+        if security.tls_cert.is_some() != self.tls_ca.is_some() {
+            return Err(
+                invalid("a node of a cluster needs --tls-cert and --tls-ca, or neither").into(),
+            );
+        }
+        let from_file = self.cluster_secret_file.as_ref().map(|path| {
+            std::fs::read(path).map_err(|cause| invalid(format!("{}: {cause}", path.display())))
+        });
+        let given = self.cluster_secret.clone().map(String::into_bytes);
+        let secret = from_file.transpose()?.or(given);
+        let secret = secret.map(|it| Secret::new(it.trim_ascii())).transpose();
+        Ok(Peering {
+            secret: secret.map_err(|error| error.context("--cluster-secret"))?,
+            authority: self.tls_ca.as_deref().map(read_pem).transpose()?,
+        })
+    }
+
+    pub fn etcd_options(&self, lease: &LeaseArgs, peering: &Peering) -> Result<EtcdOptions> {
         let certificate = match (&self.etcd_cert, &self.etcd_key) {
             (Some(certificate), Some(key)) => Some(ClientCertificate {
                 certificate: read_pem(certificate)?,
@@ -144,6 +181,7 @@ impl ClusterArgs {
             authority: self.etcd_ca.as_deref().map(read_pem).transpose()?,
             certificate,
             login: login.map(|(user, password)| Login { user, password }),
+            secret: peering.secret.clone(),
         })
     }
 
@@ -168,13 +206,4 @@ impl ClusterArgs {
             _ => Err(invalid(format!("--advertise {address} is not HOST:PORT")).into()),
         }
     }
-}
-
-fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    let refuse = |cause: &dyn std::fmt::Display| invalid(format!("{}: {cause}", path.display()));
-    let text = std::fs::read_to_string(path).map_err(|cause| refuse(&cause))?;
-    if !text.contains("-----BEGIN ") {
-        return Err(refuse(&"it is not in PEM").into());
-    }
-    Ok(text.into_bytes())
 }

@@ -57,8 +57,8 @@ const KINDS: [Kind; 2] = [
 pub async fn run() -> Result<()> {
     let mut signals = StopSignals::listen()?;
     let warehouse = tempfile::Builder::new().prefix("grebe-demo-").tempdir()?;
-    let listener = Listener::bind("127.0.0.1:0", false).await?;
-    let url = format!("grpc://{}", listener.address());
+    let listener = Listener::bind("127.0.0.1:0", None).await?;
+    let url = listener.url();
     let server = serve::start(&warehouse.path().to_string_lossy(), &EngineArgs::default()).await?;
     server.listen(listener);
 

@@ -10,15 +10,17 @@ mod load;
 mod load_flags;
 mod output;
 mod parquet_files;
+mod security_flags;
 mod serve;
 mod sql;
 mod storage_flags;
 mod target;
+mod user;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use args::Command;
+use args::{Command, LogFormat};
 use failure::Result;
 use tracing_subscriber::EnvFilter;
 
@@ -35,7 +37,13 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(args::Args { command, log }: args::Args) -> Result<()> {
+fn run(
+    args::Args {
+        command,
+        log,
+        log_format,
+    }: args::Args,
+) -> Result<()> {
     let default_level = if matches!(
         command,
         Command::Serve(_) | Command::Coordinator(_) | Command::Worker(_)
@@ -45,12 +53,14 @@ fn run(args::Args { command, log }: args::Args) -> Result<()> {
         "warn"
     };
     let filter = EnvFilter::try_new(log.as_deref().unwrap_or(default_level));
-    tracing_subscriber::fmt()
+    let logger = tracing_subscriber::fmt()
         .with_env_filter(filter.map_err(|cause| failure::invalid(format!("--log: {cause}")))?)
         .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match log_format {
+        LogFormat::Text => logger.with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
 
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(STACK_BYTES)
@@ -64,6 +74,7 @@ fn run(args::Args { command, log }: args::Args) -> Result<()> {
             Command::Worker(args) => cluster::run_worker(args).await,
             Command::Sql(args) => sql::run(args).await,
             Command::Load(args) => load::run(args).await,
+            Command::User(args) => user::run(args),
         }
     });
     // What had to finish has. A thread may still be waiting on standard input.

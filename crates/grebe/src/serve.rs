@@ -1,42 +1,50 @@
 //! `grebe serve`, and the server that the other commands embed.
 
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::FutureExt;
 use grebe_coordinator::NodeOptions;
-use grebe_server::{Listener, Server, ServerOptions};
+use grebe_server::{Server, ServerOptions};
 use grebe_storage::{Location, stores_with};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::args::{DEFAULT_MEMORY_BYTES, DEFAULT_QUERY_SECONDS, EngineArgs, ServeArgs};
+use crate::args::{
+    DEFAULT_IDLE_SECONDS, DEFAULT_MEMORY_BYTES, DEFAULT_QUERY_SECONDS, EngineArgs, ServeArgs,
+};
 use crate::failure::{Failure, Result};
 use crate::faults;
 
 pub async fn run(args: ServeArgs) -> Result<()> {
     let mut signals = StopSignals::listen()?;
     // Binding comes first: a taken port fails at once, and early clients wait out the recovery.
-    let listener = Listener::bind(&args.listen, args.insecure).await?;
-    let address = listener.address();
-    let server = signals
-        .unless_stopped(start(&args.warehouse, &args.engine))
-        .await?;
+    let listener = args.security.listen_for_users(&args.listen).await?;
+    let (url, options) = (listener.url(), args.server_options()?);
+    let start = async { Ok(Server::start(options).await?) };
+    let server = signals.unless_stopped(start).await?;
     server.listen(listener);
-    announce(&args.warehouse, address);
+    announce(&args.warehouse, &url);
     signals.then_stop(server.shutdown()).await
 }
 
-pub fn announce(what: &str, address: SocketAddr) {
+pub fn announce(what: &str, url: &str) {
     // A server does not stop because nobody reads its output.
-    drop(writeln!(io::stdout(), "Serving {what} on grpc://{address}"));
+    drop(writeln!(io::stdout(), "Serving {what} on {url}"));
 }
 
 pub async fn start(warehouse: &str, args: &EngineArgs) -> Result<Server> {
     Ok(Server::start(server_options(warehouse, args)?).await?)
 }
 
-pub fn server_options(warehouse: &str, args: &EngineArgs) -> Result<ServerOptions> {
+impl ServeArgs {
+    pub fn server_options(&self) -> Result<ServerOptions> {
+        let options = server_options(&self.warehouse, &self.engine)?;
+        let users = self.security.follow_users(&options.node.env)?;
+        Ok(ServerOptions { users, ..options })
+    }
+}
+
+fn server_options(warehouse: &str, args: &EngineArgs) -> Result<ServerOptions> {
     let env = faults::system_env();
     let allowed = args
         .allow_location
@@ -50,9 +58,16 @@ pub fn server_options(warehouse: &str, args: &EngineArgs) -> Result<ServerOption
         stores: stores_with(&env, args.storage.options()),
         env,
     };
-    let query_time =
-        Duration::from_secs(args.query_seconds.unwrap_or(DEFAULT_QUERY_SECONDS).into());
-    Ok(ServerOptions { node, query_time })
+    Ok(ServerOptions {
+        node,
+        query_time: seconds(args.query_seconds.unwrap_or(DEFAULT_QUERY_SECONDS)),
+        idle_time: seconds(args.idle_seconds.unwrap_or(DEFAULT_IDLE_SECONDS)),
+        users: None,
+    })
+}
+
+pub fn seconds(count: u32) -> Duration {
+    Duration::from_secs(count.into())
 }
 
 /// SIGINT and SIGTERM, which from its creation on no longer end the process by themselves.

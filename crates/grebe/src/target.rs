@@ -15,7 +15,8 @@ impl TargetArgs {
     /// Connects, does `work`, and shuts an embedded server down however that went.
     pub async fn with_client(&self, work: impl AsyncFnOnce(Client) -> Result<()>) -> Result<()> {
         let Some(warehouse) = &self.warehouse else {
-            return work(Client::connect(&self.describe()).await?).await;
+            let client = Client::connect_with(&self.describe(), self.login.options()?).await?;
+            return work(client).await;
         };
         let server = serve::start(warehouse, &self.engine).await?;
         let outcome = async { work(Client::over(server.open_pipe()).await?).await }.await;

@@ -18,13 +18,13 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
-use tonic::transport::{Channel, Endpoint};
 use tonic::{Response, Status};
 use uuid::Uuid;
 
 use crate::wire::proto::worker_client::WorkerClient;
 use crate::wire::proto::{Call, Mandate, Reply};
 use crate::wire::{self, MESSAGE_BYTES};
+use crate::{MemberChannel, Peering};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// For a worker that is cut off from this node but not from etcd, and so stays a member.
@@ -42,7 +42,8 @@ const ROSTER_LAG: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct RemoteWorkers {
     roster: watch::Receiver<Arc<Roster>>,
-    connections: Arc<Mutex<HashMap<Registration, Channel>>>,
+    connections: Arc<Mutex<HashMap<Registration, MemberChannel>>>,
+    peering: Arc<Peering>,
 }
 
 /// The way to one registration of a worker.
@@ -50,16 +51,16 @@ pub struct RemoteWorkers {
 pub struct Link {
     pub member: Member,
     /// Connects when it is first used.
-    pub channel: Channel,
+    pub channel: MemberChannel,
     roster: watch::Receiver<Arc<Roster>>,
 }
 
 impl RemoteWorkers {
-    pub fn new(roster: watch::Receiver<Arc<Roster>>) -> Self {
-        let connections = Arc::default();
+    pub fn new(roster: watch::Receiver<Arc<Roster>>, peering: Peering) -> Self {
         Self {
             roster,
-            connections,
+            connections: Arc::default(),
+            peering: Arc::new(peering),
         }
     }
 
@@ -76,7 +77,7 @@ impl RemoteWorkers {
             Some(channel) => channel.clone(),
             None => {
                 connections.retain(|id, _| roster.workers.iter().any(|it| it.registration == *id));
-                let channel = connect(&member.worker.address)?;
+                let channel = connect(&self.peering, &member.worker.address)?;
                 connections.insert(member.registration, channel.clone());
                 channel
             }
@@ -110,17 +111,17 @@ impl Peers for RemoteWorkers {
     }
 }
 
-fn connect(address: &str) -> Result<Channel> {
-    let endpoint = Endpoint::from_shared(format!("http://{address}"));
-    let endpoint = endpoint.map_err(|_| Error::unavailable(format!("{address} is no address")))?;
-    Ok(endpoint
+fn connect(peering: &Peering, address: &str) -> Result<MemberChannel> {
+    let channel = (peering.endpoint(address)?)
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
-        .connect_lazy())
+        .connect_lazy();
+    let proof = peering.proof_for(address);
+    Ok(MemberChannel { channel, proof })
 }
 
 fn has_left(worker: &str) -> Error {
@@ -170,7 +171,7 @@ enum Remote {
     Peer(RemoteWorkers, WorkerId),
 }
 
-type Client = WorkerClient<Channel>;
+type Client = WorkerClient<MemberChannel>;
 
 impl Remote {
     async fn send<T, F>(

@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::RemoteWorkers;
 use crate::fenced_store::FencedStores;
 use crate::shift::Duty;
+use crate::{Peering, RemoteWorkers};
 
 /// Work that was planned just before the drain began may still be on its way.
 const QUIET_TIME: Duration = Duration::from_millis(500);
@@ -25,6 +25,7 @@ pub struct HostOptions {
     pub etcd: Arc<Etcd>,
     /// The `host:port` at which other nodes reach this one.
     pub address: String,
+    pub peering: Peering,
     pub memory_bytes: usize,
     pub stores: Arc<dyn Stores>,
     pub env: Env,
@@ -47,7 +48,7 @@ impl WorkerHost {
     pub async fn join(options: HostOptions) -> Result<Arc<Self>> {
         let HostOptions { etcd, env, .. } = options;
         let name = format!("worker-{:08x}", env.new_uuid().as_fields().0);
-        let peers = RemoteWorkers::new(etcd.roster());
+        let peers = RemoteWorkers::new(etcd.roster(), options.peering);
         let duty = Arc::new(Mutex::new(Duty::default()));
         let worker = Worker::new(
             name.into(),

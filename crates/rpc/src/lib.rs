@@ -6,6 +6,7 @@
 mod client;
 mod fenced_store;
 mod host;
+mod peering;
 mod service;
 mod shift;
 #[cfg(test)]
@@ -14,4 +15,5 @@ mod wire;
 
 pub use client::{Link, RemoteWorkers};
 pub use host::{HostOptions, WorkerHost};
+pub use peering::{MEMBER_PROOF, MemberChannel, Peering, host_of};
 pub use service::WorkerService;

@@ -23,7 +23,7 @@ use tonic::transport::server::TcpIncoming;
 use uuid::Uuid;
 
 use crate::fenced_store::FencedStores;
-use crate::{HostOptions, RemoteWorkers, WorkerHost};
+use crate::{HostOptions, Peering, RemoteWorkers, WorkerHost};
 
 /// Longer than any wait here, so that no lease runs out by itself.
 const LEASE_SECONDS: u64 = 600;
@@ -48,6 +48,7 @@ impl Cluster {
         let host = WorkerHost::join(HostOptions {
             etcd: connect().await.unwrap(),
             address: listener.local_addr().unwrap().to_string(),
+            peering: Peering::default(),
             memory_bytes: 64 << 20,
             stores: system_stores(&env),
             env: env.clone(),
@@ -58,7 +59,7 @@ impl Cluster {
         env.spawn(async move { serve.await.map_err(Error::internal) });
         let etcd = connect().await.unwrap();
         let mut cluster = Self {
-            workers: RemoteWorkers::new(etcd.roster()),
+            workers: RemoteWorkers::new(etcd.roster(), Peering::default()),
             server,
             etcd,
             leadership: None,
@@ -219,7 +220,9 @@ async fn a_new_registration_takes_nothing_that_was_meant_for_the_old() {
     assert_eq!(cluster.host.worker().open_jobs(), 0);
 
     let name = cluster.host.worker().id();
-    let outdated = RemoteWorkers::new(outdated).channel_under(name, 6).unwrap();
+    let outdated = RemoteWorkers::new(outdated, Peering::default())
+        .channel_under(name, 6)
+        .unwrap();
     assert_unavailable(outdated.discard(JOB).await, "earlier registration");
     assert_unavailable(cluster.stage(4, JOB).await, "stale");
     cluster.stage(6, OTHER_JOB).await.unwrap();

@@ -10,15 +10,17 @@ use grebe_cluster::{
 use grebe_coordinator::{
     ClusterOptions, Coordinator, MIN_MEMORY_BYTES, Worker, open_control_store,
 };
-use grebe_rpc::RemoteWorkers;
+use grebe_rpc::{Peering, RemoteWorkers};
 
 use crate::ServerOptions;
 use crate::standby::Gateway;
+use crate::tls;
 
 pub struct JoinOptions {
     pub etcd: EtcdOptions,
     /// The `host:port` at which other coordinators reach this one.
     pub address: String,
+    pub peering: Peering,
     /// How much of etcd's history to keep. Without it, etcd is never compacted.
     pub etcd_history: Option<Duration>,
     /// The longest pause of a node that leaves no stray file for other readers to find.
@@ -37,9 +39,13 @@ pub(crate) struct CoordinatorNode {
 
 impl CoordinatorNode {
     pub async fn start(options: ServerOptions, cluster: JoinOptions) -> Result<Self> {
-        let ServerOptions { node, query_time } = options;
+        let ServerOptions {
+            node, query_time, ..
+        } = options;
         let (stores, env) = (node.stores, node.env);
         check_memory(node.memory_bytes)?;
+        let authority = cluster.peering.authority.as_deref();
+        let tls = authority.map(tls::connector).transpose()?;
         let warehouse = stores.resolve(&node.warehouse)?;
         let control = open_control_store(&*stores, &warehouse)?;
         let lease = cluster.etcd.lease;
@@ -59,7 +65,7 @@ impl CoordinatorNode {
             }
         };
 
-        let workers = Arc::new(RemoteWorkers::new(etcd.roster()));
+        let workers = Arc::new(RemoteWorkers::new(etcd.roster(), cluster.peering.clone()));
         let worker = Worker::new(
             "coordinator".into(),
             env.clone(),
@@ -81,6 +87,8 @@ impl CoordinatorNode {
             coordinator: coordinator.clone(),
             roster: etcd.roster(),
             address: cluster.address,
+            peering: cluster.peering,
+            tls,
             env,
         });
         Ok(Self {

@@ -1,34 +1,33 @@
-//! HTTP on one connection: its settings, its routes, and the session of each call.
+//! HTTP on one connection: its settings and its routes.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
-use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::get;
+use axum::{Extension, Router};
 use grebe_storage::Stores;
-use http::header::SET_COOKIE;
-use http::{Extensions, HeaderMap, HeaderValue, StatusCode};
+use http::{Extensions, HeaderMap, StatusCode};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 use tonic::server::NamedService;
 use tower::ServiceExt;
 
+use crate::api::{self, ApiContext};
+use crate::auth::{self, Gate, PeerHost};
 use crate::flight::Flight;
 use crate::request_body::RequestBody;
-use crate::sessions::{ConnectionSessions, Sessions};
-use crate::standby::{Gateway, Passage};
-use crate::status::to_status;
-use crate::{limits, metrics};
+use crate::sessions::{ConnectionSessions, Sessions, with_session};
+use crate::standby::{Gateway, NeedsSession, Passage};
+use crate::{console, limits, metrics};
 
 /// Wide enough that a client seldom waits for a window update in the middle of a batch.
 pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
@@ -38,8 +37,6 @@ pub const FRAME_BYTES: u32 = 1 << 20;
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 /// How long the calls under way get to finish when the server stops.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
-
-type SharedSessions = Arc<Mutex<ConnectionSessions>>;
 
 /// What every connection is served with.
 #[derive(Clone)]
@@ -52,41 +49,63 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(
-        flight: Flight,
+        context: ApiContext,
+        gate: Arc<Gate>,
         sessions: Arc<Sessions>,
         gateway: Option<Arc<Gateway>>,
         stores: Arc<dyn Stores>,
-        stopping: CancellationToken,
     ) -> Self {
-        let (coordinator, message_bytes) =
-            (flight.coordinator.clone(), flight.limits.message_bytes);
-        let flight = FlightServiceServer::new(flight).max_decoding_message_size(message_bytes);
-        let to_leader = gateway.clone();
-        let is_ready = move |headers: HeaderMap| async move {
-            readiness(match to_leader {
-                Some(gateway) => gateway.is_ready(&headers).await,
-                None => coordinator.is_ready(),
-            })
-        };
-        let routes = Router::new()
+        let has_tls = gateway.as_ref().is_some_and(|it| it.tls.is_some());
+        let flight = FlightServiceServer::new(Flight::new(&context, Arc::clone(&gate), has_tls))
+            .max_decoding_message_size(context.limits.message_bytes);
+        let in_sessions = api::sql_routes(context.clone())
             .route_service(&methods_of::<FlightServiceServer<Flight>>(), flight)
             .route_layer(middleware::from_fn(with_session))
             .route_layer(middleware::from_fn(through_leader))
-            .route("/healthz", get(async || "ok\n"))
-            .route("/metrics", metrics::route(stores))
-            .route("/readyz", get(is_ready));
+            .route_layer(Extension(NeedsSession));
+        let without_sessions = api::routes(context.clone())
+            .merge(console::routes(context.clone()))
+            .route_layer(middleware::from_fn(through_leader));
+
+        let coordinator = context.engine.coordinator().clone();
+        let sources = metrics::Sources {
+            env: context.env,
+            stores,
+            worker: context.worker,
+            coordinator: Some(coordinator.clone()),
+        };
+        let to_leader = gateway.clone();
+        let is_ready = move |headers: HeaderMap| {
+            let (to_leader, coordinator) = (to_leader.clone(), coordinator.clone());
+            async move {
+                match to_leader {
+                    Some(gateway) => gateway.is_ready(&headers).await,
+                    None => coordinator.is_ready(),
+                }
+            }
+        };
+        let stopping = context.tasks.stopping;
+        let routes = (in_sessions.merge(without_sessions)).merge(node_routes(
+            sources,
+            is_ready,
+            stopping.clone(),
+        ));
         Self {
-            routes,
+            routes: auth::guard(routes, gate),
             sessions,
             gateway,
             stopping,
         }
     }
 
-    pub async fn serve(self, io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
-        let sessions: SharedSessions = Arc::new(Mutex::new(ConnectionSessions::new(self.sessions)));
+    pub async fn serve(
+        self,
+        io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        peer: PeerHost,
+    ) {
         let mut state = Extensions::new();
-        state.insert(sessions);
+        state.insert(peer);
+        state.insert(ConnectionSessions::new(self.sessions));
         if let Some(gateway) = self.gateway {
             state.insert(Arc::new(Passage::new(gateway)));
         }
@@ -100,11 +119,23 @@ pub fn methods_of<S: NamedService>() -> String {
     format!("/{}/{{method}}", S::NAME)
 }
 
-pub fn readiness(is_ready: bool) -> (StatusCode, &'static str) {
-    match is_ready {
-        true => (StatusCode::OK, "ready\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
-    }
+/// What every node answers for itself.
+pub fn node_routes<F: Future<Output = bool> + Send + 'static>(
+    sources: metrics::Sources,
+    is_ready: impl Fn(HeaderMap) -> F + Clone + Send + Sync + 'static,
+    stopping: CancellationToken,
+) -> Router {
+    let health_service = api::health_routes(is_ready.clone(), stopping);
+    let readiness = move |headers| async move {
+        match is_ready(headers).await {
+            true => (StatusCode::OK, "ready\n"),
+            false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+        }
+    };
+    health_service
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", metrics::serve(sources))
 }
 
 /// Each request of the connection gets a copy of `state`.
@@ -151,24 +182,10 @@ async fn through_leader(mut request: Request, next: Next) -> Response {
     let Some(passage) = request.extensions_mut().remove::<Arc<Passage>>() else {
         return next.run(request).await;
     };
-    let sessions = request.extensions().get::<SharedSessions>().cloned();
-    let end_sessions = || sessions.iter().for_each(|it| it.lock().leave_all());
+    let sessions = request
+        .extensions()
+        .get::<Arc<ConnectionSessions>>()
+        .cloned();
+    let end_sessions = || sessions.iter().for_each(|it| it.leave_all());
     passage.call(request, next, end_sessions).await
-}
-
-async fn with_session(mut request: Request, next: Next) -> Response {
-    let resolved = match request.extensions_mut().remove::<SharedSessions>() {
-        Some(sessions) => sessions.lock().resolve(request.headers()),
-        None => Err(grebe_base::Error::internal("the call has no connection")),
-    };
-    let resolved = match resolved {
-        Ok(resolved) => resolved,
-        Err(error) => return to_status(error).into_http(),
-    };
-    request.extensions_mut().insert(resolved.session);
-    let mut response = next.run(request).await;
-    if let Some(Ok(cookie)) = resolved.set_cookie.map(HeaderValue::try_from) {
-        response.headers_mut().insert(SET_COOKIE, cookie);
-    }
-    response
 }

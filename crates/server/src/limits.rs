@@ -33,4 +33,9 @@ impl Limits {
             query_time,
         }
     }
+
+    /// For the values that are bound to the prepared statements of all sessions.
+    pub fn parameter_bytes(&self) -> usize {
+        self.message_bytes * 2
+    }
 }

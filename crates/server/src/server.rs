@@ -5,20 +5,19 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use grebe_base::{Env, Result};
-use grebe_coordinator::{Node, NodeOptions};
+use grebe_coordinator::{Node, NodeOptions, open_control_store};
 use grebe_sql::Engine;
-use grebe_storage::Stores;
+use grebe_storage::{Store, Stores};
 use tokio::io::DuplexStream;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::api::ApiContext;
+use crate::auth::{Gate, PeerHost, Users, stored_key};
 use crate::cluster::{CoordinatorNode, JoinOptions};
 use crate::connection::Endpoint;
-use crate::flight::Flight;
-use crate::limits::{DIRECT_READS, Limits};
+use crate::limits::Limits;
 use crate::port::{Listener, Tasks};
-use crate::sessions::Sessions;
-use crate::standby::Gateway;
+use crate::sessions::{Markers, Sessions};
 
 const PIPE_BYTES: usize = 4 << 20;
 /// A leader that is stopping takes no calls, so a slow statement must not keep it in office.
@@ -28,6 +27,10 @@ pub struct ServerOptions {
     pub node: NodeOptions,
     /// How long a query may take, fetching included, and how long an ingest may be silent.
     pub query_time: Duration,
+    /// How long a session may be idle before its locks and its transaction lapse.
+    pub idle_time: Duration,
+    /// Without them, anyone may do anything.
+    pub users: Option<Users>,
 }
 
 /// A coordinator behind Flight SQL.
@@ -42,75 +45,100 @@ enum Role {
     InCluster(CoordinatorNode),
 }
 
+/// What is needed of the options once the node has taken its own.
+struct Settings {
+    limits: Limits,
+    idle_time: Duration,
+    control: Arc<dyn Store>,
+    stores: Arc<dyn Stores>,
+    env: Env,
+}
+
+impl Settings {
+    fn of(options: &ServerOptions) -> Result<Self> {
+        let (node, stores) = (&options.node, &options.node.stores);
+        Ok(Self {
+            limits: Limits::new(node.memory_bytes, options.query_time),
+            idle_time: options.idle_time,
+            control: open_control_store(&**stores, &stores.resolve(&node.warehouse)?)?,
+            stores: Arc::clone(stores),
+            env: node.env.clone(),
+        })
+    }
+}
+
 impl Server {
     /// Claims the warehouse and recovers it.
     pub async fn start(options: ServerOptions) -> Result<Self> {
-        let (env, stores) = (options.node.env.clone(), options.node.stores.clone());
-        let limits = Limits::new(options.node.memory_bytes, options.query_time);
-        let node = Node::start(options.node).await?;
-        let engine = Engine::new(node.coordinator.clone(), node.worker.clone(), env.clone())?;
-        Ok(Self::of(
-            Role::Alone(node),
-            engine,
-            None,
-            stores,
-            limits,
-            env,
-        ))
+        let settings = Settings::of(&options)?;
+        let (node, env) = (Node::start(options.node).await?, settings.env.clone());
+        let gate = match options.users {
+            Some(users) => {
+                Gate::for_users(users, stored_key(&*settings.control, &env).await?, env)?
+            }
+            None => Gate::open(env),
+        };
+        Self::of(Role::Alone(node), gate, settings)
     }
 
     /// Returns once the node stands for election. Until it leads, it passes calls on.
     pub async fn join(options: ServerOptions, cluster: JoinOptions) -> Result<Self> {
-        let (env, stores) = (options.node.env.clone(), options.node.stores.clone());
-        let limits = Limits::new(options.node.memory_bytes, options.query_time);
+        let settings = Settings::of(&options)?;
+        let (users, env) = (options.users.clone(), settings.env.clone());
+        let gate = Gate::in_cluster(users, &cluster.peering, &cluster.address, env)?;
         let node = CoordinatorNode::start(options, cluster).await?;
-        let engine = Engine::new(node.coordinator.clone(), node.worker.clone(), env.clone())?;
-        let engine = engine.distributed_over(node.workers.clone())?;
-        let gateway = Some(Arc::clone(&node.gateway));
-        Ok(Self::of(
-            Role::InCluster(node),
-            engine,
-            gateway,
-            stores,
-            limits,
-            env,
-        ))
+        Self::of(Role::InCluster(node), gate, settings)
     }
 
-    fn of(
-        role: Role,
-        engine: Engine,
-        gateway: Option<Arc<Gateway>>,
-        stores: Arc<dyn Stores>,
-        limits: Limits,
-        env: Env,
-    ) -> Self {
-        let tasks = Tasks::new(env.clone());
-        let flight = Flight {
-            coordinator: engine.coordinator().clone(),
-            tasks: tasks.clone(),
-            limits,
-            direct_reads: Arc::new(Semaphore::new(DIRECT_READS)),
+    fn of(role: Role, gate: Gate, settings: Settings) -> Result<Self> {
+        let (coordinator, worker, gateway) = match &role {
+            Role::Alone(node) => (&node.coordinator, &node.worker, None),
+            Role::InCluster(node) => (&node.coordinator, &node.worker, Some(node.gateway.clone())),
         };
-        let sessions = Sessions::new(engine, env);
-        let endpoint = Endpoint::new(flight, sessions, gateway, stores, tasks.stopping.clone());
-        Self {
-            role,
-            endpoint,
-            tasks,
+        coordinator.set_idle_limit(settings.idle_time);
+        let (env, gate) = (settings.env, Arc::new(gate));
+        let mut engine = Engine::new(coordinator.clone(), worker.clone(), env.clone())?;
+        if let Role::InCluster(node) = &role {
+            engine = engine.distributed_over(node.workers.clone())?;
         }
+        let tasks = Tasks::new(env.clone());
+        let markers = Markers::new(
+            settings.control,
+            coordinator.clone(),
+            tasks.clone(),
+            env.clone(),
+        );
+        let sessions = Sessions::new(engine.clone(), gate.clone(), markers, env.clone());
+        let context = ApiContext {
+            engine,
+            worker: worker.clone(),
+            roster: gateway.as_ref().map(|it| it.roster.clone()),
+            tasks: tasks.clone(),
+            limits: settings.limits,
+            env,
+        };
+        Ok(Self {
+            endpoint: Endpoint::new(context, gate, sessions, gateway, settings.stores),
+            role,
+            tasks,
+        })
     }
 
     /// Serves the port in the background, until [`Self::shutdown`].
     pub fn listen(&self, listener: Listener) {
         let endpoint = self.endpoint.clone();
-        (self.tasks).accept_all(listener, move |stream| endpoint.clone().serve(stream));
+        (self.tasks).accept_all(listener, move |stream, peer| {
+            endpoint.clone().serve(stream, peer)
+        });
     }
 
     /// A connection for a client in this process, which needs no port.
     pub fn open_pipe(&self) -> DuplexStream {
         let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
-        let connection = self.endpoint.clone().serve(ours);
+        let connection = self
+            .endpoint
+            .clone()
+            .serve(ours, PeerHost("localhost".into()));
         self.tasks.spawn(async move {
             connection.await;
             Ok(())

@@ -1,6 +1,10 @@
-//! The one place where an error becomes a gRPC status.
+//! The one place where an error becomes a gRPC or HTTP status.
 
+use axum::response::{IntoResponse, Response};
 use grebe_base::{Error, ErrorKind};
+use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::{HeaderMap, StatusCode};
+use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
 
 /// A message travels percent-encoded in a header, and clients drop headers of over 8 KiB.
@@ -27,7 +31,44 @@ pub fn to_status(error: Error) -> Status {
     if matches!(code, Code::DataLoss | Code::Unknown | Code::Internal) {
         tracing::error!(?code, "{error}");
     }
-    Status::new(code, shorten(error.message()))
+    let mut status = Status::new(code, shorten(error.message()));
+    // Tells it from the statuses that a client's library makes up when a connection is lost.
+    let mark = MetadataValue::from_static("1");
+    status.metadata_mut().insert("grebe-error", mark);
+    status
+}
+
+/// How a request expects to be answered.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Protocol {
+    Grpc,
+    Http,
+}
+
+impl Protocol {
+    pub fn of(request: &HeaderMap) -> Self {
+        match request.get(CONTENT_TYPE) {
+            Some(kind) if kind.as_bytes().starts_with(b"application/grpc") => Self::Grpc,
+            _ => Self::Http,
+        }
+    }
+
+    /// For a call that fails before it reaches its handler.
+    pub fn failure(self, error: Error) -> Response {
+        if self == Self::Grpc {
+            return to_status(error).into_http();
+        }
+        let text = format!("{error}\n");
+        match error.kind() {
+            ErrorKind::Unauthenticated => {
+                let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="Grebe", charset="UTF-8""#)];
+                (StatusCode::UNAUTHORIZED, challenge, text).into_response()
+            }
+            ErrorKind::PermissionDenied => (StatusCode::FORBIDDEN, text).into_response(),
+            ErrorKind::ResourceExhausted => (StatusCode::TOO_MANY_REQUESTS, text).into_response(),
+            _ => (StatusCode::SERVICE_UNAVAILABLE, text).into_response(),
+        }
+    }
 }
 
 /// Cuts from the middle, since a message tends to start with the place and end with the cause.

@@ -11,21 +11,22 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use axum::routing::get;
 use bytes::Bytes;
 use grebe_base::{Env, Result};
 use grebe_cluster::{Etcd, EtcdOptions};
-use grebe_rpc::{HostOptions, WorkerHost, WorkerService};
+use grebe_rpc::{HostOptions, Peering, WorkerHost, WorkerService};
 use grebe_sql::QueryHost;
 use grebe_storage::Stores;
 use http::Extensions;
 use hyper::body::Frame;
 
+use crate::auth::{self, Gate, Users, members_only};
 use crate::cluster::check_memory;
-use crate::connection::{methods_of, readiness, serve_http};
+use crate::connection::{methods_of, node_routes, serve_http};
 use crate::flight::WorkerFlight;
 use crate::metrics;
 use crate::port::{Listener, Tasks};
+use crate::tls;
 
 /// All of a node's calls share one connection, and some wait for others.
 const CALLS_PER_CONNECTION: u32 = 1 << 16;
@@ -35,6 +36,9 @@ pub struct WorkerOptions {
     pub etcd: EtcdOptions,
     /// The `host:port` at which other nodes reach this one.
     pub address: String,
+    pub peering: Peering,
+    /// Who may fetch results from this worker, and read its metrics.
+    pub users: Option<Users>,
     pub memory_bytes: usize,
     pub stores: Arc<dyn Stores>,
     pub env: Env,
@@ -49,10 +53,24 @@ impl WorkerServer {
     /// Returns once the worker is a member of the cluster.
     pub async fn start(options: WorkerOptions, listener: Listener) -> Result<Self> {
         check_memory(options.memory_bytes)?;
+        let WorkerOptions {
+            peering,
+            address,
+            env,
+            ..
+        } = &options;
+        (peering.authority.as_deref().map(tls::connector)).transpose()?;
+        // With a secret, strangers get nothing even if no users are given.
+        let users = options
+            .users
+            .clone()
+            .or_else(|| peering.secret.as_ref().map(|_| Users::default()));
+        let gate = Arc::new(Gate::in_cluster(users, peering, address, env.clone())?);
         let tasks = Tasks::new(options.env.clone());
         let host = WorkerHost::join(HostOptions {
             etcd: Etcd::connect(options.etcd, &options.env).await?,
             address: options.address,
+            peering: options.peering,
             memory_bytes: options.memory_bytes,
             stores: Arc::clone(&options.stores),
             env: options.env.clone(),
@@ -60,26 +78,31 @@ impl WorkerServer {
         .await?;
         let (worker, peers) = (Arc::clone(host.worker()), host.peers().clone());
         let queries = QueryHost::new(worker, peers, options.env.clone())?;
-        let flight = WorkerFlight::new(queries.clone(), tasks.clone(), options.env);
+        let flight = WorkerFlight::new(
+            queries.clone(),
+            gate.clone(),
+            tasks.clone(),
+            options.env.clone(),
+        );
 
         let leased = Arc::clone(&host);
-        let is_ready = move || async move { readiness(leased.holds_lease()) };
-        let routes = grpc_services(&host, flight)
-            .merge(queries.routes())
+        let is_ready = move |_| std::future::ready(leased.holds_lease());
+        let sources = metrics::Sources {
+            env: options.env,
+            stores: options.stores,
+            worker: Arc::clone(host.worker()),
+            coordinator: None,
+        };
+        let routes = grpc_services(&host, &queries, flight)
             .route_layer(middleware::from_fn_with_state(host.clone(), delay_drain))
-            .route("/healthz", get(async || "ok\n"))
-            .route("/metrics", metrics::route(options.stores))
-            .route("/readyz", get(is_ready));
+            .merge(node_routes(sources, is_ready, tasks.stopping.clone()));
+        let routes = auth::guard(routes, gate);
         let stopping = tasks.stopping.clone();
-        tasks.accept_all(listener, move |stream| {
+        tasks.accept_all(listener, move |stream, peer| {
             let (routes, stopping) = (routes.clone(), stopping.clone());
-            serve_http(
-                stream,
-                routes,
-                Extensions::new(),
-                CALLS_PER_CONNECTION,
-                stopping,
-            )
+            let mut state = Extensions::new();
+            state.insert(peer);
+            serve_http(stream, routes, state, CALLS_PER_CONNECTION, stopping)
         });
         Ok(Self { host, tasks })
     }
@@ -95,12 +118,19 @@ impl WorkerServer {
     }
 }
 
-fn grpc_services(host: &Arc<WorkerHost>, flight: WorkerFlight) -> Router {
+fn grpc_services(host: &Arc<WorkerHost>, queries: &QueryHost, flight: WorkerFlight) -> Router {
+    let flight = Arc::new(flight);
+    let for_clients = FlightServiceServer::from_arc(Arc::clone(&flight));
     // An offer names every file of the worker's share.
-    let flight = FlightServiceServer::new(flight).max_decoding_message_size(OFFER_BYTES);
-    Router::new()
+    let flight = FlightServiceServer::from_arc(flight).max_decoding_message_size(OFFER_BYTES);
+    let flight_methods = methods_of::<FlightServiceServer<WorkerFlight>>();
+    let method = |name| flight_methods.replace("{method}", name);
+    (queries.routes())
         .route_service(&methods_of::<WorkerService>(), host.grpc_service())
-        .route_service(&methods_of::<FlightServiceServer<WorkerFlight>>(), flight)
+        .route_service(&flight_methods, flight)
+        .route_layer(middleware::from_fn(members_only))
+        .route_service(&method("Handshake"), for_clients.clone())
+        .route_service(&method("DoGet"), for_clients)
 }
 
 async fn delay_drain(

@@ -15,6 +15,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::Code;
 
+use crate::Secret;
+
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// A lasting failure is logged once in this many attempts.
 const ATTEMPTS_PER_WARNING: u64 = 50;
@@ -38,6 +40,8 @@ pub struct EtcdOptions {
     pub authority: Option<Vec<u8>>,
     pub certificate: Option<ClientCertificate>,
     pub login: Option<Login>,
+    /// The cluster's, not etcd's. Nodes that have different ones do not see each other.
+    pub secret: Option<Secret>,
 }
 
 /// In PEM.
@@ -142,6 +146,12 @@ impl Connection {
 
     pub fn key(&self, name: &str) -> String {
         format!("{}/{name}", self.options.prefix.trim_end_matches('/'))
+    }
+
+    /// Shows, in a member's record, that the node at `address` has the cluster's secret.
+    pub fn seal(&self, address: &str) -> Option<String> {
+        let secret = self.options.secret.as_ref();
+        secret.map(|secret| secret.sign(&["member", address]))
     }
 
     pub fn lease_time(&self) -> Duration {

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::connection::Connection;
 use super::locks::CommitLocks;
-use super::records::{self, ClusterRecord, CoordinatorRecord};
+use super::records::{self, ClusterRecord, CoordinatorRecord, Sealed};
 use super::{Etcd, Lease};
 use crate::{Coordination, Leadership, Membership};
 
@@ -77,7 +77,10 @@ impl Election {
     async fn campaign(&self) -> Result<Lease> {
         let connection = &self.etcd.connection;
         let address = self.candidate.address.clone();
-        let record = records::encode(&CoordinatorRecord { address })?;
+        let record = records::encode(&Sealed {
+            seal: connection.seal(&address),
+            record: CoordinatorRecord { address },
+        })?;
         self.claim_prefix(false).await?;
         let lease = Lease::register(&self.etcd, records::COORDINATORS, &record).await?;
         let queued = Instant::now();

@@ -46,6 +46,11 @@ impl Etcd {
         let connection = Connection::new(options, env.clone())?;
         let close = connection.closing.clone().drop_guard();
         let first = connection.persist(|| roster::read(&connection)).await?;
+        if let Some(address) = &first.0.foreign_leader {
+            return Err(Error::permission_denied(format!(
+                "this node and the coordinator at {address} differ in --cluster-secret"
+            )));
+        }
         let (rosters, roster) = watch::channel(Arc::new(first.0));
         connection.spawn(roster::follow(Arc::clone(&connection), rosters));
         Ok(Arc::new(Self {
@@ -62,14 +67,19 @@ impl Etcd {
 
     /// Makes a worker a member for as long as the lease lasts. Waits while etcd is down.
     pub async fn register(&self, worker: &WorkerRecord) -> Result<Lease> {
-        let record = records::encode(worker)?;
+        let record = self.encode(worker)?;
         let register = || Lease::register(self, records::WORKERS, &record);
         self.connection.persist(register).await
     }
 
     /// Changes what the cluster knows of a registered worker.
     pub async fn update(&self, lease: &Lease, worker: &WorkerRecord) -> Result<()> {
-        lease.put(&records::encode(worker)?).await.map(drop)
+        lease.put(&self.encode(worker)?).await.map(drop)
+    }
+
+    fn encode(&self, record: &WorkerRecord) -> Result<Vec<u8>> {
+        let seal = self.connection.seal(&record.address);
+        records::encode(&records::Sealed { seal, record })
     }
 
     /// Gives up this node's leases, so that nobody has to wait for them to run out.

@@ -47,6 +47,15 @@ pub enum WorkerState {
     Draining,
 }
 
+/// A member's record.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Sealed<T> {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seal: Option<String>,
+    #[serde(flatten)]
+    pub record: T,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     format: u32,

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::connection::{Connection, pause_after};
-use super::records::{self, CoordinatorRecord, WorkerRecord, WorkerState};
+use super::records::{self, CoordinatorRecord, Sealed, WorkerRecord, WorkerState};
 use crate::Membership;
 
 /// A watch that has gone deaf without failing does no harm for longer than this.
@@ -25,6 +25,8 @@ pub struct Roster {
     pub workers: Vec<Member>,
     pub membership: Arc<Membership>,
     registrations: Vec<Registration>,
+    /// The address of a leader that has another cluster secret than this node.
+    pub(super) foreign_leader: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +57,7 @@ impl Roster {
             workers,
             membership: Arc::new(membership),
             registrations: Vec::new(),
+            foreign_leader: None,
         }
     }
 
@@ -79,9 +82,16 @@ impl Roster {
         };
         let skip = |cause| tracing::warn!("{cause}");
 
+        let mut foreign_leader = None;
         // An unreadable first candidate still leads, so the second must not.
         let leader = under(records::COORDINATORS).next().and_then(|entry| {
-            let CoordinatorRecord { address } = records::decode(entry).map_err(skip).ok()?;
+            let Sealed { seal, record } = records::decode(entry).map_err(skip).ok()?;
+            let CoordinatorRecord { address } = record;
+            if seal != connection.seal(&address) {
+                tracing::warn!("the coordinator at {address} has another --cluster-secret");
+                foreign_leader = Some(address);
+                return None;
+            }
             Some(Leader {
                 registration: entry.lease(),
                 address,
@@ -89,9 +99,15 @@ impl Roster {
         });
         let mut workers = Vec::<Member>::new();
         for entry in under(records::WORKERS) {
-            let Ok(worker) = records::decode::<WorkerRecord>(entry).map_err(skip) else {
+            let Ok(Sealed { seal, record }) = records::decode(entry).map_err(skip) else {
                 continue;
             };
+            let worker: WorkerRecord = record;
+            if seal != connection.seal(&worker.address) {
+                let address = worker.address;
+                tracing::warn!("the worker at {address} has another --cluster-secret");
+                continue;
+            }
             // A restarted worker replaces its former self at once, not when that lease ends.
             workers.retain(|earlier| earlier.worker.address != worker.address);
             workers.push(Member {
@@ -101,6 +117,7 @@ impl Roster {
         }
         Self {
             registrations: entries.iter().map(|entry| entry.lease()).collect(),
+            foreign_leader,
             ..Self::new(leader, workers)
         }
     }

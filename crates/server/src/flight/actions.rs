@@ -1,34 +1,52 @@
-//! `DoAction`: prepared statements and the session.
+//! `DoAction`: prepared statements, transactions, cancellation and the session.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use arrow_flight::sql::{
+    ActionBeginTransactionResult, ActionCancelQueryRequest, ActionCancelQueryResult,
     ActionClosePreparedStatementRequest, ActionCreatePreparedStatementRequest,
-    ActionCreatePreparedStatementResult, Any, ProstMessageExt,
+    ActionCreatePreparedStatementResult, ActionEndTransactionRequest, Any, EndTransaction,
+    ProstMessageExt,
 };
-use arrow_flight::{Action, ActionType};
+use arrow_flight::{
+    Action, ActionType, CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, FlightInfo,
+};
 use grebe_base::{Error, Result};
-use grebe_sql::CATALOG;
 use prost::Message;
 
 use super::encode::schema_bytes;
-use super::refuse_transaction;
+use super::session_options::{CloseSessionResult, SessionOptions};
+use super::{Flight, plan_statement};
 use crate::sessions::Session;
 
 const PREPARE: &str = "CreatePreparedStatement";
 const CLOSE_PREPARED: &str = "ClosePreparedStatement";
+const BEGIN_TRANSACTION: &str = "BeginTransaction";
+pub const END_TRANSACTION: &str = "EndTransaction";
+const CANCEL: &str = "CancelFlightInfo";
+const CANCEL_QUERY: &str = "CancelQuery";
 const GET_OPTIONS: &str = "GetSessionOptions";
 const SET_OPTIONS: &str = "SetSessionOptions";
 const CLOSE_SESSION: &str = "CloseSession";
 
-pub fn list() -> [ActionType; 5] {
+pub fn list() -> [ActionType; 9] {
     let actions = [
         (PREPARE, "Plans a statement without running it"),
         (CLOSE_PREPARED, "Frees a prepared statement"),
-        (GET_OPTIONS, "Gives the session's catalog and schema"),
-        (SET_OPTIONS, "Sets the session's schema, as USE does"),
-        (CLOSE_SESSION, "Ends the session"),
+        (BEGIN_TRANSACTION, "Begins the session's transaction"),
+        (END_TRANSACTION, "Commits it, or rolls it back"),
+        (CANCEL, "Stops a query of this session"),
+        (CANCEL_QUERY, "The older form of CancelFlightInfo"),
+        (
+            GET_OPTIONS,
+            "Gives the session's catalog, schema and settings",
+        ),
+        (SET_OPTIONS, "Changes them, as USE and SET do"),
+        (
+            CLOSE_SESSION,
+            "Ends the session, its locks and its transaction",
+        ),
     ];
     actions.map(|(name, text)| ActionType {
         r#type: name.to_owned(),
@@ -36,89 +54,115 @@ pub fn list() -> [ActionType; 5] {
     })
 }
 
-/// Returns the body of the result, if the action has one.
-pub async fn perform(session: &Session, action: Action) -> Result<Option<Vec<u8>>> {
-    Ok(Some(match action.r#type.as_str() {
-        PREPARE => prepare(session, unpack(&action)?)
-            .await?
-            .as_any()
-            .encode_to_vec(),
-        CLOSE_PREPARED => {
-            let request: ActionClosePreparedStatementRequest = unpack(&action)?;
-            session.close_statement(&request.prepared_statement_handle);
-            return Ok(None);
-        }
-        GET_OPTIONS => {
-            let options = [
-                ("catalog", CATALOG.to_owned()),
-                ("schema", session.sql.database()),
-            ];
-            let options =
-                options.map(|(name, text)| (name.to_owned(), OptionValue { text: Some(text) }));
-            SessionOptions {
-                options: options.into(),
+impl Flight {
+    /// Returns the body of the result, if the action has one.
+    pub(super) async fn perform(
+        &self,
+        session: &Session,
+        action: Action,
+    ) -> Result<Option<Vec<u8>>> {
+        Ok(Some(match action.r#type.as_str() {
+            PREPARE => pack(prepare(session, unpack(&action)?).await?),
+            CLOSE_PREPARED => {
+                let request: ActionClosePreparedStatementRequest = unpack(&action)?;
+                (session.handles).close_statement(&request.prepared_statement_handle);
+                return Ok(None);
             }
-            .encode_to_vec()
-        }
-        SET_OPTIONS => {
-            let request = SessionOptions::decode(action.body.clone());
-            for (name, value) in request.map_err(|_| malformed(&action))?.options {
-                set_option(session, &name, &value.text.unwrap_or_default()).await?;
+            BEGIN_TRANSACTION => {
+                let transaction_id = session.runner.begin().await?;
+                pack(ActionBeginTransactionResult { transaction_id })
             }
-            // The result lists the options that failed.
-            Vec::new()
-        }
-        CLOSE_SESSION => {
-            session.close();
-            CloseSessionResult { status: CLOSED }.encode_to_vec()
-        }
-        other => {
-            return Err(Error::invalid(format!(
-                "the action {other} is not supported"
-            )));
-        }
-    }))
+            END_TRANSACTION => {
+                self.end_transaction(session, unpack(&action)?).await?;
+                return Ok(None);
+            }
+            CANCEL => {
+                let request: CancelFlightInfoRequest = bare(&action)?;
+                let info = request.info.ok_or_else(|| malformed(&action))?;
+                CancelFlightInfoResult::new(cancel(session, &info)).encode_to_vec()
+            }
+            CANCEL_QUERY => {
+                let request: ActionCancelQueryRequest = unpack(&action)?;
+                let info = FlightInfo::decode(request.info).map_err(|_| malformed(&action))?;
+                // The two results number their values alike.
+                let result = cancel(session, &info).into();
+                pack(ActionCancelQueryResult { result })
+            }
+            GET_OPTIONS => SessionOptions::of(session).encode_to_vec(),
+            SET_OPTIONS => {
+                bare::<SessionOptions>(&action)?.apply(session).await?;
+                Vec::new()
+            }
+            CLOSE_SESSION => {
+                session.close().await;
+                CloseSessionResult::CLOSED.encode_to_vec()
+            }
+            other => {
+                return Err(Error::invalid(format!(
+                    "the action {other} is not supported"
+                )));
+            }
+        }))
+    }
+
+    /// A cancelled call does not stop a commit halfway.
+    async fn end_transaction(
+        &self,
+        session: &Session,
+        request: ActionEndTransactionRequest,
+    ) -> Result<()> {
+        let commit = match request.action() {
+            EndTransaction::Commit => true,
+            EndTransaction::Rollback => false,
+            EndTransaction::Unspecified => {
+                return Err(Error::invalid("EndTransaction must commit or roll back"));
+            }
+        };
+        let runner = Arc::clone(&session.runner);
+        let end = async move { runner.end(&request.transaction_id, commit).await };
+        self.tasks.spawn(end).await
+    }
 }
 
 async fn prepare(
     session: &Session,
     request: ActionCreatePreparedStatementRequest,
 ) -> Result<ActionCreatePreparedStatementResult> {
-    refuse_transaction(&request.transaction_id)?;
-    let statement = session.sql.prepare(&request.query).await?;
-    let no_columns = schema_bytes(&Schema::empty())?;
+    let job = plan_statement(session, &request.query, request.transaction_id).await?;
     Ok(ActionCreatePreparedStatementResult {
         // A result without columns is how JDBC knows an update.
-        dataset_schema: match statement.is_query() {
-            true => schema_bytes(&statement.schema())?,
-            false => no_columns.clone(),
+        dataset_schema: match job.statement.is_query() {
+            true => schema_bytes(&job.statement.schema())?,
+            false => schema_bytes(&Schema::empty())?,
         },
-        parameter_schema: no_columns,
-        prepared_statement_handle: session.keep_statement(statement)?,
+        parameter_schema: schema_bytes(&job.statement.parameter_schema())?,
+        prepared_statement_handle: session.handles.keep_statement(job)?,
     })
 }
 
-async fn set_option(session: &Session, name: &str, value: &str) -> Result<()> {
-    match name {
-        "catalog" if value.eq_ignore_ascii_case(CATALOG) => Ok(()),
-        "catalog" => Err(Error::not_found(format!(
-            "no catalog {value}: the only one is {CATALOG}"
-        ))),
-        "schema" => {
-            let statement = format!("USE `{}`", value.replace('`', "``"));
-            let statement = session.sql.prepare(&statement).await?;
-            session.sql.execute(&statement).await.map(drop)
-        }
-        _ => Err(Error::invalid(format!(
-            "no session option {name}: there are catalog and schema, and SQL has SET"
-        ))),
+fn cancel(session: &Session, info: &FlightInfo) -> CancelStatus {
+    let tickets = info.endpoint.iter().filter_map(|it| it.ticket.as_ref());
+    match tickets
+        .filter(|it| session.handles.cancel(&it.ticket))
+        .count()
+    {
+        0 => CancelStatus::NotCancellable,
+        _ => CancelStatus::Cancelled,
     }
 }
 
+fn pack(result: impl ProstMessageExt) -> Vec<u8> {
+    result.as_any().encode_to_vec()
+}
+
+/// Flight SQL's messages travel inside an `Any`.
 fn unpack<T: ProstMessageExt>(action: &Action) -> Result<T> {
-    let any = Any::decode(action.body.clone()).ok();
-    any.and_then(|any| any.unpack().ok()?)
-        .ok_or_else(|| malformed(action))
+    let unpacked = bare::<Any>(action)?.unpack();
+    unpacked.ok().flatten().ok_or_else(|| malformed(action))
+}
+
+fn bare<T: Message + Default>(action: &Action) -> Result<T> {
+    T::decode(action.body.clone()).map_err(|_| malformed(action))
 }
 
 fn malformed(action: &Action) -> Error {
@@ -127,27 +171,3 @@ fn malformed(action: &Action) -> Error {
         action.r#type
     ))
 }
-
-// Flight's session messages, which arrow-flight lacks. They travel bare, not inside an `Any`.
-
-/// Both `SetSessionOptionsRequest` and `GetSessionOptionsResult`.
-#[derive(Message)]
-struct SessionOptions {
-    #[prost(map = "string, message", tag = "1")]
-    options: HashMap<String, OptionValue>,
-}
-
-/// `SessionOptionValue`, of whose kinds Grebe's options use only text.
-#[derive(Clone, PartialEq, Message)]
-struct OptionValue {
-    #[prost(string, optional, tag = "1")]
-    text: Option<String>,
-}
-
-#[derive(Message)]
-struct CloseSessionResult {
-    #[prost(int32, tag = "1")]
-    status: i32,
-}
-
-const CLOSED: i32 = 1;

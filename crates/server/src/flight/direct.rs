@@ -10,14 +10,18 @@ use arrow_flight::{
 };
 use bytes::Bytes;
 use futures::stream::{self, StreamExt, TryStreamExt};
-use grebe_base::{Env, Error, Result};
+use grebe_base::{Env, Error, Identity, Result};
 use grebe_sql::{COUNT_TASKS_ACTION, OFFER_ACTION, QueryHost, RowStream};
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::metadata::MetadataMap;
 use tonic::{Request, Status, Streaming};
 
 use super::statements::send_rows;
 use super::{Replies, Reply, replies, reply};
+use crate::auth::{Gate, SessionToken, identity_in};
 use crate::port::Tasks;
 use crate::status::to_status;
 
@@ -26,6 +30,7 @@ type Offers = Arc<Mutex<HashMap<Bytes, Offer>>>;
 pub struct WorkerFlight {
     queries: QueryHost,
     offers: Offers,
+    gate: Arc<Gate>,
     tasks: Tasks,
     env: Env,
 }
@@ -52,10 +57,11 @@ impl Drop for Withdrawal {
 }
 
 impl WorkerFlight {
-    pub fn new(queries: QueryHost, tasks: Tasks, env: Env) -> Self {
+    pub fn new(queries: QueryHost, gate: Arc<Gate>, tasks: Tasks, env: Env) -> Self {
         Self {
             queries,
             offers: Offers::default(),
+            gate,
             tasks,
             env,
         }
@@ -83,9 +89,12 @@ impl WorkerFlight {
         Ok(ticket.chain(end.filter_map(async |()| None)).boxed())
     }
 
-    fn redeem(&self, ticket: &Bytes) -> Result<Replies<FlightData>> {
-        let offer = self.offers.lock().remove(ticket);
-        let offer = offer.ok_or_else(|| Error::not_found("the ticket is used, or has expired"))?;
+    fn redeem(&self, who: &Identity, sealed: &[u8]) -> Result<Replies<FlightData>> {
+        let ticket = self.gate.unseal_ticket(who, sealed);
+        let offer = ticket.and_then(|ticket| self.offers.lock().remove(&ticket[..]));
+        let offer = offer.ok_or_else(|| {
+            Error::not_found("the ticket is used, has expired, or is another user's")
+        })?;
         let stop = async move {
             offer.withdrawn.cancelled().await;
             drop(offer.in_use);
@@ -94,7 +103,7 @@ impl WorkerFlight {
                  is gone",
             )
         };
-        let messages = send_rows(&self.tasks, async { Ok(offer.rows) }, stop);
+        let messages = send_rows(&self.tasks, &self.env, async { Ok(offer.rows) }, stop);
         Ok(messages.map_err(to_status).boxed())
     }
 }
@@ -116,7 +125,8 @@ impl FlightService for WorkerFlight {
     type ListActionsStream = Replies<ActionType>;
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        reply(self.redeem(&request.get_ref().ticket))
+        let who = identity_in(request.extensions());
+        reply(who.and_then(|who| self.redeem(&who, &request.get_ref().ticket)))
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
@@ -131,11 +141,22 @@ impl FlightService for WorkerFlight {
         }
     }
 
+    /// JDBC logs in again at each endpoint.
     async fn handshake(
         &self,
-        _: Request<Streaming<HandshakeRequest>>,
+        request: Request<Streaming<HandshakeRequest>>,
     ) -> Reply<Self::HandshakeStream> {
-        only_tickets()
+        let who = identity_in(request.extensions()).map_err(to_status)?;
+        let token = SessionToken {
+            session: u128::from_le_bytes(self.env.random_bytes()),
+            has_settings: false,
+            issued_millis: self.env.unix_millis(),
+        };
+        let header = self.gate.authorization(&who, &token);
+        let headers = HeaderMap::from_iter(header.map(|value| (AUTHORIZATION, value)));
+        let mut response = reply(Ok(replies([HandshakeResponse::default()])))?;
+        *response.metadata_mut() = MetadataMap::from_headers(headers);
+        Ok(response)
     }
 
     async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {

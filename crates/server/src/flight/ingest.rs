@@ -8,12 +8,13 @@ use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExist
 use arrow_flight::{FlightData, FlightDescriptor};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
-use grebe_sql::{CATALOG, IfExists, IfMissing, IngestTarget};
+use grebe_sql::{IfExists, IfMissing, IngestTarget};
 use tonic::{Code, Streaming};
 
+use super::Flight;
 use super::decode::Decoder;
 use super::expansion::bounded_slices;
-use super::{Flight, refuse_transaction};
+use super::session_options::check_catalog;
 use crate::limits::Limits;
 use crate::sessions::Session;
 
@@ -28,27 +29,25 @@ impl Flight {
         command: CommandStatementIngest,
         mut upload: Upload,
     ) -> Result<i64> {
+        let transaction = command.transaction_id.clone().filter(|id| !id.is_empty());
         let target = target_of(command)?;
         let schema = upload.schema().await?;
         let schema = schema.ok_or_else(|| Error::invalid("the ingest ended before its schema"))?;
-        let sql = session.sql.clone();
+        let (sql, runner) = (session.sql.clone(), session.runner.clone());
         // On a task of its own, a cancelled ingest still gets to drop the table that it created.
-        let ingest = async move { sql.ingest(target, schema, upload.into_batches()).await };
+        let ingest = async move {
+            let ingest = sql.ingest(target, schema, upload.into_batches());
+            runner.write(transaction.as_ref(), ingest).await
+        };
         Ok(self.tasks.spawn(ingest).await? as i64)
     }
 }
 
 fn target_of(command: CommandStatementIngest) -> Result<IngestTarget> {
-    refuse_transaction(&command.transaction_id)?;
     if command.temporary {
         return Err(Error::invalid("temporary tables are not supported"));
     }
-    let catalog = command.catalog.filter(|name| !name.is_empty());
-    if let Some(name) = catalog.filter(|name| !name.eq_ignore_ascii_case(CATALOG)) {
-        return Err(Error::not_found(format!(
-            "no catalog {name}: the only one is {CATALOG}"
-        )));
-    }
+    check_catalog(command.catalog.as_deref().unwrap_or_default())?;
     let modes = command.table_definition_options.unwrap_or_default();
     let unset = |name| {
         Error::invalid(format!(
@@ -112,7 +111,7 @@ impl Upload {
     }
 
     /// Reads up to the schema, if one comes.
-    pub async fn schema(&mut self) -> Result<Option<SchemaRef>> {
+    async fn schema(&mut self) -> Result<Option<SchemaRef>> {
         while self.decoder.schema().is_none() {
             match self.next_message().await? {
                 Some(message) => self.decoder.decode(message)?,
@@ -122,7 +121,7 @@ impl Upload {
         Ok(self.decoder.schema().cloned())
     }
 
-    fn into_batches(self) -> BoxStream<'static, Result<RecordBatch>> {
+    pub fn into_batches(self) -> BoxStream<'static, Result<RecordBatch>> {
         let limit = self.limits.message_bytes;
         let batches = stream::try_unfold(self, async |mut upload| {
             while let Some(message) = upload.next_message().await? {

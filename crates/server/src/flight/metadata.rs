@@ -11,7 +11,7 @@ use grebe_base::{Error, ErrorKind, Result};
 use grebe_coordinator::{Coordinator, TableEntry, TableName};
 use grebe_sql::CATALOG;
 
-use super::{sql_info, unsupported};
+use super::{sql_info, types, unsupported};
 use crate::sessions::Session;
 
 const TABLE_TYPE: &str = "TABLE";
@@ -23,6 +23,7 @@ pub async fn answer(
 ) -> Result<RecordBatch> {
     let built = match command {
         Command::CommandGetSqlInfo(command) => sql_info::answer(command),
+        Command::CommandGetXdbcTypeInfo(command) => types::answer(command),
         Command::CommandGetCatalogs(command) => {
             let mut catalogs = command.into_builder();
             catalogs.append(CATALOG);
@@ -85,6 +86,7 @@ fn describe(column: &Field, database: &str, table: &str) -> Field {
         ("SCHEMA_NAME", database.to_owned()),
         ("TABLE_NAME", table.to_owned()),
     ];
+    facts.extend(types::name_of(column.data_type()).map(|name| ("TYPE_NAME", name.to_owned())));
     if let DataType::Decimal128(precision, scale) = column.data_type() {
         facts.extend([
             ("PRECISION", precision.to_string()),
@@ -106,11 +108,12 @@ async fn keyed_table(
 ) -> Result<Option<Arc<TableEntry>>> {
     if command
         .catalog
-        .is_some_and(|name| !name.eq_ignore_ascii_case(CATALOG))
+        .is_some_and(|name| !name.is_empty() && !name.eq_ignore_ascii_case(CATALOG))
     {
         return Ok(None);
     }
-    let database = command.db_schema.unwrap_or_else(|| session.sql.database());
+    let database = command.db_schema.filter(|name| !name.is_empty());
+    let database = database.unwrap_or_else(|| session.sql.database());
     if_found(
         coordinator
             .table(&TableName::new(&database, &command.table))

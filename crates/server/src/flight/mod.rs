@@ -7,8 +7,11 @@ mod encode;
 mod expansion;
 mod ingest;
 mod metadata;
+mod parameters;
+mod session_options;
 mod sql_info;
 mod statements;
+mod types;
 
 use std::sync::Arc;
 
@@ -21,40 +24,70 @@ use arrow_flight::{
 };
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use grebe_base::{Error, Result};
+use grebe_base::{Env, Error, Result};
 use grebe_coordinator::Coordinator;
+use http::header::AUTHORIZATION;
 use prost::Message;
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::limits::Limits;
+use crate::api::ApiContext;
+use crate::auth::Gate;
+use crate::limits::{DIRECT_READS, Limits};
 use crate::port::Tasks;
-use crate::sessions::{Answer, Session};
+use crate::sessions::{Answer, Job, Parameters, Session};
 use crate::status::to_status;
+pub use actions::END_TRANSACTION;
+pub(crate) use decode::Decoder;
 pub use direct::WorkerFlight;
 use encode::schema_bytes;
+pub(crate) use expansion::bounded_slices;
 use ingest::Upload;
+use parameters::{UNIT_BYTES, job_of};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub struct Flight {
-    pub coordinator: Coordinator,
-    pub tasks: Tasks,
-    pub limits: Limits,
-    pub direct_reads: Arc<Semaphore>,
+    coordinator: Coordinator,
+    gate: Arc<Gate>,
+    /// Of the URLs at which clients reach the workers.
+    scheme: &'static str,
+    tasks: Tasks,
+    limits: Limits,
+    direct_reads: Arc<Semaphore>,
+    parameter_room: Arc<Semaphore>,
+    env: Env,
 }
 
 impl Flight {
+    pub fn new(context: &ApiContext, gate: Arc<Gate>, workers_have_tls: bool) -> Self {
+        Self {
+            coordinator: context.engine.coordinator().clone(),
+            gate,
+            scheme: if workers_have_tls {
+                "grpc+tls"
+            } else {
+                "grpc+tcp"
+            },
+            tasks: context.tasks.clone(),
+            limits: context.limits,
+            direct_reads: Arc::new(Semaphore::new(DIRECT_READS)),
+            parameter_room: Arc::new(Semaphore::new(
+                context.limits.parameter_bytes() / UNIT_BYTES,
+            )),
+            env: context.env.clone(),
+        }
+    }
+
     /// Works out what a command will return, and changes nothing.
     async fn plan(&self, session: &Session, descriptor: &FlightDescriptor) -> Result<Answer> {
         Ok(match command_of(descriptor)? {
-            Command::CommandStatementQuery(command) => {
-                refuse_transaction(&command.transaction_id)?;
-                Answer::Query(session.sql.prepare(&command.query).await?)
-            }
+            Command::CommandStatementQuery(command) => Answer::Query(
+                plan_statement(session, &command.query, command.transaction_id).await?,
+            ),
             Command::CommandPreparedStatementQuery(command) => {
-                Answer::Query(session.statement(&command.prepared_statement_handle)?)
+                Answer::Query(job_of(session, &command.prepared_statement_handle, None).await?)
             }
             other => Answer::Ready(metadata::answer(&self.coordinator, session, other).await?),
         })
@@ -67,20 +100,21 @@ impl Flight {
     ) -> Result<FlightInfo> {
         let (answer, total_records) = match self.plan(session, &descriptor).await? {
             // Drivers fetch in the background and may cancel that, so a write cannot wait for DoGet.
-            Answer::Query(statement) if !statement.is_query() => {
-                let (count, result) = self.run_update(session, statement).await?;
+            Answer::Query(job) if !job.statement.is_query() => {
+                let (count, result) = self.run_update(session, job).await?;
                 (Answer::Receipt(result), count)
             }
             answer => (answer, -1),
         };
         let schema = schema_bytes(&schema_of(&answer))?;
         let on_workers = match &answer {
-            Answer::Query(statement) => self.worker_endpoints(session, statement).await?,
+            Answer::Query(job) => self.worker_endpoints(session, job).await?,
             _ => None,
         };
         // Unasked, several endpoints would lose rows in some drivers.
         let endpoint = on_workers.unwrap_or_else(|| {
-            vec![FlightEndpoint::new().with_ticket(Ticket::new(session.issue_ticket(answer)))]
+            let ticket = Ticket::new(session.handles.issue_ticket(answer));
+            vec![FlightEndpoint::new().with_ticket(ticket)]
         });
         let info = FlightInfo {
             schema,
@@ -100,18 +134,21 @@ impl Flight {
                 self.ingest(session, command, upload).await?
             }
             Command::CommandStatementUpdate(command) => {
-                refuse_transaction(&command.transaction_id)?;
-                let statement = session.sql.prepare(&command.query).await?;
-                self.run_update(session, statement).await?.0
+                let job = plan_statement(session, &command.query, command.transaction_id).await?;
+                self.run_update(session, job).await?.0
             }
             Command::CommandPreparedStatementUpdate(command) => {
-                let statement = session.statement(&command.prepared_statement_handle)?;
-                refuse_parameters(upload).await?;
-                self.run_update(session, statement).await?.0
+                let handle = &command.prepared_statement_handle;
+                let values = self.read_parameters(upload).await?;
+                let job = job_of(session, handle, Some(values)).await?;
+                self.run_update(session, job).await?.0
             }
             Command::CommandPreparedStatementQuery(command) => {
-                session.statement(&command.prepared_statement_handle)?;
-                refuse_parameters(upload).await?;
+                let handle = &command.prepared_statement_handle;
+                // The old values go first: they hold memory, and must not outlive a failure here.
+                session.handles.bind(handle, Parameters::default())?;
+                let values = self.read_parameters(upload).await?;
+                session.handles.bind(handle, values)?;
                 let prepared_statement_handle = Some(command.prepared_statement_handle);
                 return Ok(DoPutPreparedStatementResult {
                     prepared_statement_handle,
@@ -147,8 +184,9 @@ impl FlightService for Flight {
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
         let (session, ticket) = unpack(request)?;
-        let messages = match session.redeem_ticket(&ticket.ticket).map_err(to_status)? {
-            Answer::Query(statement) => self.run_query(&session, statement),
+        let answer = session.handles.redeem_ticket(&ticket.ticket);
+        let messages = match answer.map_err(to_status)? {
+            Answer::Query(job) => self.run_query(&session, job, ticket.ticket),
             Answer::Ready(batch) | Answer::Receipt(batch) => {
                 encode::messages(&batch.schema(), stream::iter([Ok(batch)]))
             }
@@ -168,7 +206,7 @@ impl FlightService for Flight {
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
         let (session, action) = unpack(request)?;
-        let body = actions::perform(&session, action).await;
+        let body = self.perform(&session, action).await;
         reply(body.map(|body| replies(body.map(arrow_flight::Result::new))))
     }
 
@@ -176,13 +214,17 @@ impl FlightService for Flight {
         reply(Ok(replies(actions::list())))
     }
 
+    /// The layers around it have checked the credentials, and add the session's token.
     async fn handshake(
         &self,
-        _: Request<Streaming<HandshakeRequest>>,
+        request: Request<Streaming<HandshakeRequest>>,
     ) -> Reply<Self::HandshakeStream> {
-        reply(Err(Error::invalid(
-            "this server checks no credentials: connect without a user, password or token",
-        )))
+        if !self.gate.has_users() && request.metadata().contains_key(AUTHORIZATION.as_str()) {
+            return reply(Err(Error::invalid(
+                "this server checks no credentials: connect without a user, password or token",
+            )));
+        }
+        reply(Ok(replies([HandshakeResponse::default()])))
     }
 
     // Drivers fall back to another call on UNIMPLEMENTED, and on no other code.
@@ -223,7 +265,7 @@ fn replies<T: Send + 'static>(items: impl IntoIterator<Item = T>) -> Replies<T> 
 
 fn schema_of(answer: &Answer) -> Arc<Schema> {
     match answer {
-        Answer::Query(statement) => statement.schema(),
+        Answer::Query(job) => job.statement.schema(),
         Answer::Ready(batch) | Answer::Receipt(batch) => batch.schema(),
     }
 }
@@ -246,26 +288,11 @@ fn unsupported(command: &Command) -> Error {
     Error::invalid(format!("{name} is not supported in this call"))
 }
 
-fn refuse_transaction(id: &Option<Bytes>) -> Result<()> {
-    match id {
-        Some(id) if !id.is_empty() => Err(Error::invalid(
-            "transactions are not supported: each statement commits by itself",
-        )),
-        _ => Ok(()),
-    }
-}
-
-/// Drivers bind a batch with no columns to a statement that has no parameters.
-async fn refuse_parameters(mut upload: Upload) -> Result<()> {
-    if upload
-        .schema()
-        .await?
-        .is_some_and(|schema| !schema.fields().is_empty())
-    {
-        return Err(Error::invalid(
-            "parameters of prepared statements are not supported: put the values in the SQL, or \
-             use bulk ingest",
-        ));
-    }
-    Ok(())
+async fn plan_statement(session: &Session, sql: &str, transaction: Option<Bytes>) -> Result<Job> {
+    let transaction = transaction.filter(|id| !id.is_empty());
+    session.runner.check_transaction(transaction.as_ref())?;
+    Ok(Job {
+        transaction,
+        ..Job::new(session.sql.prepare(sql).await?)
+    })
 }

@@ -47,7 +47,11 @@ const WORD_LISTS: &[(SqlInfo, &str)] = &[
 
 const TRUE: &[SqlInfo] = &[
     FlightSqlServerSql,
+    FlightSqlServerCancel,
     FlightSqlServerBulkIngestion,
+    FlightSqlServerIngestTransactionsSupported,
+    SqlTransactionsSupported,
+    SqlBatchUpdatesSupported,
     SqlDdlSchema,
     SqlDdlTable,
     SqlAllTablesAreSelectable,
@@ -66,17 +70,13 @@ const TRUE: &[SqlInfo] = &[
 const FALSE: &[SqlInfo] = &[
     FlightSqlServerReadOnly,
     FlightSqlServerSubstrait,
-    FlightSqlServerCancel,
-    FlightSqlServerIngestTransactionsSupported,
     SqlDdlCatalog,
     SqlSupportsDifferentTableCorrelationNames,
     SqlSupportsIntegrityEnhancementFacility,
     SqlSelectForUpdateSupported,
     SqlStoredProceduresSupported,
-    SqlTransactionsSupported,
     SqlDataDefinitionCausesTransactionCommit,
     SqlDataDefinitionsInTransactionsIgnored,
-    SqlBatchUpdatesSupported,
     SqlSavepointsSupported,
     SqlNamedParametersSupported,
     SqlLocatorsUpdateCopy,
@@ -87,7 +87,7 @@ const FALSE: &[SqlInfo] = &[
 const NUMBERS: &[(SqlInfo, i32)] = &[
     (
         FlightSqlServerTransaction,
-        SqlSupportedTransaction::None as i32,
+        SqlSupportedTransaction::Transaction as i32,
     ),
     (SqlIdentifierCase, CASE_IGNORED),
     (SqlQuotedIdentifierCase, CASE_IGNORED),
@@ -101,10 +101,16 @@ const NUMBERS: &[(SqlInfo, i32)] = &[
     (SqlSupportedPositionedCommands, 0),
     (SqlSupportedSubqueries, 0b111), // in comparisons, EXISTS and IN
     (SqlSupportedUnions, 0b11),      // UNION and UNION ALL
-    (SqlSupportedTransactionsIsolationLevels, 0b1), // none
+    (
+        SqlSupportedTransactionsIsolationLevels,
+        1 << ISOLATION as i32,
+    ),
     (SqlSupportedResultSetTypes, 0b10), // forward only
 ];
 
+/// The nearest name for snapshot isolation.
+const ISOLATION: SqlTransactionIsolationLevel =
+    SqlTransactionIsolationLevel::SqlTransactionRepeatableRead;
 const CASE_IGNORED: i32 = SqlSupportedCaseSensitivity::SqlCaseSensitivityCaseInsensitive as i32;
 
 /// Reported as 0, which means no limit or an unknown one.
@@ -154,10 +160,7 @@ pub fn answer(command: CommandGetSqlInfo) -> Result<RecordBatch> {
         crate::limits::STATEMENTS_PER_SESSION as i64,
     );
     // The specification says 32 bits, but JDBC reads 64.
-    info.append(
-        SqlDefaultTransactionIsolation,
-        SqlTransactionIsolationLevel::SqlTransactionNone as i64,
-    );
+    info.append(SqlDefaultTransactionIsolation, ISOLATION as i64);
     info.append(SqlSupportsConvert, BTreeMap::<i32, Vec<i32>>::new());
     command.into_builder(&info.build()?).build()
 }

@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow_flight::{FlightData, FlightEndpoint, Ticket};
+use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use grebe_base::{Error, Result};
-use grebe_sql::{Output, Prepared, RowStream};
+use grebe_base::{Env, Error, Result};
+use grebe_sql::{Control, Output, RowStream};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Flight, encode};
 use crate::port::Tasks;
-use crate::sessions::Session;
+use crate::sessions::{Job, Session};
 
 /// Enough for the next message to be computed while the last is sent.
 const MESSAGES_AHEAD: usize = 2;
@@ -23,11 +25,12 @@ impl Flight {
     pub(super) async fn run_update(
         &self,
         session: &Session,
-        statement: Prepared,
+        job: Job,
     ) -> Result<(i64, RecordBatch)> {
-        let (sql, limit) = (session.sql.clone(), self.limits.query_time);
+        let (runner, limit) = (session.runner.clone(), self.limits.query_time);
+        let is_lock = job.statement.control() == Some(Control::Lock);
         let run = async move {
-            match sql.execute(&statement).await? {
+            match runner.execute(&job).await? {
                 Output::Done { count, result } => Ok((count as i64, result)),
                 // Scripts hold queries too. Their errors matter, and their rows do not.
                 Output::Rows(rows) => {
@@ -39,49 +42,69 @@ impl Flight {
                 }
             }
         };
-        self.tasks.spawn(run).await
+        // A client that has given up waiting must not come to hold the lock unawares.
+        match is_lock {
+            true => run.await,
+            false => self.tasks.spawn(run).await,
+        }
     }
 
     pub(super) fn run_query(
         &self,
         session: &Session,
-        statement: Prepared,
+        job: Job,
+        ticket: Bytes,
     ) -> BoxStream<'static, Result<FlightData>> {
-        let (sql, limit) = (session.sql.clone(), self.limits.query_time);
+        let (runner, limit) = (session.runner.clone(), self.limits.query_time);
         let rows = async move {
-            Ok(match sql.execute(&statement).await? {
+            Ok(match runner.execute(&job).await? {
                 Output::Rows(rows) => rows,
                 Output::Done { result, .. } => RowStream {
-                    schema: statement.schema(),
+                    schema: job.statement.schema(),
                     batches: stream::iter([Ok(result)]).boxed(),
                 },
             })
         };
-        send_rows(&self.tasks, rows, time_limit(limit))
+        let cancelled = session.handles.cancellation(ticket);
+        let stop = async move {
+            tokio::select! {
+                error = time_limit(limit) => error,
+                () = cancelled => Error::aborted("the query was cancelled"),
+            }
+        };
+        send_rows(&self.tasks, &self.env, rows, stop)
     }
 
     /// `None` unless the client is to fetch the rows from the workers.
     pub(super) async fn worker_endpoints(
         &self,
         session: &Session,
-        statement: &Prepared,
+        job: &Job,
     ) -> Result<Option<Vec<FlightEndpoint>>> {
         let Ok(seat) = self.direct_reads.clone().try_acquire_owned() else {
             return Ok(None);
         };
-        let Some(mut read) = session.sql.offer(statement).await? else {
+        let offer = session.sql.offer(&job.statement);
+        let Some(mut read) = session.runner.read(job.transaction.as_ref(), offer).await? else {
             return Ok(None);
         };
         let endpoints = read.endpoints.iter().map(|endpoint| {
+            let ticket = self.gate.seal_ticket(&session.who, &endpoint.ticket);
             FlightEndpoint::new()
-                .with_ticket(Ticket::new(endpoint.ticket.clone()))
-                .with_location(format!("grpc+tcp://{}", endpoint.address))
+                .with_ticket(Ticket::new(ticket))
+                .with_location(format!("{}://{}", self.scheme, endpoint.address))
         });
-        let endpoints = endpoints.collect();
+        let endpoints: Vec<_> = endpoints.collect();
+        let tickets = endpoints.iter().filter_map(|it| it.ticket.clone());
+        let cancelled = tickets.map(|it| Box::pin(session.handles.cancellation(it.ticket)));
+        let mut cancelled: stream::FuturesUnordered<_> = cancelled.collect();
         let (limit, stopping) = (self.limits.query_time, self.tasks.stopping.clone());
         self.tasks.spawn(async move {
-            let wait = tokio::time::timeout(limit, read.finished());
-            stopping.run_until_cancelled(wait).await;
+            tokio::select! {
+                _ = tokio::time::timeout(limit, read.finished()) => {}
+                _ = cancelled.next() => {}
+                () = stopping.cancelled() => {}
+            }
             drop((read, seat));
             Ok(())
         });
@@ -93,19 +116,27 @@ impl Flight {
 /// reading, and what it holds must still go when `stop` comes. Dropping the stream stops it.
 pub(super) fn send_rows(
     tasks: &Tasks,
+    env: &Env,
     rows: impl Future<Output = Result<RowStream>> + Send + 'static,
     stop: impl Future<Output = Error> + Send + 'static,
 ) -> BoxStream<'static, Result<FlightData>> {
     let (sender, receiver) = mpsc::channel(MESSAGES_AHEAD);
+    let (env, started) = (env.clone(), Instant::now());
     let task = tasks.spawn(async move {
         let produce = async {
             let rows = rows.await?;
-            let mut messages = encode::messages(&rows.schema, rows.batches);
+            let returned = env.metrics().rows_returned.clone();
+            let batches = rows.batches.inspect_ok(move |batch| {
+                returned.inc_by(batch.num_rows() as u64);
+            });
+            let mut messages = encode::messages(&rows.schema, batches);
             while let Some(message) = messages.try_next().await? {
                 if sender.send(Ok(message)).await.is_err() {
                     break;
                 }
             }
+            let seconds = started.elapsed().as_secs_f64();
+            env.metrics().query_seconds.observe(seconds);
             Ok(())
         };
         tokio::select! {

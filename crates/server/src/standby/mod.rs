@@ -3,26 +3,29 @@
 //! Each client connection gets a connection of its own to the leader, which closes with it. So
 //! the leader sees the same sessions as if it were called directly, and sees them end.
 
-mod receipts;
 mod reply;
+mod stakes;
 mod upstream;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use axum::body::Body;
 use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::Response;
 use grebe_base::{Env, Error, Result};
 use grebe_cluster::{Leader, Roster};
 use grebe_coordinator::Coordinator;
+use grebe_rpc::Peering;
 use http::{HeaderMap, HeaderName};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::TlsConnector;
 
-use crate::sessions::{session_cookie, session_ended};
-use crate::status::to_status;
+use crate::sessions::{names_session, session_ended};
+use crate::status::Protocol;
+use stakes::Stake;
 use upstream::Upstream;
 
 /// Marks a call that has been passed on, so that two nodes never pass one back and forth.
@@ -37,6 +40,8 @@ pub struct Gateway {
     pub coordinator: Coordinator,
     pub roster: watch::Receiver<Arc<Roster>>,
     pub address: String,
+    pub peering: Peering,
+    pub tls: Option<TlsConnector>,
     pub env: Env,
 }
 
@@ -67,10 +72,16 @@ impl Gateway {
     }
 }
 
+/// Among a request's extensions: its route works in a session.
+#[derive(Clone, Copy)]
+pub struct NeedsSession;
+
 /// Where one client connection's calls go, and so where its sessions are.
 pub struct Passage {
     gateway: Arc<Gateway>,
     destination: Mutex<Option<Destination>>,
+    /// The destination has changed since the last call that had a session.
+    has_lost_session: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -81,37 +92,44 @@ enum Destination {
 
 impl Passage {
     pub fn new(gateway: Arc<Gateway>) -> Self {
-        let destination = Mutex::default();
         Self {
             gateway,
-            destination,
+            destination: Mutex::default(),
+            has_lost_session: AtomicBool::new(false),
         }
     }
 
     /// Has the leader answer, which is `here` if this node leads. Calls `end_sessions` when the
     /// connection's sessions on this node are left behind.
     pub async fn call(&self, request: Request, here: Next, end_sessions: impl Fn()) -> Response {
-        match receipts::mark(request).await {
-            Ok(request) if receipts::is_marked(&request) => {
-                receipts::explain_loss(self.route(request, here, end_sessions).await)
+        match stakes::mark(request).await {
+            Ok(request) if request.extensions().get() == Some(&Stake::Receipt) => {
+                stakes::explain_lost_receipt(self.route(request, here, end_sessions).await)
             }
             Ok(request) => self.route(request, here, end_sessions).await,
-            Err(error) => failure(error),
+            Err(error) => Protocol::Grpc.failure(error),
         }
     }
 
     async fn route(&self, mut request: Request, here: Next, end_sessions: impl Fn()) -> Response {
-        let deadline = Instant::now() + LEADER_WAIT;
+        let (deadline, protocol) = (
+            Instant::now() + LEADER_WAIT,
+            Protocol::of(request.headers()),
+        );
         loop {
             let cause = match self.find_leader(request.headers()).await {
                 Ok((destination, has_moved)) => {
                     if has_moved {
                         end_sessions();
-                        // A client with a cookie hears this from the leader. One without must not
-                        // find itself in another database in silence.
-                        if session_cookie(request.headers()).is_none() {
-                            return failure(session_ended());
-                        }
+                        self.has_lost_session.store(true, Relaxed);
+                    }
+                    // A client that names its session hears this from the leader. One that does
+                    // not must not find itself in another database in silence.
+                    if request.extensions().get::<NeedsSession>().is_some()
+                        && self.has_lost_session.swap(false, Relaxed)
+                        && !names_session(&request)
+                    {
+                        return protocol.failure(session_ended());
                     }
                     let Destination::Leader(upstream) = destination else {
                         return here.run(request).await;
@@ -125,7 +143,7 @@ impl Passage {
                 Err(cause) => cause,
             };
             if Instant::now() >= deadline {
-                return failure(cause.context("no coordinator can take the call"));
+                return protocol.failure(cause.context("no coordinator can take the call"));
             }
             sleep(LEADER_CHECK_INTERVAL).await;
         }
@@ -151,8 +169,4 @@ impl Passage {
         let has_moved = current.replace(found.clone()).is_some();
         Ok((found, has_moved))
     }
-}
-
-fn failure(error: Error) -> Response {
-    to_status(error).into_http::<Body>()
 }

@@ -1,6 +1,7 @@
 //! One connection from a standby to the leader.
 
 use std::fmt::Display;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,17 +10,25 @@ use axum::extract::Request;
 use axum::response::Response;
 use grebe_base::{Error, Result};
 use grebe_cluster::{Leader, Roster};
-use http::HeaderValue;
+use grebe_rpc::{MEMBER_PROOF, host_of};
+use http::uri::{PathAndQuery, Scheme};
+use http::{HeaderValue, Uri, Version};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
+use tokio_rustls::rustls::pki_types::ServerName;
 
-use super::{FORWARDED, Gateway, failure, receipts, reply};
+use super::stakes::Stake;
+use super::{FORWARDED, Gateway, reply};
+use crate::auth::{CLIENT_HOST, PeerHost};
 use crate::connection::{FRAME_BYTES, STREAM_WINDOW_BYTES};
+use crate::status::Protocol;
+use crate::tls::Connection;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const TLS_HANDSHAKE_TIME: Duration = Duration::from_secs(3);
 /// For a leader that is cut off from this node but not from etcd, and so keeps the lead.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
@@ -31,6 +40,8 @@ const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 pub struct Upstream {
     leader: Leader,
     sender: SendRequest<Body>,
+    scheme: Scheme,
+    proof: Option<HeaderValue>,
     roster: watch::Receiver<Arc<Roster>>,
 }
 
@@ -40,9 +51,7 @@ impl Upstream {
             let address = &leader.address;
             Error::unavailable(format!("cannot reach the leader at {address}: {cause}"))
         };
-        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(&leader.address)).await;
-        let stream = stream.unwrap_or_else(|late| Err(late.into()));
-        let stream = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
+        let stream = dial(gateway, &leader.address).await;
         let stream = stream.map_err(|cause| unreachable(&cause))?;
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.timer(TokioTimer::new())
@@ -55,6 +64,8 @@ impl Upstream {
         let (sender, connection) = opened.map_err(|cause| unreachable(&cause))?;
         (gateway.env).spawn(async move { connection.await.map_err(Error::unavailable) });
         Ok(Self {
+            scheme: gateway.tls.as_ref().map_or(Scheme::HTTP, |_| Scheme::HTTPS),
+            proof: gateway.peering.proof_for(&leader.address),
             leader,
             sender,
             roster: gateway.roster.clone(),
@@ -66,11 +77,37 @@ impl Upstream {
     }
 
     pub async fn ask_readiness(mut self) -> Result<bool> {
-        let request = http::Request::get(format!("http://{}/readyz", self.leader.address));
+        let request = http::Request::get(self.uri(PathAndQuery::from_static("/readyz"))?);
         let request = request.header(FORWARDED, "1").body(Body::empty());
         let response = (self.sender).send_request(request.map_err(Error::unavailable)?);
         let response = response.await.map_err(Error::unavailable)?;
         Ok(response.status().is_success())
+    }
+
+    fn uri(&self, path: PathAndQuery) -> Result<Uri> {
+        let uri = Uri::builder().scheme(self.scheme.clone());
+        let uri = uri.authority(&*self.leader.address).path_and_query(path);
+        uri.build().map_err(Error::unavailable)
+    }
+
+    /// The client's credentials go along, for the leader to check for itself. This node vouches
+    /// only for the client's address.
+    fn readdress(&self, request: &mut Request) -> Result<()> {
+        let path = request.uri().path_and_query().cloned();
+        *request.uri_mut() = self.uri(path.unwrap_or(PathAndQuery::from_static("/")))?;
+        *request.version_mut() = Version::HTTP_2;
+        let host = request
+            .extensions()
+            .get::<PeerHost>()
+            .map_or("", |it| &it.0);
+        let host = HeaderValue::try_from(host).map_err(Error::internal)?;
+        let headers = request.headers_mut();
+        headers.insert(FORWARDED, HeaderValue::from_static("1"));
+        headers.insert(CLIENT_HOST, host);
+        if let Some(proof) = &self.proof {
+            headers.insert(MEMBER_PROOF, proof.clone());
+        }
+        Ok(())
     }
 
     /// Gives the request back if none of it was sent.
@@ -82,7 +119,11 @@ impl Upstream {
             address: self.leader.address.clone(),
             may_write: may_write(&request),
         };
-        (request.headers_mut()).insert(FORWARDED, HeaderValue::from_static("1"));
+        let protocol = Protocol::of(request.headers());
+        let failure = |error| protocol.failure(error);
+        if let Err(error) = self.readdress(&mut request) {
+            return Ok(failure(error));
+        }
         let response = self.sender.try_send_request(request);
         let mut deposed = Box::pin(self.deposed());
         let outcome = tokio::select! {
@@ -91,6 +132,7 @@ impl Upstream {
             () = &mut deposed => return Ok(failure(loss.deposed())),
         };
         match outcome {
+            Ok(response) if protocol == Protocol::Http => Ok(response.map(Body::new)),
             Ok(response) => Ok(reply::relay(response, deposed, loss)),
             Err(mut failed) => match failed.take_message() {
                 Some(mut request) => {
@@ -109,10 +151,28 @@ impl Upstream {
     }
 }
 
-/// `GetFlightInfo` runs any statement that is not a query, and a standby reads no statement.
+async fn dial(gateway: &Gateway, address: &str) -> io::Result<Connection> {
+    let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+    stream.set_nodelay(true)?;
+    let Some(tls) = &gateway.tls else {
+        return Ok(Connection::Left(stream));
+    };
+    let name = ServerName::try_from(host_of(address).to_owned()).map_err(io::Error::other)?;
+    let stream = timeout(TLS_HANDSHAKE_TIME, tls.connect(name, stream)).await??;
+    Ok(Connection::Right(Box::new(stream.into())))
+}
+
+/// A method counts as a write unless its name says that it reads. `GetFlightInfo` runs any
+/// statement that is not a query, and a standby reads no statement.
 fn may_write(request: &Request) -> bool {
-    let path = request.uri().path();
-    path.ends_with("/DoPut") || path.ends_with("/GetFlightInfo") || receipts::is_marked(request)
+    const READING: [&str; 5] = ["Get", "List", "Describe", "Subscribe", "Handshake"];
+    let method = request.uri().path().rsplit('/').next().unwrap_or_default();
+    match method {
+        _ if request.method().is_safe() => false,
+        "GetFlightInfo" => true,
+        "DoGet" | "DoAction" => request.extensions().get::<Stake>().is_some(),
+        _ => !READING.iter().any(|verb| method.starts_with(verb)),
+    }
 }
 
 /// What to tell a client whose call was sent and not answered in full.

@@ -1,0 +1,62 @@
+//! The values that a client binds to a prepared statement.
+
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use grebe_base::{Error, Result};
+
+use super::Flight;
+use super::ingest::Upload;
+use crate::sessions::{Job, Parameters, Session};
+
+/// Memory for values is counted in units of this size.
+pub const UNIT_BYTES: usize = 1024;
+
+impl Flight {
+    /// Reads the whole stream, so that a batch that is cut short runs for none of its rows.
+    pub(super) async fn read_parameters(&self, upload: Upload) -> Result<Parameters> {
+        let (mut parameters, mut batches) = (Parameters::default(), upload.into_batches());
+        while let Some(batch) = batches.try_next().await? {
+            // Drivers bind a batch with no columns to a statement that has no parameters.
+            if batch.num_columns() == 0 {
+                continue;
+            }
+            let sizes = batch
+                .columns()
+                .iter()
+                .map(|it| it.to_data().get_slice_memory_size());
+            let bytes: usize = sizes.map(Result::unwrap_or_default).sum();
+            // A column of nulls has no bytes until it is cast.
+            let bytes = bytes.max(batch.num_rows().saturating_mul(batch.num_columns()));
+            let units = u32::try_from(bytes / UNIT_BYTES + 1).unwrap_or(u32::MAX);
+            let room = Arc::clone(&self.parameter_room).try_acquire_many_owned(units);
+            parameters.room.push(room.map_err(|_| {
+                Error::exhausted(format!(
+                    "the values bound to all prepared statements may take {} bytes: send smaller \
+                     batches, or use bulk ingest",
+                    self.limits.parameter_bytes()
+                ))
+            })?);
+            parameters.batches.push(batch);
+        }
+        Ok(parameters)
+    }
+}
+
+/// A prepared statement as it is to run now, with the result's types that its values give.
+///
+/// ADBC keeps a statement across commits. So one that was prepared in a transaction runs in
+/// whichever is open, and is refused if none is.
+pub async fn job_of(session: &Session, handle: &[u8], values: Option<Parameters>) -> Result<Job> {
+    let kept = session.handles.statement(handle)?;
+    let parameters = values.map_or(kept.parameters, Arc::new);
+    let statement = session
+        .sql
+        .bind(&kept.statement, &parameters.batches)
+        .await?;
+    Ok(Job {
+        statement,
+        parameters,
+        transaction: session.runner.transaction().or(kept.transaction),
+    })
+}

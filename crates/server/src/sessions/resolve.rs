@@ -1,0 +1,199 @@
+//! Whose call it is.
+//!
+//! A call belongs to the session that its cookie names, or its session token, or else to that of
+//! its connection. Every reply offers both: JDBC keeps the cookie, and ADBC takes up the token,
+//! whether or not it has logged in.
+
+use std::sync::Arc;
+
+use axum::extract::Request;
+use axum::middleware::Next;
+use axum::response::Response;
+use grebe_base::{Error, Identity, Result};
+use http::header::{AUTHORIZATION, COOKIE, SET_COOKIE, USER_AGENT};
+use http::{HeaderMap, HeaderValue};
+use parking_lot::Mutex;
+
+use super::{Session, Sessions, session_ended};
+use crate::auth::{SessionToken, identity_in};
+use crate::status::to_status;
+
+const COOKIE_NAME: &str = "grebe_session";
+/// As the cookie's value: the client has no session yet, and will keep the cookie that it gets.
+const NO_SESSION_YET: &str = "new";
+
+/// What a call says of its session.
+struct Claims {
+    who: Identity,
+    cookie: Option<String>,
+    token: Option<SessionToken>,
+    agent: Vec<u8>,
+    is_handshake: bool,
+}
+
+impl Claims {
+    fn of(request: &Request) -> Result<Self> {
+        let agent = request.headers().get(USER_AGENT);
+        Ok(Self {
+            who: identity_in(request.extensions())?,
+            cookie: session_cookie(request.headers()).map(str::to_owned),
+            token: request.extensions().get().cloned(),
+            agent: agent.map(|it| it.as_bytes().to_vec()).unwrap_or_default(),
+            is_handshake: request.uri().path().ends_with("/Handshake"),
+        })
+    }
+}
+
+/// The sessions that one connection keeps alive.
+pub struct ConnectionSessions {
+    all: Arc<Sessions>,
+    state: Mutex<Kept>,
+}
+
+#[derive(Default)]
+struct Kept {
+    /// For calls that name no session: one for each user.
+    own: Vec<Arc<Session>>,
+    joined: Vec<Arc<Session>>,
+    /// The cookie of an ended session, once the client has been told of that.
+    mourned: Option<String>,
+}
+
+impl ConnectionSessions {
+    pub fn new(all: Arc<Sessions>) -> Arc<Self> {
+        let state = Mutex::default();
+        Arc::new(Self { all, state })
+    }
+
+    /// As if the connection had closed.
+    pub fn leave_all(&self) {
+        let mut kept = self.state.lock();
+        kept.own.clear();
+        kept.joined.clear();
+    }
+
+    async fn resolve(&self, claims: &Claims) -> Result<Arc<Session>> {
+        self.all.markers.catch_up().await?;
+        let mut kept = self.state.lock();
+        let session = match self.named(claims, &mut kept)? {
+            Some(session) => session,
+            None => self.own(claims, &mut kept)?,
+        };
+        if claims.cookie.is_some() || claims.token.is_some() {
+            session.runner.note_named();
+        }
+        Ok(session)
+    }
+
+    /// Going on in silence, with settings lost, could send a write to the wrong database.
+    fn named(&self, claims: &Claims, kept: &mut Kept) -> Result<Option<Arc<Session>>> {
+        let (all, who) = (&self.all, &claims.who);
+        if claims.is_handshake {
+            return Ok(None);
+        }
+        if let Some(cookie) = claims.cookie.as_ref().filter(|it| *it != NO_SESSION_YET) {
+            if let Ok(id) = u128::from_str_radix(cookie, 16) {
+                if let Some(session) = all.find(who, id) {
+                    return Ok(Some(kept.join(session)));
+                }
+                if all.markers.has(who, id) {
+                    return Ok(Some(kept.join(all.start(who, id, &claims.agent)?)));
+                }
+            }
+            if kept.mourned.replace(cookie.clone()).as_ref() != Some(cookie) {
+                return Err(session_ended());
+            }
+            return self.of_token(claims, kept, false);
+        }
+        self.of_token(claims, kept, true)
+    }
+
+    fn of_token(
+        &self,
+        claims: &Claims,
+        kept: &mut Kept,
+        warn: bool,
+    ) -> Result<Option<Arc<Session>>> {
+        let (all, who, Some(token)) = (&self.all, &claims.who, &claims.token) else {
+            return Ok(None);
+        };
+        if let Some(session) = all.find(who, token.session) {
+            return Ok(Some(kept.join(session)));
+        }
+        let session = kept.join(all.start(who, token.session, &claims.agent)?);
+        match warn && token.has_settings && !all.markers.has(who, token.session) {
+            true => Err(session_ended()),
+            false => Ok(Some(session)),
+        }
+    }
+
+    /// A handshake starts a new one.
+    fn own(&self, claims: &Claims, kept: &mut Kept) -> Result<Arc<Session>> {
+        let (all, who) = (&self.all, &claims.who);
+        let place = kept.own.iter().position(|it| it.who.user == who.user);
+        let earlier = place.map(|place| kept.own.swap_remove(place));
+        let earlier = earlier.and_then(|it| it.unless_outdated(who));
+        // Some clients shake hands now and then, and ignore the token.
+        let earlier = earlier.filter(|it| !claims.is_handshake || !it.runner.is_named());
+        let session = match earlier {
+            Some(session) => session,
+            None => all.start(who, all.new_id(), &claims.agent)?,
+        };
+        kept.own.push(Arc::clone(&session));
+        Ok(session)
+    }
+}
+
+impl Kept {
+    fn join(&mut self, session: Arc<Session>) -> Arc<Session> {
+        if !self.joined.iter().any(|it| Arc::ptr_eq(it, &session)) {
+            self.joined.retain(|it| !it.runner.has_ended());
+            self.joined.push(Arc::clone(&session));
+        }
+        session
+    }
+}
+
+/// A layer that puts the call's [`Session`] among its extensions.
+pub async fn with_session(mut request: Request, next: Next) -> Response {
+    let connection = request.extensions_mut().remove::<Arc<ConnectionSessions>>();
+    let claims = Claims::of(&request);
+    let resolved = async move {
+        let connection = connection.ok_or_else(|| Error::internal("the call has no connection"))?;
+        let claims = claims?;
+        Ok((connection.resolve(&claims).await?, claims))
+    };
+    let (session, claims) = match resolved.await {
+        Ok(resolved) => resolved,
+        Err(error) => return to_status(error).into_http(),
+    };
+    request.extensions_mut().insert(Arc::clone(&session));
+    let mut response = next.run(request).await;
+
+    let (cookie, token) = (format!("{:032x}", session.id), session.token());
+    if claims.cookie.as_ref() != Some(&cookie)
+        && let Ok(header) = HeaderValue::try_from(format!("{COOKIE_NAME}={cookie}"))
+    {
+        response.headers_mut().insert(SET_COOKIE, header);
+    }
+    if (claims.is_handshake || claims.token.is_none_or(|held| !held.stands_for(&token)))
+        && let Some(header) = session.all.gate.authorization(&claims.who, &token)
+    {
+        response.headers_mut().insert(AUTHORIZATION, header);
+    }
+    response
+}
+
+pub fn names_session(request: &Request) -> bool {
+    session_cookie(request.headers()).is_some()
+        || request.extensions().get::<SessionToken>().is_some()
+}
+
+fn session_cookie(headers: &HeaderMap) -> Option<&str> {
+    let lines = headers.get_all(COOKIE).into_iter();
+    lines
+        .filter_map(|line| line.to_str().ok())
+        .flat_map(|line| line.split(';'))
+        .filter_map(|pair| pair.trim().split_once('='))
+        .find_map(|(name, value)| (name == COOKIE_NAME).then(|| value.trim_matches('"')))
+}
