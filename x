@@ -6,7 +6,8 @@ cd "$(dirname "$0")"
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/grebe
 hudi_bundle=org.apache.hudi:hudi-spark3.5-bundle_2.12:1.2.0
 jdbc_driver=org.apache.arrow:flight-sql-jdbc-driver:18.3.0
-lint_tools=(ruff==0.17.8 mypy==2.5.0)
+lint_tools=(ruff==0.17.8 mypy==2.5.0
+    pyarrow-stubs==20.0.0.20260819 types-grpcio==1.85.0.20261028 types-protobuf==7.37.0.20261218)
 
 usage() {
     cat <<EOF
@@ -102,7 +103,7 @@ use_python() {
 
 build_grebe() {
     # Naming a test turns on the crate features that tests use, so DataFusion is built only once.
-    cargo build --locked --workspace --bin grebe --test engine
+    cargo build --locked --workspace --bin grebe --test engine "$@"
     GREBE=$(realpath "${CARGO_TARGET_DIR:-target}/debug/grebe")
     export GREBE
 }
@@ -129,8 +130,8 @@ task_interop() {
     use_hadoop
     use_jar HUDI_JAR "$hudi_bundle"
     use_jar JDBC_JAR "$jdbc_driver"
-    use_python interop --requirement tests/interop/requirements.txt
-    build_grebe
+    use_python interop --requirement tests/interop/requirements.txt ./sdk/python
+    build_grebe --examples
     pytest tests/interop "$@"
 }
 
@@ -159,7 +160,8 @@ task_lint() {
     cargo fmt --all --check
     ruff check
     ruff format --check
-    git ls-files -z '*.py' ':!tests/' | xargs -0 --no-run-if-empty mypy --strict
+    git ls-files -z '*.py' ':!tests/' ':!sdk/' | xargs -0 --no-run-if-empty mypy --strict
+    (cd sdk/python && mypy --strict --cache-dir "$cache/mypy" src)
     mypy --strict --cache-dir "$cache/mypy" tests/cluster/*driver.py
     mypy --strict --cache-dir "$cache/mypy" --ignore-missing-imports tests/bench
     cargo clippy --locked --workspace --all-targets -- -D warnings
