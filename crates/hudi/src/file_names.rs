@@ -62,8 +62,9 @@ impl DataFileName {
         let (file_id, rest) = log_name.unwrap_or(name).split_once('_')?;
         let (instant, token) = if log_name.is_some() {
             let (instant, rest) = rest.split_once(".log.")?;
-            let (_, token) = rest.split_once('_').filter(|(it, _)| is_number(it))?;
-            (instant, token)
+            // The oldest logs have no token.
+            let (number, token) = rest.split_once('_').unwrap_or((rest, "0-0-0"));
+            is_number(number).then_some((instant, token))?
         } else {
             let (token, instant) = rest.strip_suffix(".parquet")?.split_once('_')?;
             (instant, token)
@@ -74,7 +75,7 @@ impl DataFileName {
         }
         Some(Self {
             file_id: file_id.to_owned(),
-            instant: instant.parse().ok()?,
+            instant: InstantTime::parse_stored(instant)?,
             is_log: log_name.is_some(),
         })
     }

@@ -9,8 +9,6 @@
 //! others wrote. Most else here turns values into bytes or bytes into values. When to write what is
 //! the business of the crates above.
 
-#![allow(dead_code)]
-
 mod base_file;
 mod config;
 mod dialect;
@@ -34,7 +32,10 @@ pub use file_names::{
 };
 pub use file_view::{DataFile, FileSlice, FileView};
 pub use keys::{Buckets, DEFAULT_PARTITION, KeyGenerator, bucket_file_id, bucket_of};
-pub use log::{BLOCK_PREFIX_LEN, BlockContent, BlockEncoder, Positions, block_len, decode_block};
+pub use log::{
+    BLOCK_PREFIX_LEN, BlockContent, BlockEncoder, DecodedBlock, DeleteValues, LogDirectory,
+    Positions, block_len, decode_block,
+};
 pub use properties::{
     PROPERTIES_PATH, drop_metadata_table, has_metadata_table, properties_with, replace_properties,
 };

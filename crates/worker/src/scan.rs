@@ -11,9 +11,9 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use async_stream::try_stream;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use grebe_base::{Error, Result};
-use grebe_hudi::{BlockContent, FileSlice, InstantTime, StoredRows, file_path};
+use grebe_hudi::{BlockContent, ColumnMapping, FileSlice, InstantTime, StoredRows};
 use parquet::file::metadata::ParquetMetaData;
 use roaring::RoaringBitmap;
 
@@ -98,9 +98,18 @@ impl Worker {
         if request.table.uncommitted.is_some() {
             return self.scan_uncommitted(request);
         }
+        let lacks_meta_columns = request.table.config.dialect.lacks_meta_columns;
+        request.keys.take_if(|_| lacks_meta_columns);
         let Some(times) = request.commit_times.clone() else {
             return self.scan_merged(request);
         };
+        if lacks_meta_columns {
+            let refusal = Error::invalid(format!(
+                "table {} has no meta fields, so its rows do not say which commit wrote them",
+                request.table.name
+            ));
+            return stream::iter([Err(refusal)]).boxed();
+        }
         let times: BTreeSet<String> = times.iter().map(InstantTime::to_string).collect();
         let wanted = request.columns.len();
         request.columns.push(COMMIT_TIME_COLUMN);
@@ -207,7 +216,7 @@ impl Worker {
                 if earliest.is_some_and(|time| block.log.instant < *time) {
                     continue;
                 }
-                let rows = self.visible_log_rows(table, slice, block, visible, &request.columns);
+                let rows = self.visible_log_rows(table, slice, view, block, visible, &request.columns);
                 if let Some(rows) = rows.await? {
                     request.counters.log_rows.fetch_add(rows.num_rows() as u64, Relaxed);
                     yield rows;
@@ -219,33 +228,60 @@ impl Worker {
     /// The rows of a block whose numbers are in `visible`, if there are any.
     pub(crate) async fn visible_log_rows(
         &self,
-        table: &TableInfo,
+        table: &Arc<TableInfo>,
         slice: &FileSlice,
-        BlockRows { log, offset, rows }: &BlockRows,
+        view: &MergedView,
+        block: &BlockRows,
         visible: &RoaringBitmap,
         columns: &[usize],
     ) -> Result<Option<RecordBatch>> {
-        if visible.range_cardinality(rows.clone()) == 0 {
+        if visible.range_cardinality(block.rows.clone()) == 0 {
             return Ok(None);
         }
-        let block = self
-            .log_block(table, &slice.partition, log, *offset)
-            .await?;
-        let damaged = |cause| table.damaged(&file_path(&slice.partition, &log.name), cause);
-        let stored = match &block.content {
-            BlockContent::Rows(stored) if stored.num_rows() == rows.len() => stored,
+        let numbers = || visible.range(block.rows.clone());
+        if !view.layers.is_empty() && numbers().any(|row| view.layers.contains_key(&row)) {
+            let numbers: Vec<_> = numbers().collect();
+            return (self.blend(table, slice, view, &numbers, columns).await).map(Some);
+        }
+        let stored = self.stored_log_rows(table, slice, block, columns).await?;
+        let rows = filter(&stored.rows, bits_in(visible, block.rows.clone()))?;
+        let rows = stored.mapping.apply(&rows);
+        rows.map(Some).map_err(|it| block.damaged(table, slice, it))
+    }
+
+    pub(crate) async fn stored_log_rows(
+        &self,
+        table: &TableInfo,
+        slice: &FileSlice,
+        block: &BlockRows,
+        columns: &[usize],
+    ) -> Result<StoredLogRows> {
+        let read = self.log_block(table, &slice.partition, &block.log, block.offset);
+        let read = read.await?;
+        let damaged = |cause| block.damaged(table, slice, cause);
+        let rows = match &read.decoded.content {
+            BlockContent::Rows(rows) if rows.num_rows() == block.rows.len() => rows,
             _ => return Err(damaged(Error::data_loss("it changed after it was read"))),
         };
         let origin = StoredRows {
-            schema: stored.schema_ref(),
+            schema: rows.schema_ref(),
             partition: &slice.partition,
-            instant: log.instant,
+            instant: block.log.instant,
         };
         let mapping = table.mapping(origin, columns).map_err(damaged)?;
-        let stored = stored.project(mapping.file_columns()).or_internal()?;
-        let stored = filter(&stored, bits_in(visible, rows.clone()))?;
-        mapping.apply(&stored).map(Some).map_err(damaged)
+        Ok(StoredLogRows {
+            rows: rows.project(mapping.file_columns()).or_internal()?,
+            mapping,
+            is_partial: read.decoded.is_partial,
+        })
     }
+}
+
+/// The columns of a block that a mapping reads.
+pub(crate) struct StoredLogRows {
+    pub rows: RecordBatch,
+    pub mapping: ColumnMapping,
+    pub is_partial: bool,
 }
 
 fn bits_in(bitmap: &RoaringBitmap, rows: Range<u32>) -> BooleanBuffer {

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use grebe_base::{Error, Result};
-use grebe_hudi::{ColumnMapping, META_COLUMNS, StoredRows, TableConfig, TableSchema};
+use grebe_hudi::{ColumnMapping, InstantTime, META_COLUMNS, StoredRows, TableConfig, TableSchema};
 use grebe_storage::{Location, Store, Stores};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -50,6 +51,29 @@ impl TableInfo {
         let ordering = self.user_columns(&self.config.ordering_fields)?;
         let ordering = ordering.into_iter().map(|at| at + META_COLUMNS.len());
         Ok(std::iter::once(KEY_COLUMN).chain(ordering).collect())
+    }
+
+    /// What its indexes are cached under. Another writer may give an ordering column a type whose
+    /// values are encoded differently, and they must then be built again.
+    pub(crate) fn index_id(&self) -> Uuid {
+        let fields = self.config.ordering_fields.iter();
+        let columns = fields.filter_map(|name| self.schema.index_of(name));
+        let types = columns.map(|at| self.schema.columns().field(at).data_type());
+        let is_number = |kind: &&DataType| kind.is_integer() || kind.is_temporal();
+        let others = types.filter(|it| self.config.dialect.attached && !is_number(it));
+        others.fold(self.id, |id, kind| {
+            Uuid::from_u128(xxhash_rust::xxh3::xxh3_128(
+                format!("{id}{kind}").as_bytes(),
+            ))
+        })
+    }
+
+    /// The table as a file of `instant` must be written, though its columns have changed since.
+    pub(crate) fn as_of(&self, instant: InstantTime) -> Arc<Self> {
+        Arc::new(Self {
+            schema: self.schema.as_of(instant),
+            ..self.clone()
+        })
     }
 
     pub(crate) fn stored_columns(&self) -> Vec<usize> {

@@ -4,7 +4,9 @@ use arrow::array::StringArray;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use grebe_base::{Error, Result};
-use parquet::file::metadata::KeyValue;
+use parquet::file::metadata::{KeyValue, ParquetMetaData};
+
+use crate::RECORD_KEY;
 
 const FILTER_KEY: &str = "org.apache.hudi.bloomfilter";
 const KIND_KEY: &str = "hoodie_bloom_filter_type_code";
@@ -13,6 +15,8 @@ const MAX_KEY: &str = "hoodie_max_record_key";
 
 const SERIAL_VERSION: i32 = -1;
 const MURMUR_HASH: u8 = 1;
+/// It ends with the number of parts.
+const DYNAMIC_HEADER_BYTES: usize = 25;
 
 /// About one false positive in a thousand. Spark's default, 43 bits and 30 hashes, is five times
 /// the work to fill.
@@ -22,7 +26,8 @@ const MAX_HASHES: u32 = 255;
 /// Keeps the footer below the 100 MB that Java's Parquet reader accepts.
 const MAX_BITS: u64 = 1 << 28;
 
-/// Which keys a base file may hold: a bloom filter of Hudi's `SIMPLE` kind, and their range.
+/// Which keys a base file may hold: a bloom filter, and their range. Grebe writes Hudi's `SIMPLE`
+/// kind, and also reads the `DYNAMIC_V0` kind, which is several of those.
 #[derive(Clone, PartialEq, Eq)]
 pub struct KeyFilter {
     bits: Vec<u8>,
@@ -30,6 +35,23 @@ pub struct KeyFilter {
     hashes: u32,
     /// The least and the greatest key, in Java's order. None while there are no keys.
     range: Option<(String, String)>,
+    /// Of a dynamic filter, which Spark's writers do not all give a range in Java's order.
+    parts: Vec<KeyFilter>,
+}
+
+/// One record key of a base file, if its footer has any.
+pub(crate) fn least_key(footer: &ParquetMetaData) -> Option<String> {
+    let mut entries = footer
+        .file_metadata()
+        .key_value_metadata()
+        .into_iter()
+        .flatten();
+    let noted = entries.find(|it| it.key == MIN_KEY);
+    noted.and_then(|it| it.value.clone()).or_else(|| {
+        let mut columns = footer.row_groups().first()?.columns().iter();
+        let keys = columns.find(|it| it.column_descr().name() == RECORD_KEY)?;
+        Some(String::from_utf8_lossy(keys.statistics()?.min_bytes_opt()?).into_owned())
+    })
 }
 
 impl KeyFilter {
@@ -40,17 +62,23 @@ impl KeyFilter {
             bit_count,
             hashes: HASHES,
             range: None,
+            parts: Vec::new(),
         }
     }
 
-    /// How many keys it takes before false positives grow more common than intended.
+    /// How many keys it takes before false positives grow more common than intended. None for
+    /// another writer's, which is not to be added to.
     pub fn capacity(&self) -> u64 {
-        u64::from(self.bit_count) / BITS_PER_KEY
+        match self.hashes {
+            HASHES => u64::from(self.bit_count) / BITS_PER_KEY,
+            _ => 0,
+        }
     }
 
     pub fn memory_bytes(&self) -> usize {
         let range = self.range.as_ref();
-        self.bits.len() + range.map_or(0, |(min, max)| min.len() + max.len())
+        let parts: usize = self.parts.iter().map(Self::memory_bytes).sum();
+        parts + self.bits.len() + range.map_or(0, |(min, max)| min.len() + max.len())
     }
 
     pub fn insert_all(&mut self, keys: &StringArray) {
@@ -76,9 +104,13 @@ impl KeyFilter {
         let is_within = |(min, max): &(String, String)| {
             java_order(key, min).is_ge() && java_order(key, max).is_le()
         };
+        (self.range.as_ref().is_some_and(is_within) && self.has_bits_of(key))
+            || self.parts.iter().any(|part| part.has_bits_of(key))
+    }
+
+    fn has_bits_of(&self, key: &str) -> bool {
         let is_set = |bit: usize| self.bits[bit / 8] & (1 << (bit % 8)) != 0;
-        self.range.as_ref().is_some_and(is_within)
-            && bits_of(key, self.hashes, self.bit_count).all(is_set)
+        bits_of(key, self.hashes, self.bit_count).all(is_set)
     }
 
     pub fn to_footer(&self) -> Vec<KeyValue> {
@@ -97,38 +129,61 @@ impl KeyFilter {
         entries.into_iter().map(entry).collect()
     }
 
-    /// None if the file has no filter of this kind, and so may hold any key.
+    /// None if the file has no filter of these kinds, and so may hold any key.
     pub fn from_footer(entries: &[KeyValue]) -> Result<Option<Self>> {
         let find = |key| entries.iter().find(|it| it.key == key)?.value.as_deref();
-        let is_simple = find(KIND_KEY).is_none_or(|kind| kind.eq_ignore_ascii_case("SIMPLE"));
-        let Some(encoded) = find(FILTER_KEY).filter(|_| is_simple) else {
+        let Some(encoded) = find(FILTER_KEY) else {
             return Ok(None);
         };
         let range = find(MIN_KEY).zip(find(MAX_KEY));
         let range = range.map(|(min, max)| (min.to_owned(), max.to_owned()));
-        let filter = BASE64.decode(encoded).ok();
-        let filter = filter.and_then(|bytes| Self::deserialize(&bytes, range));
+        let bytes = BASE64.decode(encoded).unwrap_or_default();
+        let filter = match &*find(KIND_KEY).unwrap_or("SIMPLE").to_ascii_uppercase() {
+            "SIMPLE" => Self::simple(&bytes, range),
+            "DYNAMIC_V0" => Self::dynamic(&bytes),
+            _ => return Ok(None),
+        };
         let filter = filter.ok_or_else(|| Error::data_loss("the bloom filter is damaged"))?;
         Ok(Some(filter))
     }
 
-    fn deserialize(bytes: &[u8], range: Option<(String, String)>) -> Option<Self> {
+    fn simple(mut bytes: &[u8], range: Option<(String, String)>) -> Option<Self> {
+        let filter = Self::take_part(&mut bytes)?;
+        let is_sound = match &range {
+            Some((min, max)) => java_order(min, max).is_le(),
+            None => filter.bits.iter().all(|&byte| byte == 0),
+        };
+        (is_sound && bytes.is_empty()).then_some(Self { range, ..filter })
+    }
+
+    fn dynamic(bytes: &[u8]) -> Option<Self> {
+        let (header, mut rest) = bytes.split_first_chunk::<DYNAMIC_HEADER_BYTES>()?;
+        let count = u32::from_be_bytes(*header.last_chunk()?);
+        let parts = (0..count).map(|_| Self::take_part(&mut rest));
+        let parts = parts.collect::<Option<Vec<_>>>()?;
+        (rest.is_empty() && count > 0).then_some(Self {
+            bits: Vec::new(),
+            bit_count: 0,
+            hashes: 0,
+            range: None,
+            parts,
+        })
+    }
+
+    /// Takes one vector of bits, with its header, off the front of `bytes`.
+    fn take_part(bytes: &mut &[u8]) -> Option<Self> {
         let rest = bytes.strip_prefix(&SERIAL_VERSION.to_be_bytes())?;
         let (hashes, rest) = rest.split_first_chunk()?;
-        let (bit_count, bits) = rest.strip_prefix(&[MURMUR_HASH])?.split_first_chunk()?;
+        let (bit_count, rest) = rest.strip_prefix(&[MURMUR_HASH])?.split_first_chunk()?;
         let (hashes, bit_count) = (u32::from_be_bytes(*hashes), u32::from_be_bytes(*bit_count));
-        let is_sound = (1..=MAX_HASHES).contains(&hashes)
-            && bit_count > 0
-            && bits.len() == bit_count.div_ceil(8) as usize
-            && match &range {
-                Some((min, max)) => java_order(min, max).is_le(),
-                None => bits.iter().all(|&byte| byte == 0),
-            };
-        is_sound.then(|| Self {
+        let bits;
+        (bits, *bytes) = rest.split_at_checked(bit_count.div_ceil(8) as usize)?;
+        ((1..=MAX_HASHES).contains(&hashes) && bit_count > 0).then(|| Self {
             bits: bits.to_vec(),
             bit_count,
             hashes,
-            range,
+            range: None,
+            parts: Vec::new(),
         })
     }
 }

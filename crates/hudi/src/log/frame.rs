@@ -11,9 +11,11 @@ use std::fmt::Display;
 use bytes::{BufMut, Bytes};
 use grebe_base::{Error, Result};
 
-const MAGIC: &[u8] = b"#HUDI#";
+use crate::InstantTime;
+
+pub(super) const MAGIC: &[u8] = b"#HUDI#";
 const FORMAT_VERSION: u32 = 1;
-/// The first four bytes of the content. Earlier versions hold Java objects.
+/// The first four bytes of the content. In earlier versions, deletes are Java objects.
 const CONTENT_VERSION: u32 = 3;
 
 /// How many bytes of a block [`block_len`] needs.
@@ -23,13 +25,17 @@ const MIN_BODY_LEN: u64 = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
+    /// A rollback, in version 6.
+    Command = 0,
     Deletes = 1,
     Rows = 3,
+    Parquet = 5,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Header {
     InstantTime = 0,
+    TargetInstant = 1,
     Schema = 2,
     CompactedInstants = 4,
     Positions = 5,
@@ -86,10 +92,51 @@ pub fn block_len(prefix: &[u8]) -> Result<u64> {
     }
 }
 
+/// What lies between a block's prefix and its content.
+pub(super) struct Head<'a> {
+    kind: u32,
+    headers: Vec<(u32, &'a [u8])>,
+    pub content_length: u64,
+}
+
+impl<'a> Head<'a> {
+    pub fn parse(input: &mut Input<'a>) -> Result<Self> {
+        if input.u32()? != FORMAT_VERSION {
+            return Err(damaged("its format is wrong"));
+        }
+        Ok(Self {
+            kind: input.u32()?,
+            headers: input.entries()?,
+            content_length: input.u64()?,
+        })
+    }
+
+    pub fn kind(&self) -> Result<Kind> {
+        match self.kind {
+            0 => Ok(Kind::Command),
+            1 => Ok(Kind::Deletes),
+            3 => Ok(Kind::Rows),
+            5 => Ok(Kind::Parquet),
+            4 => Err(unsupported("HFile data")),
+            6 => Err(unsupported("change data")),
+            kind => Err(damaged(format_args!("there is no block type {kind}"))),
+        }
+    }
+
+    pub fn header(&self, header: Header) -> Option<&'a [u8]> {
+        let entry = self.headers.iter().find(|(key, _)| *key == header as u32);
+        entry.map(|(_, value)| *value)
+    }
+
+    pub fn time(&self, header: Header) -> Option<InstantTime> {
+        InstantTime::parse_stored(str::from_utf8(self.header(header)?).ok()?)
+    }
+}
+
 pub(super) struct Block<'a> {
     pub kind: Kind,
-    headers: Vec<(u32, &'a [u8])>,
-    /// After its version.
+    pub head: Head<'a>,
+    /// After its version, if it has one.
     pub content: Input<'a>,
 }
 
@@ -101,50 +148,32 @@ impl<'a> Block<'a> {
             return Err(damaged(format_args!("it has {found} bytes of {length}")));
         }
         let mut input = Input(&bytes[BLOCK_PREFIX_LEN..]);
-        let (format, kind) = (input.u32()?, input.u32()?);
-        let headers = input.entries()?;
-        let content_length = input.u64()?;
-        let mut content = Input(input.take(content_length)?);
+        let head = Head::parse(&mut input)?;
+        let mut content = Input(input.take(head.content_length)?);
         input.entries()?;
-        if format != FORMAT_VERSION || input.u64()? != length - 8 {
-            return Err(damaged("its format or closing length is wrong"));
+        if input.u64()? != length - 8 {
+            return Err(damaged("its closing length is wrong"));
         }
         input.finish()?;
-        let kind = match kind {
-            1 => Kind::Deletes,
-            3 => Kind::Rows,
-            0 => return Err(unsupported("commands")),
-            4 => return Err(unsupported("HFile data")),
-            5 => return Err(unsupported("Parquet data")),
-            6 => return Err(unsupported("change data")),
-            _ => return Err(damaged(format_args!("there is no block type {kind}"))),
-        };
-        match content.u32()? {
-            CONTENT_VERSION => {}
-            1 | 2 => return Err(unsupported("content from before Hudi 0.14")),
-            version => return Err(damaged(format_args!("its content has version {version}"))),
+        let kind = head.kind()?;
+        if matches!(kind, Kind::Rows | Kind::Deletes) {
+            match (kind, content.u32()?) {
+                (_, CONTENT_VERSION) | (Kind::Rows, 1 | 2) => {}
+                (_, 1 | 2) => return Err(unsupported("deletes from before Hudi 0.14")),
+                (_, version) => {
+                    return Err(damaged(format_args!("its content has version {version}")));
+                }
+            }
         }
-        let block = Self {
+        Ok(Self {
             kind,
-            headers,
+            head,
             content,
-        };
-        if block.header(Header::IsPartial) == Some(b"true") {
-            return Err(unsupported("partial rows"));
-        }
-        if block.header(Header::CompactedInstants).is_some() {
-            return Err(unsupported("the result of a log compaction"));
-        }
-        Ok(block)
-    }
-
-    pub fn header(&self, header: Header) -> Option<&'a [u8]> {
-        let entry = self.headers.iter().find(|(key, _)| *key == header as u32);
-        entry.map(|(_, value)| *value)
+        })
     }
 
     pub fn schema(&self) -> Result<&'a str> {
-        let schema = self.header(Header::Schema);
+        let schema = self.head.header(Header::Schema);
         let schema = schema.ok_or_else(|| damaged("it has no schema"))?;
         str::from_utf8(schema).map_err(damaged)
     }

@@ -1,12 +1,14 @@
 //! Log files: what merge-on-read writes instead of a new base file.
 //!
-//! A log is a run of blocks, each holding rows in Avro or the keys to delete. A block may list the
+//! A log is a run of blocks, each holding rows in Avro or Parquet, or the keys to delete. A block may list the
 //! positions in the base file of the rows that it replaces, which Spark trusts without comparing keys.
 //!
-//! Hudi's Java reader skips a block that it finds damaged. Grebe reads only logs that were committed
-//! whole, so here any damage is an error.
+//! Hudi's Java reader skips a block that it finds damaged. Grebe reads only blocks that were
+//! committed whole, so here any damage is an error.
 
+mod delete_values;
 mod deletes;
+mod directory;
 mod frame;
 mod rows;
 #[cfg(test)]
@@ -19,6 +21,8 @@ use bytes::Bytes;
 use grebe_base::{Error, Result};
 use roaring::RoaringTreemap;
 
+pub use delete_values::DeleteValues;
+pub use directory::LogDirectory;
 pub use frame::{BLOCK_PREFIX_LEN, block_len};
 use frame::{Block, Header, Kind};
 use rows::RowEncoder;
@@ -100,15 +104,63 @@ impl BlockEncoder {
 pub enum BlockContent {
     /// In the block's own schema, for a [`ColumnMapping`](crate::ColumnMapping).
     Rows(RecordBatch),
-    /// Keys to delete whatever the ordering values of their rows.
     Deletes(StringArray),
 }
 
-/// Decodes one whole block, of the length that [`block_len`] gives.
-pub fn decode_block(block: &Bytes) -> Result<BlockContent> {
-    let block = Block::parse(block)?;
-    match block.kind {
-        Kind::Rows => rows::decode(block.schema()?, block.content).map(BlockContent::Rows),
-        Kind::Deletes => deletes::decode(block.content).map(BlockContent::Deletes),
+#[derive(Clone, Debug, PartialEq)]
+pub struct DecodedBlock {
+    pub content: BlockContent,
+    /// `None` if the keys are deleted whatever the ordering values of their rows.
+    pub delete_values: Option<DeleteValues>,
+    /// The columns that the rows lack keep the values that they had.
+    pub is_partial: bool,
+    /// The base file's instant, and the bitmap in base64.
+    positions: Option<(InstantTime, Vec<u8>)>,
+}
+
+impl From<BlockContent> for DecodedBlock {
+    fn from(content: BlockContent) -> Self {
+        Self {
+            content,
+            delete_values: None,
+            is_partial: false,
+            positions: None,
+        }
     }
+}
+
+impl DecodedBlock {
+    /// For each of its `records`, the row that it replaces in the base file of `base`, if it says.
+    pub fn positions(&self, base: InstantTime, records: usize) -> Option<Vec<u32>> {
+        let (_, encoded) = self.positions.as_ref().filter(|(of, _)| *of == base)?;
+        let bitmap = RoaringTreemap::deserialize_from(&*BASE64.decode(encoded).ok()?).ok()?;
+        let bitmap = Some(bitmap).filter(|it| it.len() == records as u64)?;
+        bitmap.iter().map(|row| row.try_into().ok()).collect()
+    }
+}
+
+/// Decodes one whole block, of the length that [`block_len`] gives.
+pub fn decode_block(bytes: &Bytes) -> Result<DecodedBlock> {
+    let block = Block::parse(bytes)?;
+    let mut delete_values = None;
+    let content = match block.kind {
+        Kind::Rows => BlockContent::Rows(rows::decode(block.schema()?, block.content)?),
+        Kind::Parquet => {
+            BlockContent::Rows(rows::decode_parquet(bytes.slice_ref(block.content.0))?)
+        }
+        Kind::Deletes => {
+            let keys;
+            (keys, delete_values) = deletes::decode(block.content)?;
+            BlockContent::Deletes(keys)
+        }
+        // What it rolls back is no commit's, and so is never read.
+        Kind::Command => BlockContent::Deletes(StringArray::new_null(0)),
+    };
+    let positions = block.head.header(Header::Positions).map(<[u8]>::to_vec);
+    Ok(DecodedBlock {
+        content,
+        delete_values,
+        is_partial: block.head.header(Header::IsPartial) == Some(b"true"),
+        positions: block.head.time(Header::PositionsBase).zip(positions),
+    })
 }

@@ -1,9 +1,11 @@
-//! The content of a data block: a count, then each row as its length and a bare Avro datum.
+//! The content of a data block: a count, then each row as its length and a bare Avro datum; or
+//! else a whole Parquet file.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow_avro::reader::ReaderBuilder;
 use arrow_avro::schema::{
@@ -11,11 +13,14 @@ use arrow_avro::schema::{
 };
 use arrow_avro::writer::format::AvroBinaryFormat;
 use arrow_avro::writer::{Encoder, WriterBuilder};
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 use grebe_base::{Error, Result};
 use parking_lot::Mutex;
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::errors::ParquetError;
 
 use super::frame::{Input, damaged, unsupported};
+use crate::base_file::without_panic;
 
 /// arrow-avro decodes only datums that are prefixed with a schema id, so each is announced by this.
 const SCHEMA_ID: u32 = 1;
@@ -89,7 +94,7 @@ pub(super) fn decode(avro_schema: &str, mut content: Input) -> Result<RecordBatc
         .build_decoder()
         .map_err(damaged)?;
     let schema = decoder.schema();
-    for field in schema.fields() {
+    for field in (schema.fields().iter()).filter(|it| !it.data_type().is_null()) {
         check_type(field.data_type())?;
     }
     for row in 1..=count {
@@ -105,6 +110,17 @@ pub(super) fn decode(avro_schema: &str, mut content: Input) -> Result<RecordBatc
     Ok(rows.unwrap_or_else(|| RecordBatch::new_empty(schema)))
 }
 
+pub(super) fn decode_parquet(file: Bytes) -> Result<RecordBatch> {
+    let decode = || {
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options)?;
+        let schema = Arc::clone(builder.schema());
+        let batches = builder.build()?.collect::<Result<Vec<_>, _>>()?;
+        Ok::<_, ParquetError>(concat_batches(&schema, &batches)?)
+    };
+    without_panic(decode).map_err(damaged)
+}
+
 /// Admits the types that tables have. Of others, a few bytes could decode to any amount of memory.
 fn check_type(data_type: &DataType) -> Result<()> {
     match data_type {
@@ -113,6 +129,8 @@ fn check_type(data_type: &DataType) -> Result<()> {
             fields.iter().try_for_each(|it| check_type(it.data_type()))
         }
         DataType::Boolean | DataType::Utf8 | DataType::Binary => Ok(()),
+        // An enum.
+        DataType::Dictionary(..) | DataType::FixedSizeBinary(1..=1024) => Ok(()),
         other if other.is_primitive() => Ok(()),
         other => Err(unsupported(format_args!("values of the type {other}"))),
     }

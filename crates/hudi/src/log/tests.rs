@@ -38,7 +38,7 @@ fn every_type_survives_a_block_from_any_slice_of_a_batch() {
         for length in 0..=batch.num_rows() - start {
             let rows = batch.slice(start, length);
             let block = encoder.data_block(now(), &rows, None).unwrap();
-            let BlockContent::Rows(read) = decode_block(&block).unwrap() else {
+            let BlockContent::Rows(read) = decode_block(&block).unwrap().content else {
                 panic!("not rows");
             };
             let mapping = crate::testing::mapping(
@@ -98,12 +98,12 @@ fn positions_are_a_portable_bitmap_with_one_for_each_record() {
     let bytes = delete_block(&["a", "b"], at(&[3, 70_000])).unwrap();
     let block = Block::parse(&bytes).unwrap();
     let bitmap = BASE64
-        .decode(block.header(Header::Positions).unwrap())
+        .decode(block.head.header(Header::Positions).unwrap())
         .unwrap();
     let bitmap = RoaringTreemap::deserialize_from(&bitmap[..]).unwrap();
     assert_eq!(bitmap.iter().collect::<Vec<_>>(), [3, 70_000]);
     assert_eq!(
-        block.header(Header::PositionsBase),
+        block.head.header(Header::PositionsBase),
         Some(&b"20260307135857131"[..])
     );
     for wrong in [&[1][..], &[2, 1], &[1, 1]] {
@@ -130,20 +130,26 @@ fn a_null_in_a_not_null_column_is_not_encoded_as_a_value() {
 }
 
 #[test]
-fn what_other_writers_add_is_refused_by_name() {
-    let long_zero = [0, 0, 0, 8, 2, 2, 2, b'k', 0, 6, 0, 0];
-    assert_invalid(
-        decode_block(&block_of(Kind::Deletes, &[], &long_zero)),
-        "ordering values",
-    );
-    let partial = [(Header::IsPartial, "true".to_owned())];
-    assert_invalid(
-        decode_block(&block_of(Kind::Rows, &partial, &[])),
-        "partial rows",
-    );
-    let mut parquet = data_block().to_vec();
-    parquet[21] = 5;
-    assert_invalid(decode_block(&parquet.into()), "Parquet data");
+fn a_delete_is_conditional_unless_its_value_is_null_or_the_int_zero() {
+    let (null, int_zero, long_zero, long_five) = ([0], [4, 0], [6, 0], [6, 10]);
+    let mut list = vec![8];
+    for value in [&null[..], &long_zero, &int_zero, &long_five] {
+        list.extend([&[2, 2, b'k', 0], value].concat());
+    }
+    list.push(0);
+    let content = [&(list.len() as u32).to_be_bytes()[..], &list].concat();
+    let block = decode_block(&block_of(Kind::Deletes, &[], &content)).unwrap();
+    let types = [arrow::datatypes::DataType::Int64];
+    let columns = (block.delete_values.unwrap()).columns(&Default::default(), &types);
+    let expected = arrow::array::Int64Array::from(vec![None, Some(0), None, Some(5)]);
+    assert_eq!(columns.unwrap()[0].to_data(), expected.to_data());
+}
+
+#[test]
+fn hfile_blocks_are_refused_by_name() {
+    let mut hfile = data_block().to_vec();
+    hfile[21] = 4;
+    assert_invalid(decode_block(&hfile.into()), "HFile data");
 }
 
 #[test]
@@ -188,7 +194,7 @@ proptest! {
     fn deleted_keys_survive(keys in prop::collection::vec(".{0,80}", 0..100)) {
         let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
         let decoded = decode_block(&delete_block(&keys, None).unwrap());
-        prop_assert_eq!(decoded, Ok(BlockContent::Deletes(keys.into())));
+        prop_assert_eq!(decoded, Ok(BlockContent::Deletes(keys.into()).into()));
     }
 
     #[test]

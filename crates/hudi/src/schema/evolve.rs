@@ -69,10 +69,10 @@ impl TableSchema {
         let columns = root.children().to_vec();
 
         // Names are enough for Spark while they and the ids say the same of every file in use.
-        let mut confusion = None;
-        for version in self.versions().rev() {
+        let mut confusion = confused_name(&columns, self.user_columns());
+        for version in self.versions().rev().take_while(|it| !it.needs_ids) {
             confusion = confusion.or_else(|| confused_name(&columns, &version.columns));
-            if version.source != Source::Own {
+            if version.source == Source::Rewrite {
                 break;
             }
         }

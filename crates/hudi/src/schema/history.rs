@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use grebe_base::Result;
+use grebe_base::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Column, Stored, TableSchema, avro, internal};
@@ -10,6 +10,12 @@ use crate::{Instant, InstantTime, State, TableConfig};
 
 pub(crate) const HISTORY_FOLDER: &str = ".hoodie/.schema";
 pub(crate) const HISTORY_SUFFIX: &str = ".schemacommit";
+
+/// The instant that a file in [`HISTORY_FOLDER`] belongs to.
+pub(crate) fn history_instant(path: &str) -> Option<InstantTime> {
+    let name = path.strip_prefix(HISTORY_FOLDER)?.strip_prefix('/')?;
+    InstantTime::parse_stored(name.trim_start_matches('.').split(['_', '.']).next()?)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Version {
@@ -129,7 +135,7 @@ impl TableSchema {
             return Ok(Vec::new());
         }
         let State::Completed(completed) = instant.state else {
-            return Err(grebe_base::Error::internal(
+            return Err(Error::internal(
                 "a schema's history is named after a completed instant",
             ));
         };

@@ -17,7 +17,10 @@ pub(super) fn to_json(version: &Version, next_id: u32) -> Value {
 }
 
 fn record<'a>(columns: impl Iterator<Item = &'a Column>) -> Value {
-    let field = |it: &Column| json!({"id": it.id, "name": it.name, "optional": it.nullable, "type": type_json(&it.kind)});
+    let field = |it: &Column| {
+        let kind = type_json(&it.kind);
+        json!({"id": it.id, "name": it.name, "optional": it.nullable, "type": kind})
+    };
     json!({"type": "record", "fields": columns.map(field).collect::<Vec<_>>()})
 }
 

@@ -9,6 +9,7 @@ mod conform;
 #[cfg(test)]
 mod evolution_tests;
 mod evolve;
+mod foreign;
 mod history;
 mod internal;
 mod mapping;
@@ -28,6 +29,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub use column::type_name;
 pub(crate) use column::{Column, ColumnType, decimal_bytes};
 pub use evolve::{ColumnChange, Place};
+pub(crate) use foreign::{AvroColumns, SchemaTrail};
+pub(crate) use history::{HISTORY_FOLDER, HISTORY_SUFFIX, history_instant};
 use history::{Source, Version};
 pub use mapping::{ColumnMapping, StoredRows};
 

@@ -234,18 +234,33 @@ impl CommitMetadata {
     /// Stats come back sorted by partition.
     pub fn from_avro(bytes: &[u8]) -> Result<Self> {
         let kinds = ["HoodieCommitMetadata", "HoodieReplaceCommitMetadata"];
-        let record = container::decode(bytes, &kinds)?;
-        let fields = Fields(&record);
+        Self::from_record(Fields(&container::decode(bytes, &kinds)?))
+    }
+
+    /// As any version stores it. Hudi takes an empty file for a commit that wrote nothing.
+    pub(crate) fn from_stored(bytes: &[u8]) -> Result<Self> {
+        match bytes.trim_ascii_start().first() {
+            None => Self::from_record(Fields(&Value::Null)),
+            Some(b'{') => Self::from_record(Fields(&container::decode_json(bytes)?)),
+            Some(_) => Self::from_avro(bytes),
+        }
+    }
+
+    fn from_record(fields: Fields) -> Result<Self> {
+        let operation = fields.optional_text("operationType")?;
         let mut commit = Self {
-            operation: fields.text("operationType")?.into(),
+            operation: operation.unwrap_or_else(|| "UNKNOWN".to_owned()).into(),
             stats: Vec::new(),
             replaced: BTreeMap::new(),
             extra: BTreeMap::new(),
         };
         for (partition, stats) in fields.entries("partitionToWriteStats")? {
             for stat in as_list(stats, "partitionToWriteStats")? {
-                let stat = WriteStat::from_value(partition, Fields(stat))?;
-                commit.stats.push(stat);
+                // Hudi's Java writer also reports a task that wrote no file.
+                let stat = Fields(stat);
+                if stat.optional_text("path")?.is_some() || stat.count("fileSizeInBytes")? > 0 {
+                    commit.stats.push(WriteStat::from_value(partition, stat)?);
+                }
             }
         }
         let name = "partitionToReplaceFileIds";
@@ -253,7 +268,8 @@ impl CommitMetadata {
             let ids = as_texts(as_list(ids, name)?, name)?;
             commit.replaced.insert(partition.clone(), ids);
         }
-        for (key, value) in fields.entries("extraMetadata")? {
+        let extra = fields.entries("extraMetadata")?.into_iter();
+        for (key, value) in extra.filter(|(_, value)| **value != Value::Null) {
             commit.extra.insert(key.clone(), as_text(value, key)?);
         }
         Ok(commit)

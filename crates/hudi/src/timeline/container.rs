@@ -88,16 +88,37 @@ pub(super) fn decode(bytes: &[u8], names: &[&str]) -> Result<Value> {
     record.ok_or_else(|| Error::data_loss("the instant's file has no record"))
 }
 
+/// The JSON of version 6 as the value that its Avro would have, with maps for records.
+pub(super) fn decode_json(bytes: &[u8]) -> Result<Value> {
+    fn convert(json: serde_json::Value) -> Value {
+        use serde_json::Value as Json;
+        match json {
+            Json::Null => Value::Null,
+            Json::Bool(flag) => Value::Boolean(flag),
+            Json::Number(number) => number.as_i64().map_or(Value::Null, Value::Long),
+            Json::String(text) => Value::String(text),
+            Json::Array(items) => Value::Array(items.into_iter().map(convert).collect()),
+            Json::Object(fields) => {
+                Value::Map((fields.into_iter().map(|(name, it)| (name, convert(it)))).collect())
+            }
+        }
+    }
+    let json = serde_json::from_slice(bytes);
+    json.map(convert)
+        .map_err(|cause| Error::data_loss(format!("the instant's JSON is damaged: {cause}")))
+}
+
 /// Reads the fields of a decoded record. Null and absent are the same.
 #[derive(Clone, Copy)]
 pub(super) struct Fields<'a>(pub &'a Value);
 
 impl<'a> Fields<'a> {
     fn get(self, name: &str) -> Option<&'a Value> {
-        let Value::Record(fields) = self.0 else {
-            return None;
+        let value = match self.0 {
+            Value::Record(fields) => &fields.iter().find(|(field, _)| field == name)?.1,
+            Value::Map(fields) => fields.get(name)?,
+            _ => return None,
         };
-        let (_, value) = fields.iter().find(|(field, _)| field == name)?;
         let value = match value {
             Value::Union(_, inner) => inner,
             plain => plain,
@@ -118,6 +139,8 @@ impl<'a> Fields<'a> {
     pub fn count(self, name: &str) -> Result<u64> {
         match self.get(name) {
             None => Ok(0),
+            // Hudi's Java writer has -1 for a count that it does not know.
+            Some(Value::Long(-1)) => Ok(0),
             Some(Value::Long(count)) => u64::try_from(*count).map_err(|_| malformed(name)),
             Some(_) => Err(malformed(name)),
         }

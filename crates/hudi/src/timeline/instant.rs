@@ -157,7 +157,7 @@ pub async fn list_timeline(store: &dyn Store) -> Result<Vec<Instant>> {
         .map_err(|error| error.context(store.location()))
 }
 
-pub(super) fn latest_states<'a>(paths: impl Iterator<Item = &'a str>) -> Result<Vec<Instant>> {
+pub(crate) fn latest_states<'a>(paths: impl Iterator<Item = &'a str>) -> Result<Vec<Instant>> {
     // A savepoint borrows the time of the commit that it saves.
     let mut instants = BTreeMap::<(InstantTime, bool), Instant>::new();
     for path in paths {

@@ -36,6 +36,7 @@ pub use clustering::clustering_plan_avro;
 pub use commit::{CommitMetadata, Operation, WriteStat};
 pub use compaction::{CompactionOperation, CompactionPlan};
 pub use history::{Archival, History};
+pub(crate) use instant::latest_states;
 pub use instant::{Action, Instant, State, TIMELINE_FOLDER, list_timeline};
 pub use rollback::Rollback;
 pub use savepoint::{Restore, Savepoint};

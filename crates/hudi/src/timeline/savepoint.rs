@@ -10,7 +10,7 @@ use grebe_base::Result;
 use grebe_storage::Location;
 use serde::{Deserialize, Serialize};
 
-use super::container::{Container, map, record, some, text, version};
+use super::container::{self, Container, Fields, map, record, some, text, version};
 use super::rollback::instant_info;
 use super::{Instant, InstantTime, Rollback};
 use crate::file_names::split_path;
@@ -38,6 +38,17 @@ pub struct Savepoint {
 }
 
 impl Savepoint {
+    pub(crate) fn from_avro(commit: InstantTime, bytes: &[u8]) -> Result<Self> {
+        let record = container::decode(bytes, &["HoodieSavepointMetadata"])?;
+        let fields = Fields(&record);
+        Ok(Self {
+            commit,
+            user: fields.optional_text("savepointedBy")?.unwrap_or_default(),
+            comments: fields.optional_text("comments")?.unwrap_or_default(),
+            at_unix_millis: fields.count("savepointedAt")? as i64,
+        })
+    }
+
     /// The content of the completed file. `view` is the snapshot that is saved.
     pub fn metadata_avro(&self, view: &FileView) -> Result<Bytes> {
         let partitions = view.partitions().map(|partition| {

@@ -8,6 +8,7 @@ use grebe_base::Result;
 use roaring::RoaringBitmap;
 
 use crate::batches::{OrInternal, batch_bytes};
+use crate::index::BaseIndex;
 use crate::protocol::Batches;
 
 /// Changed rows are held in memory up to this size. Later ones move to the end of the file.
@@ -75,6 +76,13 @@ impl InPlace {
             filter_record_batch(&rows, &is_null(&positions).or_internal()?).or_internal()
         };
         replacements.enumerate().map(leftover).boxed()
+    }
+
+    /// A change to a key acts on every row that has it, and leaves one at most.
+    pub fn remove_other_copies(&mut self, index: &BaseIndex) {
+        let changed = (self.removed.iter()).chain(self.replaced.iter().map(|(at, _)| *at));
+        let others: RoaringBitmap = changed.flat_map(|row| index.namesakes(row)).collect();
+        self.removed |= others;
     }
 
     pub fn replaced_in(&self, rows: &std::ops::Range<u32>) -> &[(u32, (usize, usize))] {

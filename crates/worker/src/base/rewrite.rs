@@ -37,7 +37,13 @@ impl Worker {
             Some(base) => Some(self.open_base(table, &slice.partition, base).await?),
             None => None,
         };
-        let in_place = InPlace::collect(edits.removed, (edits.replacements)()).await?;
+        let mut in_place = InPlace::collect(edits.removed, (edits.replacements)()).await?;
+        // Under logs, the merge has decided on each copy.
+        if slice.logs.is_empty()
+            && let Some(index) = self.index_with_repeats(table, slice).await?
+        {
+            in_place.remove_other_copies(&index);
+        }
         let old_rows = old.as_ref().map_or(0, |old| u64::from(old.rows()));
         let appended_rows = in_place.appended_rows + edits.new_row_count;
         let rows = (old_rows + appended_rows).saturating_sub(in_place.removed.len());

@@ -99,17 +99,28 @@ impl BaseIndex {
 
     /// The first row with this key.
     pub fn position(&self, id: KeyId) -> Option<u32> {
-        self.positions(id).next()
+        id.copy_position().or_else(|| self.positions(id).next())
     }
 
     /// Ascending. There are several where another writer inserted a key again.
-    pub fn positions(&self, id: KeyId) -> impl Iterator<Item = u32> {
+    fn positions(&self, id: KeyId) -> impl Iterator<Item = u32> {
         let slots =
             std::iter::successors(Some(self.first_slot(id)), |it| Some(self.next_slot(*it)));
         let rows = slots
             .map(|slot| self.slots[slot])
             .take_while(|row| *row != EMPTY);
         rows.filter(move |row| self.entries.ids[*row as usize] == id)
+    }
+
+    /// The rows with this key after the first.
+    pub fn copies(&self, id: KeyId) -> impl Iterator<Item = KeyId> {
+        self.positions(id).skip(1).map(KeyId::of_copy)
+    }
+
+    /// The other rows that have the key of this one.
+    pub fn namesakes(&self, row: u32) -> impl Iterator<Item = u32> {
+        let ids = self.entries.ids.get(row as usize).into_iter();
+        (ids.flat_map(|id| self.positions(*id))).filter(move |other| *other != row)
     }
 
     /// Whether some key has several rows, which none of Grebe's own tables needs to be asked.
@@ -132,7 +143,7 @@ impl BaseIndex {
     }
 
     pub fn cache_key(table: &TableInfo, path: &str) -> Key {
-        Key::new(table.id, path, Item::BaseIndex)
+        Key::new(table.index_id(), path, Item::BaseIndex)
     }
 }
 
@@ -167,17 +178,23 @@ impl Worker {
         table: &Arc<TableInfo>,
         slice: &FileSlice,
     ) -> Result<bool> {
-        let Some(base) = slice
-            .base
-            .as_ref()
-            .filter(|_| table.config.dialect.attached)
-        else {
-            return Ok(false);
+        Ok(self.index_with_repeats(table, slice).await?.is_some())
+    }
+
+    /// The index of a slice's base file, if some key has several rows in it.
+    pub(crate) async fn index_with_repeats(
+        &self,
+        table: &Arc<TableInfo>,
+        slice: &FileSlice,
+    ) -> Result<Option<Arc<BaseIndex>>> {
+        let is_attached = table.config.dialect.attached;
+        let Some(base) = slice.base.as_ref().filter(|_| is_attached) else {
+            return Ok(None);
         };
         let file = self.open_base(table, &slice.partition, base).await?;
         let key = BaseIndex::cache_key(table, file.path());
         let index = self.memory.cached(key, self.build_index(table, &file));
-        Ok(index.await?.repeats_keys(table))
+        Ok(Some(index.await?).filter(|index| index.repeats_keys(table)))
     }
 
     /// For each of `keys`, its row number in the slice's base file if it has one.

@@ -8,6 +8,20 @@ use siphasher::sip128::SipHasher13;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct KeyId(u64, u64);
 
+impl KeyId {
+    const COPY: u64 = 0xfe << 56;
+
+    /// Stands for a row of a base file whose key an earlier row has too. Spark tells them apart by
+    /// their positions.
+    pub fn of_copy(position: u32) -> Self {
+        Self(position.into(), Self::COPY)
+    }
+
+    pub fn copy_position(self) -> Option<u32> {
+        (self.1 == Self::COPY).then_some(self.0 as u32)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct KeyHasher(SipHasher13);
 

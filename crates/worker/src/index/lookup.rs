@@ -8,7 +8,7 @@ use grebe_base::Result;
 use grebe_hudi::FileSlice;
 use roaring::RoaringBitmap;
 
-use super::{Keys, MergedView};
+use super::{KeyId, Keys, MergedView};
 use crate::protocol::{CurrentSlice, Hit, LookupRequest};
 use crate::table::TableInfo;
 use crate::worker::Worker;
@@ -43,18 +43,18 @@ impl Worker {
         if base.is_none() && merged.is_none() {
             return Ok(Vec::new());
         }
-        let hit = |(key, id): (u32, &_)| match merged.as_ref().and_then(|it| it.get(*id)) {
+        let hit = |key: u32, id: KeyId| match merged.as_ref().and_then(|it| it.get(id)) {
             Some(logged) => Some(Hit {
                 key,
                 copies: 0,
-                current: logged.visible().map(|(_, ordering)| ordering.clone()),
+                current: logged.current().cloned(),
                 position: logged.base.as_ref().map(|(position, _)| *position),
                 floor: match compacting {
                     true => logged.peak.clone(),
                     false => logged.base.as_ref().map(|(_, ordering)| ordering.clone()),
                 },
             }),
-            None => base.as_ref()?.find(*id).map(|(position, ordering)| Hit {
+            None => base.as_ref()?.find(id).map(|(position, ordering)| Hit {
                 key,
                 copies: 0,
                 current: Some(ordering.clone()),
@@ -62,7 +62,13 @@ impl Worker {
                 floor: Some(ordering),
             }),
         };
-        Ok((0..).zip(&keys.ids).filter_map(hit).collect())
+        let repeats = base.as_ref().filter(|index| index.repeats_keys(table));
+        let with_copies = |(key, id): (u32, &KeyId)| {
+            let copies = repeats.iter().flat_map(|index| index.copies(*id));
+            let copies = copies.filter_map(|copy| hit(key, copy));
+            Some(copies.fold(hit(key, *id)?, add_copy))
+        };
+        Ok((0..).zip(&keys.ids).filter_map(with_copies).collect())
     }
 
     /// The merged view of a slice, and a superset of the rows in it that have one of `keys`.
@@ -72,11 +78,15 @@ impl Worker {
         slice: &FileSlice,
         keys: Option<&StringArray>,
     ) -> Result<(MergedView, Option<RoaringBitmap>)> {
-        let keys = keys.map(|keys| self.key_hasher.identify(keys.clone()));
+        let mut keys = keys.map(|keys| self.key_hasher.identify(keys.clone()));
         let mut rows = RoaringBitmap::new();
-        if let Some(keys) = &keys
+        if let Some(keys) = &mut keys
             && let Some(index) = self.base_index_for(table, slice, keys).await?
         {
+            if index.repeats_keys(table) {
+                let copies: Vec<_> = keys.ids.iter().flat_map(|id| index.copies(*id)).collect();
+                keys.ids.extend(copies);
+            }
             rows.extend(keys.ids.iter().filter_map(|id| index.position(*id)));
         }
         if slice.logs.is_empty() {
@@ -95,5 +105,14 @@ impl Worker {
             }
         }
         Ok((view, keys.map(|_| rows)))
+    }
+}
+
+fn add_copy(first: Hit, copy: Hit) -> Hit {
+    Hit {
+        copies: first.copies + u32::from(first.current.is_some() && copy.current.is_some()),
+        current: first.current.max(copy.current),
+        floor: first.floor.max(copy.floor),
+        ..first
     }
 }

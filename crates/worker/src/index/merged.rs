@@ -2,53 +2,22 @@
 //!
 //! The rows of a slice are numbered through the base file and on through the logs. The outcome
 //! of the merge is one bitmap over those numbers, so a scan hashes no keys.
-//!
-//! The rule is Hudi's own: fold a key's log records, then compare the survivor with the base row.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
-use grebe_hudi::{BlockContent, DataFile, FileSlice, StoredRows, file_path};
+use grebe_hudi::{DataFile, FileSlice, file_path};
 use hashbrown::HashMap;
 use roaring::RoaringBitmap;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{BaseIndex, IndexEntries, KeyId, Keys};
-use crate::batches::{OrInternal, text_column};
+use super::KeyId;
+use super::logged_key::{Layers, LoggedKey, row_of, stack};
+use super::records::{Kind, Records};
 use crate::cache::{Item, Key};
-use crate::ordering::{OrderingKey, Orderings};
 use crate::table::TableInfo;
 use crate::worker::Worker;
-
-type Row = (u32, OrderingKey);
-
-/// A key that some log names.
-pub(crate) struct LoggedKey {
-    pub base: Option<Row>,
-    /// What the logs fold to; `None` is a delete.
-    survivor: Option<Row>,
-    /// The greatest value that the key has had in the slice.
-    pub peak: Option<OrderingKey>,
-}
-
-impl LoggedKey {
-    pub fn visible(&self) -> Option<&Row> {
-        let survivor = self.survivor.as_ref()?;
-        let greater_base = self.base.as_ref().filter(|base| base.1 > survivor.1);
-        greater_base.or(Some(survivor))
-    }
-
-    fn fold(&mut self, record: Option<Row>) {
-        if let Some((_, ordering)) = &record {
-            self.peak = self.peak.take().max(Some(ordering.clone()));
-            if (self.survivor.as_ref()).is_some_and(|(_, earlier)| earlier > ordering) {
-                return;
-            }
-        }
-        self.survivor = record;
-    }
-}
 
 /// A data block, and the numbers of its rows.
 #[derive(Clone)]
@@ -58,14 +27,24 @@ pub(crate) struct BlockRows {
     pub rows: Range<u32>,
 }
 
+impl BlockRows {
+    pub fn damaged(&self, table: &TableInfo, slice: &FileSlice, cause: Error) -> Error {
+        table.damaged(&file_path(&slice.partition, &self.log.name), cause)
+    }
+}
+
 /// The merge as of one list of logs.
 #[derive(Default)]
 pub(crate) struct MergedView {
     /// The base rows that are replaced or deleted, and the log rows that are visible.
     pub toggled: Arc<RoaringBitmap>,
     pub blocks: Vec<BlockRows>,
-    /// Each delete block, by its log and offset.
+    /// Each block with deletes, by its log and offset.
     pub deletes: Vec<(Arc<DataFile>, u64)>,
+    /// For each partial row that survives, what it is made whole from.
+    pub layers: Arc<HashMap<u32, Layers>>,
+    /// The log rows that replace a further copy of a key in the base file, and its position.
+    pub copies: Arc<HashMap<u32, u32>>,
 }
 
 struct MergedLog {
@@ -83,6 +62,10 @@ pub(crate) struct MergedSlice {
     logs: Vec<MergedLog>,
     keys: HashMap<KeyId, LoggedKey>,
     toggled: Arc<RoaringBitmap>,
+    layers: Arc<HashMap<u32, Layers>>,
+    /// Then there is no going back to an earlier snapshot by flipping bits.
+    has_partial_rows: bool,
+    copies: Arc<HashMap<u32, u32>>,
     log_rows: u32,
     other_bytes: usize,
 }
@@ -111,34 +94,52 @@ impl MergedSlice {
             toggled,
             blocks,
             deletes: deletes.collect(),
+            layers: Arc::clone(&self.layers),
+            copies: Arc::clone(&self.copies),
         }
     }
 
     fn memory_bytes(&self) -> usize {
-        self.keys.allocation_size() + self.other_bytes
+        self.keys.allocation_size() + 2 * self.layers.allocation_size() + self.other_bytes
     }
 
-    /// Merges one block into the last log. `rows` is `None` for a delete block.
-    fn merge(&mut self, ids: &[KeyId], rows: Option<(u32, Orderings)>, base: Option<&BaseIndex>) {
+    /// Merges one block into the last log. If it has rows, they are numbered from `first`.
+    fn merge(&mut self, records: &Records, first: u32, fills_base: bool) {
         let Some(log) = self.logs.last_mut() else {
             return;
         };
+        let is_partial = records.is_partial();
+        self.has_partial_rows |= is_partial;
         let toggled = Arc::make_mut(&mut self.toggled);
-        for (at, id) in ids.iter().enumerate() {
-            let mut unlogged = None;
+        for (at, id) in records.keys.ids.iter().enumerate() {
+            let (mut unlogged, mut is_new) = (None, false);
             let key = self.keys.entry(*id).or_insert_with(|| {
-                let base = base.and_then(|index| index.find(*id));
-                unlogged = base.as_ref().map(|(position, _)| *position);
+                let base = records.base.as_ref().and_then(|index| index.find(*id));
+                (unlogged, is_new) = (base.as_ref().map(|(position, _)| *position), true);
                 LoggedKey {
                     peak: base.as_ref().map(|(_, ordering)| ordering.clone()),
                     survivor: None,
                     base,
+                    fills_base,
                 }
             });
             let before = key.visible().map(|(row, _)| *row).or(unlogged);
-            let record = (rows.as_ref()).map(|(first, all)| (first + at as u32, all.get(at)));
+            let record = records.get(at, first, key, is_new);
             self.other_bytes += 12 + record.as_ref().map_or(0, |it| 2 * it.1.heap_bytes());
+            let (older, newer) = (row_of(&key.survivor), row_of(&record));
             key.fold(record);
+            if self.has_partial_rows {
+                stack(
+                    Arc::make_mut(&mut self.layers),
+                    key,
+                    older,
+                    newer,
+                    is_partial,
+                );
+            }
+            if let Some((row, position)) = newer.zip(id.copy_position()) {
+                Arc::make_mut(&mut self.copies).insert(row, position);
+            }
             let after = key.visible().map(|(row, _)| *row);
             if before != after {
                 for row in before.into_iter().chain(after) {
@@ -168,14 +169,14 @@ impl Worker {
         let anchor = slice.logs.first().map_or(&slice.file_id, |it| &it.name);
         let base = slice.base.as_ref().map(|it| it.instant);
         let path = file_path(&slice.partition, anchor);
-        let key = Key::new(table.id, &path, Item::MergedSlice { base });
+        let key = Key::new(table.index_id(), &path, Item::MergedSlice { base });
         let empty = async { Ok((Mutex::new(MergedSlice::default()), 0)) };
         let shared = self.memory.cached(key.clone(), empty).await?;
         let mut state = Arc::clone(&shared).lock_owned().await;
 
         let mut common = state.logs.iter().zip(&slice.logs);
-        let diverges = common.any(|(merged, log)| merged.file.name != log.name);
-        if diverges || (exact && state.is_ahead_of(slice)) {
+        let diverges = common.any(|(merged, log)| merged.file != *log);
+        if diverges || ((exact || state.has_partial_rows) && state.is_ahead_of(slice)) {
             *state = MergedSlice::default();
         }
         let resumed = state.logs.len().saturating_sub(1);
@@ -212,47 +213,33 @@ impl Worker {
         state: &mut MergedSlice,
         at: usize,
     ) -> Result<()> {
-        let (log, offset) = (&slice.logs[at], state.logs[at].merged_bytes);
-        let block = self.log_block(table, &slice.partition, log, offset).await?;
-        let (keys, orderings) = match &block.content {
-            BlockContent::Deletes(keys) => (self.key_hasher.identify(keys.clone()), None),
-            BlockContent::Rows(rows) => {
-                let damaged = |cause| table.damaged(&file_path(&slice.partition, &log.name), cause);
-                let origin = StoredRows {
-                    schema: rows.schema_ref(),
-                    partition: &slice.partition,
-                    instant: log.instant,
-                };
-                let mapping = table.mapping(origin, &table.index_columns()?);
-                let mapping = mapping.map_err(damaged)?;
-                let rows = rows.project(mapping.file_columns()).or_internal()?;
-                let rows = mapping.apply(&rows).map_err(damaged)?;
-                let entries = IndexEntries::of(&rows, &self.key_hasher).map_err(damaged)?;
-                let (ids, orderings) = entries.into_parts();
-                let text = text_column(&rows, 0)?.clone();
-                (Keys { text, ids }, Some(orderings))
-            }
-        };
-        let base = self.base_index_for(table, slice, &keys).await?;
-
-        let mut rows = None;
-        if let Some(orderings) = orderings {
-            let first = slice.base.as_ref().map_or(0, |it| it.rows) + u64::from(state.log_rows);
-            let end = u32::try_from(first + keys.ids.len() as u64).map_err(|_| {
+        let (log, merged) = (&slice.logs[at], state.logs[at].merged_bytes);
+        let offset = self
+            .next_block(table, &slice.partition, log, merged)
+            .await?;
+        let records = self.log_records(table, slice, log, offset).await?;
+        let count = records.keys.ids.len();
+        let first = slice.base.as_ref().map_or(0, |it| it.rows) + u64::from(state.log_rows);
+        if matches!(records.kind, Kind::Rows { .. }) {
+            let end = u32::try_from(first + count as u64).map_err(|_| {
                 Error::exhausted(format!("file group {} has over 2^32 rows", slice.file_id))
             })?;
-            state.log_rows += keys.ids.len() as u32;
+            state.log_rows += count as u32;
             state.logs[at].blocks.push(BlockRows {
                 log: Arc::clone(log),
                 offset,
                 rows: first as u32..end,
             });
-            rows = Some((first as u32, orderings));
-        } else {
+        }
+        if !matches!(records.kind, Kind::Rows { deletes: None, .. }) {
             state.logs[at].delete_offsets.push(offset);
         }
-        state.merge(&keys.ids, rows, base.as_deref());
-        state.logs[at].merged_bytes += block.stored_bytes;
+        state.merge(
+            &records,
+            first as u32,
+            table.config.dialect.null_keeps_value,
+        );
+        state.logs[at].merged_bytes = offset + records.stored_bytes;
         Ok(())
     }
 }

@@ -5,8 +5,10 @@
 
 mod base_index;
 mod key_id;
+mod logged_key;
 mod lookup;
 mod merged;
+mod records;
 
 pub(crate) use base_index::{BaseIndex, IndexEntries};
 pub(crate) use key_id::{KeyHasher, KeyId, Keys};

@@ -1,5 +1,6 @@
 //! Log files: one for each file group that a delta commit changes.
 
+mod blend;
 mod read;
 mod write;
 

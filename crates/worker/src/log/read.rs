@@ -2,8 +2,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use grebe_base::{Error, Result};
-use grebe_hudi::{BlockContent, DataFile, block_len, decode_block, file_path};
+use grebe_base::{Error, ErrorKind, Result};
+use grebe_hudi::{
+    BlockContent, DataFile, DataFileName, DecodedBlock, LogDirectory, block_len, decode_block,
+    file_path,
+};
 use grebe_storage::Store;
 
 use crate::cache::{Item, Key};
@@ -14,7 +17,7 @@ use crate::worker::Worker;
 const FIRST_READ_BYTES: u64 = 256 << 10;
 
 pub(crate) struct LogBlock {
-    pub content: BlockContent,
+    pub decoded: DecodedBlock,
     pub stored_bytes: u64,
 }
 
@@ -24,14 +27,43 @@ impl LogBlock {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        match &self.content {
+        let values = self.decoded.delete_values.as_ref();
+        let content = match &self.decoded.content {
             BlockContent::Rows(rows) => rows.get_array_memory_size(),
             BlockContent::Deletes(keys) => arrow::array::Array::get_array_memory_size(keys),
-        }
+        };
+        content + values.map_or(0, |it| it.memory_bytes())
     }
 }
 
 impl Worker {
+    /// Where the first block of `log` starts that is not before `offset`. In version 6 a file also
+    /// holds the blocks of other instants, and what failed ones left.
+    pub(crate) async fn next_block(
+        &self,
+        table: &TableInfo,
+        partition: &str,
+        log: &DataFile,
+        offset: u64,
+    ) -> Result<u64> {
+        let dialect = &table.config.dialect;
+        let is_appended =
+            || DataFileName::parse(&log.name).is_some_and(|it| it.instant != log.instant);
+        if !(dialect.attached && (dialect.version == 6 || is_appended())) {
+            return Ok(offset);
+        }
+        let path = file_path(partition, &log.name);
+        let load = async {
+            let directory = LogDirectory::read(&*self.store(table)?, &path, log.size).await?;
+            let bytes = directory.memory_bytes();
+            Ok((directory, bytes))
+        };
+        let key = Key::new(table.id, &format!("{path}/{}", log.size), Item::Footer);
+        let directory = self.memory.cached(key, load).await?;
+        let next = directory.next_block(log.instant, offset);
+        next.ok_or_else(|| table.damaged(&path, format!("a block of {} is gone", log.instant)))
+    }
+
     /// The block that starts at `offset` of a committed log.
     pub(crate) async fn log_block(
         &self,
@@ -41,7 +73,10 @@ impl Worker {
         offset: u64,
     ) -> Result<Arc<LogBlock>> {
         let path = file_path(partition, &log.name);
-        let damaged = |cause| table.damaged(&path, format!("block at byte {offset}: {cause}"));
+        let damaged = |cause: Error| match cause.kind() {
+            ErrorKind::InvalidArgument => cause.context(format_args!("{}/{path}", table.location)),
+            _ => table.damaged(&path, format!("block at byte {offset}: {cause}")),
+        };
         let load = async {
             let store = self.store(table)?;
             let first_end = log.size.min(offset + FIRST_READ_BYTES);
@@ -56,9 +91,9 @@ impl Worker {
                 bytes = read_committed(&*store, &path, offset..offset + stored_bytes).await?;
             }
             bytes.truncate(stored_bytes as usize);
-            let content = self.env.blocking(move || decode_block(&bytes)).await;
+            let decoded = self.env.blocking(move || decode_block(&bytes)).await;
             let block = LogBlock {
-                content: content.map_err(damaged)?,
+                decoded: decoded.map_err(damaged)?,
                 stored_bytes,
             };
             let size = block.memory_bytes();

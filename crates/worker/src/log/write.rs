@@ -109,7 +109,7 @@ impl<'a> LogWriter<'a> {
             self.file.rows += rows.num_rows() as u64;
         }
         let block = LogBlock {
-            content,
+            decoded: content.into(),
             stored_bytes: bytes.len() as u64,
         };
         self.upload.write(bytes).await?;

@@ -15,7 +15,11 @@ use crate::table::KEY_COLUMN;
 use crate::worker::Worker;
 
 impl Worker {
-    pub(crate) async fn compact_slice(self: &Arc<Self>, task: CompactionTask) -> Result<WriteStat> {
+    pub(crate) async fn compact_slice(
+        self: &Arc<Self>,
+        mut task: CompactionTask,
+    ) -> Result<WriteStat> {
+        task.table = task.table.as_of(task.instant);
         let task = Arc::new(task);
         let (table, slice) = (&task.table, &task.slice);
         let _working_space = self.memory.admit(slice.bytes()).await;
@@ -61,10 +65,16 @@ impl Worker {
             let (table, slice) = (&task.table, &task.slice);
             let columns = table.stored_columns();
             for block in &view.blocks {
-                let visible = worker.visible_log_rows(table, slice, block, &view.toggled, &columns);
+                let visible =
+                    worker.visible_log_rows(table, slice, &view, block, &view.toggled, &columns);
                 let Some(rows) = visible.await? else { continue };
                 let keys = worker.key_hasher.identify(text_column(&rows, KEY_COLUMN)?.clone());
-                let positions = worker.base_positions(table, slice, &keys).await?;
+                let mut positions = worker.base_positions(table, slice, &keys).await?;
+                if !view.copies.is_empty() {
+                    let placed = view.toggled.range(block.rows.clone()).zip(&positions);
+                    let exact = |(row, first)| view.copies.get(&row).copied().or(first);
+                    positions = placed.map(exact).collect();
+                }
                 yield (with_file_name(rows, &file_name)?, positions);
             }
         })

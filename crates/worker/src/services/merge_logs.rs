@@ -8,11 +8,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, UInt32Array};
 use async_stream::try_stream;
 use futures::StreamExt;
 use grebe_base::Result;
-use grebe_hudi::{BlockContent, DataFile, FileSlice, WriteStat};
+use grebe_hudi::{DataFile, FileSlice, WriteStat, file_path};
 use hashbrown::HashSet;
 
 use crate::batches::{OrInternal, take_rows};
@@ -23,7 +23,11 @@ use crate::stage::positional_batch;
 use crate::worker::Worker;
 
 impl Worker {
-    pub(super) async fn merge_logs(self: &Arc<Self>, task: CompactionTask) -> Result<WriteStat> {
+    pub(super) async fn merge_logs(
+        self: &Arc<Self>,
+        mut task: CompactionTask,
+    ) -> Result<WriteStat> {
+        task.table = task.table.as_of(task.instant);
         let task = Arc::new(task);
         let (table, slice) = (&task.table, &task.slice);
         let log_bytes = slice.logs.iter().map(|log| log.size).sum();
@@ -48,6 +52,11 @@ impl Worker {
         log.add_rows(rows.boxed(), stored).await?;
         let file = log.finish().await?;
 
+        if self.base_repeats_keys(table, slice).await? {
+            // The blocks were cached without the positions that tell a key's copies apart.
+            let path = file_path(&slice.partition, &file.name);
+            self.memory.cache.forget_file(table.id, &path);
+        }
         // Merged now, while its blocks are cached, so that the next write does not have to.
         let log = DataFile {
             name: file.name.clone(),
@@ -74,16 +83,17 @@ impl Worker {
             let (table, slice) = (&task.table, &task.slice);
             let mut seen = HashSet::new();
             for (log, offset) in &view.deletes {
-                let block = worker.log_block(table, &slice.partition, log, *offset).await?;
-                let BlockContent::Deletes(keys) = &block.content else { continue };
-                let keys = worker.key_hasher.identify(keys.clone());
-                let positions = worker.base_positions(table, slice, &keys).await?;
+                let records = worker.log_records(table, slice, log, *offset).await?;
+                let (keys, base) = (&records.keys, records.base.as_ref());
+                let positions = keys.ids.iter().map(|id| base?.position(*id));
+                let positions: UInt32Array = positions.collect();
                 // A later row with a lower ordering value brings a deleted base row back.
                 let stays_deleted = |at: Option<u32>| at.is_none_or(|at| view.toggled.contains(at));
                 let wanted = (0..).zip(keys.ids.iter().zip(&positions));
+                let wanted = wanted.filter(|(row, _)| records.is_delete(*row as usize));
                 let wanted = wanted.filter(|(_, (id, at))| stays_deleted(*at) && seen.insert(**id));
                 let wanted = wanted.map(|(row, _)| row).collect();
-                let all = positional_batch(vec![Arc::new(keys.text), Arc::new(positions)])?;
+                let all = positional_batch(vec![Arc::new(keys.text.clone()), Arc::new(positions)])?;
                 yield take_rows(&all, wanted)?;
             }
         })

@@ -14,7 +14,7 @@ use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use crate::{Action, Instant, State};
+use crate::{Action, Instant, InstantTime, State};
 
 /// Few, because the metadata of one commit can take megabytes.
 const BATCH_ROWS: usize = 64;
@@ -132,11 +132,14 @@ fn entry_at(rows: &RecordBatch, row: usize) -> Option<Entry> {
         let value = column(name)?.as_binary_opt::<i32>()?.value(row);
         Some(Bytes::copy_from_slice(value))
     };
+    let time = |name| InstantTime::parse_stored(text(name)?);
+    let requested = time("instantTime")?;
     Some(Entry {
         instant: Instant {
-            requested: text("instantTime")?.parse().ok()?,
+            requested,
             action: Action::from_word(text("action")?)?,
-            state: State::Completed(text("completionTime")?.parse().ok()?),
+            // One that was archived in version 6 may have none.
+            state: State::Completed(time("completionTime").unwrap_or(requested)),
         },
         metadata: bytes("metadata").unwrap_or_default(),
         plan: bytes("plan"),

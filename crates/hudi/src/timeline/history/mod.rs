@@ -3,6 +3,7 @@
 //! Each archival writes one file. When three files of one level precede it, it takes them in and
 //! goes up a level, as a counter carries, so their number grows with the logarithm of the history.
 
+mod adopt;
 mod file;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Action, Instant, InstantTime, State, TIMELINE_FOLDER};
+use crate::file_names::checksum_path;
+use crate::schema::{HISTORY_FOLDER, history_instant};
 use file::{Entry, FileReader, FileWriter};
 
 const FILES_IN_A_LEVEL: usize = 3;
@@ -42,18 +45,22 @@ pub struct History {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct HistoryFile {
+pub(crate) struct HistoryFile {
     first_requested: InstantTime,
     last_requested: InstantTime,
-    last_completed: InstantTime,
+    pub last_completed: InstantTime,
     level: u8,
-    size: u64,
+    pub size: u64,
+    /// If another writer named it in a way that its times do not give back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    odd_name: Option<String>,
 }
 
 impl HistoryFile {
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         let (first, last) = (self.first_requested, self.last_requested);
-        format!("{first}_{last}_{}.parquet", self.level)
+        let usual = || format!("{first}_{last}_{}.parquet", self.level);
+        self.odd_name.clone().unwrap_or_else(usual)
     }
 
     fn take_in(&mut self, other: &Self) {
@@ -188,6 +195,10 @@ impl Archival {
         store
             .put(&manifest_path(*version), manifest.to_string().into())
             .await?;
+        // Hadoop would refuse the new version beside the checksum of one that it wrote.
+        store
+            .delete(&[checksum_path(&path_of("_version_"))])
+            .await?;
         store
             .put(&path_of("_version_"), version.to_string().into())
             .await?;
@@ -202,7 +213,19 @@ impl Archival {
         let dropped = version.checked_sub(KEPT_VERSIONS).filter(|it| *it > 0);
         let mut paths = Vec::from_iter(dropped.map(manifest_path));
         paths.extend(self.obsolete.iter().map(|name| path_of(name)));
+        paths.extend(self.old_schema_histories(store).await?);
         store.delete(&paths).await
+    }
+
+    /// Each has all that the one before it has, so only the last is needed.
+    async fn old_schema_histories(&self, store: &dyn Store) -> Result<Vec<String>> {
+        let files = store.list(HISTORY_FOLDER).await?.into_iter();
+        let files = files.filter_map(|file| Some((history_instant(&file.path)?, file.path)));
+        let mut files: Vec<_> = files.collect();
+        let last = files.iter().map(|(time, _)| *time).max();
+        let is_archived = |time| self.instants.iter().any(|it| it.requested == time);
+        files.retain(|(time, _)| Some(*time) < last && is_archived(*time));
+        Ok(files.into_iter().map(|(_, path)| path).collect())
     }
 }
 
@@ -227,6 +250,7 @@ fn span_of(instants: &[Instant]) -> Result<HistoryFile> {
             last_completed,
             level: 0,
             size: 0,
+            odd_name: None,
         };
         span.get_or_insert_with(|| one.clone()).take_in(&one);
     }
