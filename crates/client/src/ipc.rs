@@ -31,7 +31,7 @@ fn split(batch: &RecordBatch, whole: Bytes, pieces: &mut Vec<Bytes>) -> Result<(
     Ok(())
 }
 
-fn encode(batch: &RecordBatch) -> Result<Bytes, ArrowError> {
+pub fn encode(batch: &RecordBatch) -> Result<Bytes, ArrowError> {
     let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
     writer.write(batch)?;
     Ok(writer.into_inner()?.into())

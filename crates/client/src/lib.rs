@@ -9,6 +9,7 @@ mod error;
 mod ingest;
 mod ipc;
 mod options;
+mod parameters;
 mod rows;
 mod servers;
 mod session;

@@ -67,9 +67,9 @@ struct State {
 impl Session {
     pub fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
-        if let Some(cookie) = self.cookie.lock().clone() {
-            request.metadata_mut().insert("cookie", cookie);
-        }
+        let none_yet = AsciiMetadataValue::from_static("grebe_session=new");
+        let cookie = self.cookie.lock().clone().unwrap_or(none_yet);
+        request.metadata_mut().insert("cookie", cookie);
         request
     }
 
