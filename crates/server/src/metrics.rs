@@ -11,10 +11,12 @@ use http::header::CONTENT_TYPE;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type ByTable = Family<[(&'static str, String); 2], Gauge>;
 
 #[derive(Clone)]
 pub struct Sources {
@@ -23,15 +25,6 @@ pub struct Sources {
     pub worker: Arc<Worker>,
     /// `None` on a worker.
     pub coordinator: Option<Coordinator>,
-}
-
-pub fn route(stores: Arc<dyn Stores>) -> MethodRouter {
-    get(move || async move {
-        let (mut registry, mut text) = (Registry::with_prefix("grebe"), String::new());
-        storage(&mut registry, &*stores);
-        let _ = encode(&mut text, &registry);
-        text
-    })
 }
 
 pub fn serve(sources: Sources) -> MethodRouter {
@@ -105,4 +98,18 @@ fn tables(registry: &mut Registry, coordinator: &Coordinator) {
     registry.register("leader", "1 while this node leads", leads);
     let workers = ConstGauge::new(coordinator.membership().workers.len() as i64);
     registry.register("workers", "Active workers, on the leader", workers);
+
+    let [groups, logs, log_bytes] = <[ByTable; 3]>::default();
+    // Names are letters, digits and underscores, so they need no escaping.
+    for (name, view) in coordinator.loaded_views() {
+        let labels = [("database", name.database), ("table", name.table)];
+        let all_logs = || view.slices().flat_map(|slice| &slice.logs);
+        let set = |family: &ByTable, value| family.get_or_create(&labels).set(value);
+        set(&groups, view.slices().count() as i64);
+        set(&logs, all_logs().count() as i64);
+        set(&log_bytes, all_logs().map(|log| log.size as i64).sum());
+    }
+    registry.register("file_groups", "A table's file groups", groups);
+    registry.register("log_backlog_files", "Logs that await compaction", logs);
+    registry.register("log_backlog_bytes", "The size of those logs", log_bytes);
 }

@@ -2,7 +2,17 @@
 //!
 //! A call arrives authenticated, and on the leader. Each handler checks the right that it needs.
 
+mod call;
+mod cluster;
 mod health;
+mod maintenance;
+mod messages;
+mod resume;
+mod rows;
+mod sql;
+mod subscribe;
+mod tables;
+mod write;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,7 +21,13 @@ use axum::Router;
 use axum::response::IntoResponse;
 use grebe_base::Env;
 use grebe_cluster::Roster;
-use grebe_coordinator::Worker;
+use grebe_coordinator::{Coordinator, Worker};
+use grebe_proto::v1::cluster_service_server::ClusterServiceServer;
+use grebe_proto::v1::maintenance_service_server::MaintenanceServiceServer;
+use grebe_proto::v1::sql_service_server::SqlServiceServer;
+use grebe_proto::v1::subscribe_service_server::SubscribeServiceServer;
+use grebe_proto::v1::table_service_server::TableServiceServer;
+use grebe_proto::v1::write_service_server::WriteServiceServer;
 use grebe_sql::Engine;
 use tokio::sync::watch;
 use tonic::server::NamedService;
@@ -19,6 +35,7 @@ use tonic_reflection::server::Builder;
 use tower::Service;
 
 pub use self::health::health_routes;
+use self::subscribe::Subscriptions;
 use crate::limits::Limits;
 use crate::port::Tasks;
 
@@ -34,17 +51,27 @@ pub struct ApiContext {
     pub env: Env,
 }
 
+impl ApiContext {
+    pub fn coordinator(&self) -> &Coordinator {
+        self.engine.coordinator()
+    }
+}
+
 /// The services that need no session.
-pub fn routes(_context: ApiContext) -> Router {
+pub fn routes(context: ApiContext) -> Router {
+    let write = WriteServiceServer::new(context.clone());
     reflection()
+        .mount(write.max_decoding_message_size(context.limits.message_bytes))
+        .mount(TableServiceServer::new(context.clone()))
+        .mount(MaintenanceServiceServer::new(context.clone()))
+        .mount(ClusterServiceServer::new(context.clone()))
+        .mount(SubscribeServiceServer::new(Subscriptions::new(context)))
 }
 
 /// Its calls must come with their session.
-pub fn sql_routes(_context: ApiContext) -> Router {
-    Router::new().route(
-        "/grebe.v1.SqlService/{method}",
-        axum::routing::any(http::StatusCode::NOT_IMPLEMENTED),
-    )
+pub fn sql_routes(context: ApiContext) -> Router {
+    let limit = context.limits.message_bytes;
+    Router::new().mount(SqlServiceServer::new(context).max_decoding_message_size(limit))
 }
 
 /// Older tools know only v1alpha.

@@ -1,0 +1,77 @@
+//! A place in a table's changes, and the resume token that stands for it.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use grebe_base::{Error, Result};
+use grebe_hudi::InstantTime;
+
+const VERSION: &str = "1";
+const BEGINNING: &str = "0";
+const ID_DIGITS: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// Tells a table from an earlier one of its name.
+    pub table: u128,
+    /// Commits completed up to this time have been sent whole.
+    pub after: Option<InstantTime>,
+    pub within: Option<Within>,
+}
+
+/// How much of the next commit has been sent. Its changes come from files that never change, and
+/// in one order, so a count is enough.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Within {
+    pub completed: InstantTime,
+    pub lane: usize,
+    pub rows: usize,
+}
+
+impl Display for Place {
+    /// The id comes last, where its fixed length gives away a token that was cut short.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.after {
+            Some(time) => write!(f, "{VERSION}-{time}-")?,
+            None => write!(f, "{VERSION}-{BEGINNING}-")?,
+        }
+        if let Some(within) = self.within {
+            write!(f, "{}-{}-{}-", within.completed, within.lane, within.rows)?;
+        }
+        write!(f, "{:0ID_DIGITS$x}", self.table)
+    }
+}
+
+impl FromStr for Place {
+    type Err = Error;
+
+    fn from_str(token: &str) -> Result<Self> {
+        parse(token).ok_or_else(|| Error::invalid("the resume token is not one that Grebe gave"))
+    }
+}
+
+fn parse(token: &str) -> Option<Place> {
+    let parts: Vec<_> = token.splitn(6, '-').collect();
+    let (after, within, id) = match parts[..] {
+        [VERSION, after, id] => (after, None, id),
+        [VERSION, after, completed, lane, rows, id] => {
+            let within = Within {
+                completed: completed.parse().ok()?,
+                lane: lane.parse().ok()?,
+                rows: rows.parse().ok()?,
+            };
+            (after, Some(within), id)
+        }
+        _ => return None,
+    };
+    let after = match after {
+        BEGINNING => None,
+        time => Some(time.parse().ok()?),
+    };
+    let table = u128::from_str_radix(id, 16).ok()?;
+    (id.len() == ID_DIGITS).then_some(Place {
+        table,
+        after,
+        within,
+    })
+}

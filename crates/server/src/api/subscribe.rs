@@ -1,0 +1,279 @@
+//! `SubscribeService`: a table's change feed, followed from a place that the client keeps.
+//!
+//! A subscription pins the files that it has yet to read, so that one that keeps up is never
+//! overtaken by the cleaner. One whose client stops reading lets go of everything, and later
+//! starts again from its place, just as a new call would.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use futures::TryStreamExt;
+use grebe_base::{Error, ErrorKind, Result, Right};
+use grebe_coordinator::{ChangeFeed, CommitChanges, Snapshot, TableFormat, TableName};
+use grebe_hudi::{FileSlice, InstantTime};
+use grebe_proto::v1::subscribe_request::Start;
+use grebe_proto::v1::subscribe_service_server::SubscribeService;
+use grebe_proto::v1::{RowFormat, SubscribeRequest, SubscribeResponse};
+use grebe_worker::change_schema;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{Instant, timeout};
+use tonic::Request;
+
+use super::call::{Replies, Reply, answer, client_gone, table_name};
+use super::messages::text;
+use super::resume::{Place, Within};
+use super::{ApiContext, rows};
+
+const SUBSCRIPTIONS: usize = 1024;
+/// How long a client that reads nothing keeps its pin and its memory.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Subscriptions {
+    api: ApiContext,
+    seats: Arc<Semaphore>,
+}
+
+impl Subscriptions {
+    pub fn new(api: ApiContext) -> Self {
+        let seats = Arc::new(Semaphore::new(SUBSCRIPTIONS));
+        Self { api, seats }
+    }
+}
+
+#[tonic::async_trait]
+impl SubscribeService for Subscriptions {
+    type SubscribeStream = Replies<SubscribeResponse>;
+
+    async fn subscribe(&self, request: Request<SubscribeRequest>) -> Reply<Self::SubscribeStream> {
+        answer(request, Right::Read, |_, request| async move {
+            let seat = self.seats.clone().try_acquire_owned().map_err(|_| {
+                Error::exhausted(format!(
+                    "the server has its limit of {SUBSCRIPTIONS} subscriptions"
+                ))
+            })?;
+            let (table, format) = (table_name(&request.table)?, request.format);
+            let format = rows::row_format(format)?;
+            let snapshot = self.api.coordinator().snapshot(&table).await?;
+            let place = first_place(&snapshot, request.start)?;
+            let feed = snapshot.changes(place.after, None)?;
+            let api = self.api.clone();
+            Ok(self.api.stream(|client| async move {
+                let _seat = seat;
+                let mut subscription = Subscription {
+                    api: api.clone(),
+                    table,
+                    format,
+                    place,
+                    client,
+                };
+                (api.unless_stopping(subscription.run(snapshot, feed))).await?
+            }))
+        })
+        .await
+    }
+}
+
+fn first_place(snapshot: &Snapshot, start: Option<Start>) -> Result<Place> {
+    let (entry, last) = (snapshot.table(), snapshot.last_completion());
+    let refuse = |cause| {
+        Err(Error::invalid(format!(
+            "table {}: {cause}",
+            entry.info.name
+        )))
+    };
+    if entry.definition.format != TableFormat::Hudi {
+        return refuse("only a Hudi table has changes to subscribe to");
+    }
+    let table = entry.info.id.as_u128();
+    let after = match start {
+        None => last,
+        Some(Start::AfterTime(time)) if time.eq_ignore_ascii_case("earliest") => None,
+        Some(Start::AfterTime(time)) => Some(InstantTime::parse_query_time(&time)?),
+        Some(Start::ResumeToken(token)) => {
+            let place: Place = token.parse()?;
+            if place.table != table {
+                return refuse("the resume token is of another table, perhaps a dropped one");
+            }
+            if place.within.map(|it| it.completed) > last {
+                return refuse("the resume token is of a commit that it does not have");
+            }
+            return Ok(place);
+        }
+    };
+    Ok(Place {
+        table,
+        after,
+        within: None,
+    })
+}
+
+/// Why a subscription has stopped following its table.
+enum Halt {
+    Stalled,
+    Failed(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+struct Subscription {
+    api: ApiContext,
+    table: TableName,
+    format: RowFormat,
+    /// Moves only as messages are handed over.
+    place: Place,
+    client: mpsc::Sender<SubscribeResponse>,
+}
+
+impl Subscription {
+    async fn run(&mut self, mut snapshot: Snapshot, mut feed: ChangeFeed) -> Result<()> {
+        loop {
+            let Err(halt) = self.follow(snapshot, feed).await;
+            if let Halt::Failed(error) = halt {
+                // A drop or a restore takes files from under a reader, and is the better reason.
+                if error.kind() != ErrorKind::Unavailable {
+                    self.look_again().await?;
+                }
+                return Err(error);
+            }
+            drop(self.client.reserve().await.map_err(client_gone)?);
+            (snapshot, feed) = self.look_again().await?;
+        }
+    }
+
+    async fn follow(
+        &mut self,
+        mut snapshot: Snapshot,
+        mut feed: ChangeFeed,
+    ) -> Result<Infallible, Halt> {
+        self.send_place(&snapshot).await?;
+        let mut pinned_at = Instant::now();
+        loop {
+            let Some(commit) = feed.next_commit().transpose()? else {
+                // An idle subscription pins only the present.
+                let pinned = feed.follow(&snapshot);
+                snapshot.watch().await;
+                snapshot = self.snapshot().await?;
+                if pinned.and_then(|()| feed.follow(&snapshot)).is_err() {
+                    feed = snapshot.changes(self.place.after, None)?;
+                }
+                pinned_at = Instant::now();
+                continue;
+            };
+            self.send_commit(commit, &snapshot).await?;
+            // A long way behind, the pin must still move up as commits are sent.
+            if pinned_at.elapsed() > self.patience() {
+                (snapshot, feed) = self.look_again().await?;
+                pinned_at = Instant::now();
+            }
+        }
+    }
+
+    async fn snapshot(&self) -> Result<Snapshot> {
+        let snapshot = self.api.coordinator().snapshot(&self.table).await?;
+        if snapshot.table().info.id.as_u128() != self.place.table {
+            let table = &self.table;
+            return Err(Error::not_found(format!("table {table} was dropped")));
+        }
+        Ok(snapshot)
+    }
+
+    async fn look_again(&self) -> Result<(Snapshot, ChangeFeed)> {
+        let snapshot = self.snapshot().await?;
+        let feed = snapshot.changes(self.place.after, None)?;
+        Ok((snapshot, feed))
+    }
+
+    async fn send_commit(&mut self, commit: CommitChanges, of: &Snapshot) -> Result<(), Halt> {
+        let completed = commit.completed;
+        let sent = self.place.within.unwrap_or(Within {
+            completed,
+            lane: 0,
+            rows: 0,
+        });
+        if sent.completed != completed {
+            let error = Error::invalid("the resume token does not fit the table's timeline");
+            return Err(error.into());
+        }
+        // Each message waits for the next, so that the last can say that it is the last.
+        let mut held = None;
+        for (lane, mut request) in commit.requests.into_iter().enumerate().skip(sent.lane) {
+            // A commit that was read back from storage may list its groups in another order.
+            let by_group =
+                |slice: &Arc<FileSlice>| (slice.partition.clone(), slice.file_id.clone());
+            request.before.sort_by_cached_key(by_group);
+            request.after.sort_by_cached_key(by_group);
+            let to_skip = if lane == sent.lane { sent.rows } else { 0 };
+            let (mut batches, mut seen) = (self.api.worker.changes(request), 0);
+            while let Some(batch) = batches.try_next().await? {
+                let skipped = to_skip.saturating_sub(seen).min(batch.num_rows());
+                let unsent = batch.slice(skipped, batch.num_rows() - skipped);
+                seen += skipped;
+                if unsent.num_rows() == 0 {
+                    continue;
+                }
+                for (count, changes) in rows::pieces(&unsent, self.format)? {
+                    seen += count;
+                    let message = SubscribeResponse {
+                        changes: Some(changes),
+                        requested_time: commit.requested.to_string(),
+                        completion_time: completed.to_string(),
+                        ..SubscribeResponse::default()
+                    };
+                    let within = Some(Within {
+                        completed,
+                        lane,
+                        rows: seen,
+                    });
+                    if let Some((message, within)) = held.replace((message, within)) {
+                        let place = self.place;
+                        self.send(message, Place { within, ..place }).await?;
+                    }
+                }
+            }
+        }
+        let end = Place {
+            after: Some(completed),
+            within: None,
+            ..self.place
+        };
+        let caught_up = end.after >= of.last_completion();
+        let Some((mut last, _)) = held else {
+            self.place = end;
+            return match caught_up {
+                true => self.send_place(of).await,
+                false => Ok(()),
+            };
+        };
+        (last.end_of_commit, last.caught_up) = (true, caught_up);
+        self.send(last, end).await
+    }
+
+    async fn send_place(&mut self, of: &Snapshot) -> Result<(), Halt> {
+        let no_changes = RecordBatch::new_empty(change_schema());
+        let message = SubscribeResponse {
+            changes: Some(rows::encode(&no_changes, self.format)?),
+            completion_time: text(self.place.after),
+            caught_up: self.place.after >= of.last_completion(),
+            ..SubscribeResponse::default()
+        };
+        self.send(message, self.place).await
+    }
+
+    async fn send(&mut self, mut message: SubscribeResponse, place: Place) -> Result<(), Halt> {
+        message.resume_token = place.to_string();
+        let sent = timeout(self.patience(), self.client.send(message)).await;
+        sent.map_err(|_| Halt::Stalled)?.map_err(client_gone)?;
+        self.place = place;
+        Ok(())
+    }
+
+    fn patience(&self) -> Duration {
+        PATIENCE.min(self.api.limits.query_time)
+    }
+}

@@ -1,0 +1,106 @@
+//! The workers, locks and compactions beside the tables.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use grebe_base::Result;
+use grebe_coordinator::{CompactionKind, CompactionRecord, CompactionState, LockEntry, TableName};
+use grebe_proto::v1::worker;
+use maud::{Markup, html};
+
+use super::table::link;
+use super::words::{clip, counted, date_and_time, number};
+use crate::api::ApiContext;
+
+const MOST_WORKERS: usize = 64;
+const MOST_LOCKS: usize = 20;
+const MOST_COMPACTIONS: usize = 8;
+
+pub async fn all(api: &ApiContext, only: Option<&TableName>) -> Result<Markup> {
+    let is_shown = |name: &TableName| only.is_none_or(|only| only == name);
+    let mut locks = api.coordinator().locks().await?;
+    locks.retain(|lock| is_shown(&lock.table));
+    let mut compactions = api.coordinator().compactions().await?;
+    compactions.retain(|(name, _)| is_shown(name));
+    compactions.sort_by_key(|(_, record)| Reverse(record.id));
+    Ok(html! {
+        (workers(api, is_shown))
+        (panel("Locks", locks.iter().map(lock), MOST_LOCKS))
+        (panel("Compactions", compactions.iter().map(compaction), MOST_COMPACTIONS))
+    })
+}
+
+fn panel(title: &str, items: impl ExactSizeIterator<Item = Markup>, most: usize) -> Markup {
+    let total = items.len();
+    html! {
+        section.card id=(title.to_lowercase()) {
+            h2 { (title) span.totals { (number(total)) } }
+            @if total == 0 { p.quiet { "None" } }
+            ul { @for item in items.take(most) { li { (item) } } }
+            @if total > most { p.quiet { "and " (number(total - most)) " more" } }
+        }
+    }
+}
+
+fn workers(api: &ApiContext, is_shown: impl Fn(&TableName) -> bool) -> Markup {
+    let membership = api.coordinator().membership();
+    let mut groups = HashMap::<&str, usize>::new();
+    let views = api.coordinator().loaded_views();
+    let shown = views.iter().filter(|(name, _)| is_shown(name));
+    for slice in shown.flat_map(|(_, view)| view.slices()) {
+        if let Ok(owner) = membership.owner(&slice.file_id) {
+            *groups.entry(owner).or_default() += 1;
+        }
+    }
+    let workers = api.nodes().workers;
+    let items = workers.iter().map(|it| {
+        let (class, state) = match it.state() {
+            worker::State::Draining => ("waiting", "draining"),
+            _ => ("good", "active"),
+        };
+        let groups = groups.get(it.name.as_str()).copied().unwrap_or(0);
+        html! {
+            div { span { (clip(&it.name)) } span class={ "state " (class) } { (state) } }
+            p.quiet {
+                @if !it.address.is_empty() { (clip(&it.address)) " · " }
+                (counted(groups, "file group"))
+            }
+        }
+    });
+    panel("Workers", items, MOST_WORKERS)
+}
+
+fn lock(lock: &LockEntry) -> Markup {
+    html! {
+        div {
+            (link(&lock.table))
+            @if lock.acquired { span.state.good { "held" } } @else { span.state.waiting { "waiting" } }
+        }
+        p.quiet {
+            (lock.mode)
+            @if let Some(partition) = &lock.partition { " on " (clip(partition)) }
+            " · " (clip(&lock.user)) "@" (clip(&lock.host))
+        }
+    }
+}
+
+fn compaction((table, record): &(TableName, CompactionRecord)) -> Markup {
+    let (class, state) = match record.state {
+        CompactionState::Initiated => ("waiting", "initiated"),
+        CompactionState::Working => ("waiting", "working"),
+        CompactionState::Succeeded => ("good", "succeeded"),
+        CompactionState::Failed => ("bad", "failed"),
+    };
+    html! {
+        div { (link(table)) span class={ "state " (class) } { (state) } }
+        p.quiet {
+            @match record.kind {
+                CompactionKind::Minor => "minor",
+                CompactionKind::Major => "major",
+            }
+            " · " (date_and_time(record.id))
+            @if let Some(millis) = record.duration_millis { " · " (number(millis)) " ms" }
+        }
+        @if let Some(error) = &record.error { p.failure { (clip(error)) } }
+    }
+}
