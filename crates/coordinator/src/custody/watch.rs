@@ -48,7 +48,10 @@ impl Term {
             }
             // A deposed leader finds its successor's instants.
             match evidence.filter(|_| self.leads() && !table.state.lock().is_behind) {
-                Some(evidence) => tracing::warn!("{}", table.note_intrusion(evidence)),
+                Some(evidence) => {
+                    let refusal = table.note_intrusion(evidence);
+                    tracing::warn!("{refusal}");
+                }
                 None => return Ok(()),
             }
         }

@@ -113,7 +113,9 @@ fn a_claimed_table_keeps_its_history_across_restarts_until_it_is_cleaned() {
             subject
                 .check(QueryKind::AsOf(first), &ScanOptions::default())
                 .await;
-            for retained in [5, 1] {
+            // A late row makes a commit with no files, which needs no old ones.
+            subject.execute(upserts([row(1, 'a', 0)])).await;
+            for retained in [6, 1] {
                 assert!(
                     subject
                         .lake
