@@ -147,3 +147,28 @@ pub(crate) fn tuned(endpoint: Endpoint) -> Endpoint {
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_shows_in_no_message_and_a_ca_is_never_ignored() {
+        let options = ConnectOptions {
+            password: Some("sesame".into()),
+            token: Some("sesame".into()),
+            ca_pem: Some(b"not a certificate".to_vec()),
+            ..ConnectOptions::default()
+        };
+        assert!(!format!("{options:?}").contains("sesame"));
+        assert!(options.credentials().is_err());
+        for (url, cause) in [
+            ("grpc://me:sesame@host:1", "do not go in a server's URL"),
+            ("grpc://host:1", "the scheme must be grpc+tls"),
+            ("host:1", "no certificate in PEM"),
+        ] {
+            let refusal = options.endpoint(url).unwrap_err().to_string();
+            assert!(refusal.contains(cause) && !refusal.contains("sesame"));
+        }
+    }
+}

@@ -119,7 +119,11 @@ pub fn size(batch: &RecordBatch) -> usize {
 pub fn encode(batch: &RecordBatch, format: RowFormat) -> Result<Rows> {
     let mut rows = Rows::default();
     if format == RowFormat::Json {
-        let objects = json_rows(batch.clone())?;
+        let objects = json_rows(batch.clone()).map_err(|cause| {
+            Error::invalid(format!(
+                "the rows cannot be JSON, so ask for Arrow: {cause}"
+            ))
+        })?;
         rows.json = objects.iter().flatten().map(str::to_owned).collect();
     } else {
         rows.arrow_ipc = ipc_stream(batch.schema_ref(), Some(batch))?;

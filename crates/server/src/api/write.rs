@@ -125,7 +125,7 @@ impl Writer {
         if outcome.duplicate {
             // Another attempt got there first.
             let duplicate = self.as_duplicate(&heading).await?;
-            return duplicate.ok_or_else(|| Error::aborted("the table was restored meanwhile"));
+            return duplicate.ok_or_else(|| Error::aborted("the table was replaced meanwhile"));
         }
         Ok(WriteResponse {
             sequence,
