@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    DataType, ExactNumberInfo, Expr, Ident, ObjectName, Query, Select, Statement, TableFactor,
-    TypedString, Value, VisitMut, VisitorMut,
+    AccessExpr, DataType, ExactNumberInfo, Expr, Ident, ObjectName, Query, Select, Statement,
+    TableFactor, TypedString, Value, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::tokenizer::Location;
 use grebe_base::{Error, Result};
@@ -205,6 +205,16 @@ fn translate(expr: &mut Expr) {
     match expr {
         Expr::Function(call) if matches!(call.name.to_string().as_str(), "array" | "map") => {
             call.name = ObjectName::from(vec![Ident::new(format!("make_{}", call.name))]);
+        }
+        // `stops[1].name`
+        Expr::CompoundFieldAccess { access_chain, .. } => {
+            let is_name = |it: &&mut AccessExpr| matches!(it, AccessExpr::Dot(Expr::Identifier(_)));
+            for access in access_chain.iter_mut().skip_while(is_name) {
+                if let AccessExpr::Dot(Expr::Identifier(name)) = access {
+                    let name = Value::SingleQuotedString(name.value.clone());
+                    *access = AccessExpr::Dot(Expr::value(name));
+                }
+            }
         }
         Expr::Value(value) => {
             if let Value::Number(digits, _) = &value.value

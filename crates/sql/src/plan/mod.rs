@@ -24,7 +24,7 @@ pub(crate) use arithmetic::{CheckedArithmetic, checked_functions};
 pub(crate) use binder::Binder;
 pub(crate) use claims::Claims;
 pub(crate) use operands::OperandTypes;
-pub(crate) use placeholders::{Suggestions, replace_placeholders, with_values};
+pub(crate) use placeholders::{Suggestions, listed_values, replace_placeholders, with_values};
 pub(crate) use planner::Planner;
 pub(crate) use sources::Snapshots;
 pub(crate) use spelling::Aliases;

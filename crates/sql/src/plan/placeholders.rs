@@ -47,25 +47,9 @@ impl Suggestions {
 
     /// The same for one column of a query, which may list parameters in SELECT or VALUES.
     pub fn expect_column(&self, plan: &LogicalPlan, index: usize, kind: &DataType) {
-        match plan {
-            LogicalPlan::Values(values) => {
-                (values.values.iter()).for_each(|row| self.expect(&row[index], kind));
-            }
-            LogicalPlan::Projection(projection) => {
-                let value = projection.expr[index].clone().unalias();
-                let input = projection.input.schema();
-                match value
-                    .try_as_col()
-                    .and_then(|it| input.maybe_index_of_column(it))
-                {
-                    Some(index) => self.expect_column(&projection.input, index, kind),
-                    None => self.expect(&value, kind),
-                }
-            }
-            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) | LogicalPlan::Filter(_) => {
-                (plan.inputs().iter()).for_each(|input| self.expect_column(input, index, kind));
-            }
-            _ => {}
+        if !self.has_no_parameters() {
+            let values = listed_values(plan, index).into_iter().flatten();
+            values.for_each(|value| self.expect(&value, kind));
         }
     }
 
@@ -93,6 +77,32 @@ impl Suggestions {
             .apply_with_subqueries(|node| node.apply_expressions(|expr| self.learn_from(expr)))
             .map(drop)
             .classify()
+    }
+}
+
+/// The expressions in SELECT or VALUES from which a column of `plan` has its values, if that is
+/// where all of them come from.
+pub(crate) fn listed_values(plan: &LogicalPlan, index: usize) -> Option<Vec<Expr>> {
+    match plan {
+        LogicalPlan::Values(values) => {
+            (values.values.iter().map(|row| row.get(index).cloned())).collect()
+        }
+        LogicalPlan::Projection(projection) => {
+            let value = projection.expr.get(index)?.clone().unalias();
+            let Some(column) = value.try_as_col() else {
+                return Some(vec![value]);
+            };
+            let input = &projection.input;
+            listed_values(input, input.schema().maybe_index_of_column(column)?)
+        }
+        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) | LogicalPlan::Filter(_) => {
+            let parts = plan
+                .inputs()
+                .into_iter()
+                .map(|input| listed_values(input, index));
+            Some(parts.collect::<Option<Vec<_>>>()?.concat())
+        }
+        _ => None,
     }
 }
 

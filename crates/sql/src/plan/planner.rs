@@ -19,7 +19,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Location;
 use grebe_base::{Error, Result};
 use grebe_coordinator::{LockMode, QueryKind, TableEntry};
-use grebe_hudi::{META_COLUMNS, PARTITION_PATH, RECORD_KEY};
+use grebe_hudi::META_COLUMNS;
 
 use super::binder::{Binding, place_of};
 use super::context::Context;
@@ -167,7 +167,12 @@ impl<'a> Planner<'a> {
     }
 
     /// The table that a statement changes, with the meta columns that identify its rows.
-    pub fn target(&self, table: &Arc<TableEntry>, alias: Option<&str>) -> Result<LogicalPlan> {
+    pub fn target(
+        &self,
+        table: &Arc<TableEntry>,
+        alias: Option<&str>,
+        identity: &[&str],
+    ) -> Result<LogicalPlan> {
         let name = &table.definition.name;
         let name = match alias {
             Some(alias) => vec![alias.to_owned()],
@@ -177,9 +182,8 @@ impl<'a> Planner<'a> {
             ],
         };
         let named = self.words().meta_columns(&name[name.len() - 1]);
-        let wanted = |column: &usize| {
-            named.contains(column) || [RECORD_KEY, PARTITION_PATH].contains(&META_COLUMNS[*column])
-        };
+        let wanted =
+            |column: &usize| named.contains(column) || identity.contains(&META_COLUMNS[*column]);
         let meta_columns: Vec<_> = (0..META_COLUMNS.len()).filter(wanted).collect();
         let source = TableStandIn::new(Arc::clone(table), QueryKind::Snapshot, &meta_columns);
         scan(label(table, &QueryKind::Snapshot), Arc::new(source), &name)

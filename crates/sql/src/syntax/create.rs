@@ -98,7 +98,8 @@ impl Reader<'_> {
             formats,
         } = draft;
         let is_hive = spec.format == TableFormat::HiveAcid;
-        let reads_files = is_hive || (columns.is_empty() && query.is_none());
+        let is_bare = columns.is_empty() && query.is_none();
+        let reads_files = is_hive || (is_bare && formats.is_empty());
         if query.is_some() && !columns.is_empty() {
             return Err(Error::invalid(
                 "CREATE TABLE AS takes its columns from the query, so it cannot declare any",
@@ -107,12 +108,14 @@ impl Reader<'_> {
             return Err(Error::invalid(
                 "USING hive_acid reads the files of a Hive table: it needs LOCATION, and takes no query",
             ));
-        } else if reads_files && spec.location.is_none() {
-            return Err(self.expected("columns, AS and a query, or the LOCATION of a table"));
         } else if external && !reads_files {
             return Err(Error::invalid(
                 "CREATE EXTERNAL TABLE is not supported for a new table: as in Hive, a transactional table is managed. Leave EXTERNAL out",
             ));
+        } else if is_bare && (spec.location.is_none() || !reads_files) {
+            return Err(
+                self.expected("columns, AS and a query, or USING and the LOCATION of a table")
+            );
         }
         if transactional {
             (spec.properties).push(("transactional".to_owned(), "true".to_owned()));

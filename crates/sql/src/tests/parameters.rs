@@ -280,6 +280,13 @@ async fn each_row_of_a_batch_sees_those_before_it_in_one_commit() {
             "67; 2",
         ),
         (
+            "MERGE INTO t USING (SELECT ? AS id) s ON t.id = s.id \
+             WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT (id, fare) VALUES (s.id + 1, 0)",
+            vec![numbers([8, 9])],
+            "2",
+            "67; 2",
+        ),
+        (
             "INSERT INTO t (id, fare) SELECT max(id) + 1, ? FROM t",
             vec![numbers([7, 8])],
             "2",

@@ -1,88 +1,32 @@
-//! UPDATE, DELETE and MERGE as one query.
-//!
-//! Each of its rows is a row to change: the number of the clause that applies, the key and
-//! partition of the table's row, and the values that the clauses need. A MERGE sorts them by key,
-//! which can spill, so that two changes to one row are found side by side.
+//! Running UPDATE, DELETE and MERGE: the rows of their query become the changes of a write.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::FieldRef;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Column, DFSchema, JoinType};
-use datafusion::logical_expr::expr::Case;
-use datafusion::logical_expr::expr_rewriter::normalize_col_with_schemas_and_ambiguity_check;
-use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
-use datafusion::sql::sqlparser::ast;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::partition;
+use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 use grebe_base::Result;
 use grebe_coordinator::{Change, TableEntry, Write};
-use grebe_hudi::{IS_DELETED, PARTITION_PATH, RECORD_KEY};
 
+use super::invalid;
 use super::partitions::partitions_of;
 use super::runs::KeyParameters;
-use super::steps::{KEY, PARTITION, Step, StepKind};
-use super::{check_width, invalid, named_columns};
+use super::steps::{KEY, Step, identity};
 use crate::error::Classify;
-use crate::plan::Planner;
 use crate::prepared::Arguments;
 use crate::session::Execution;
-use crate::syntax::{Assignments, Clause, Effect, Modify, Rows};
-
-// No name in a statement has a capital letter by now, so these cannot clash with one.
-const IN_SOURCE: &str = "InSource";
-const CLAUSE_NUMBER: &str = "Clause";
 
 pub(crate) struct ModifyPlan {
     pub(super) table: Arc<TableEntry>,
     pub(super) rows: LogicalPlan,
-    steps: Vec<Step>,
-    key_parameters: Option<KeyParameters>,
-    is_merge: bool,
+    pub(super) steps: Vec<Step>,
+    pub(super) key_parameters: Option<KeyParameters>,
+    pub(super) is_merge: bool,
 }
 
 impl ModifyPlan {
-    pub fn new(planner: &Planner, table: Arc<TableEntry>, modify: Modify) -> Result<Self> {
-        let target = planner.target(&table, modify.alias.as_deref())?;
-        let (source, on) = match modify.source {
-            Some(source) => (Some(planner.relation(source.relation)?), Some(source.on)),
-            None => (None, None),
-        };
-        let is_merge = source.is_some();
-        if let Some(source) = &source {
-            suggest_by_name(planner, &table, source);
-        }
-        let mut builder = Builder::new(
-            planner,
-            &table,
-            target.schema(),
-            source.as_ref().map(|plan| &**plan.schema()),
-        )?;
-        let input = match source.clone().zip(on) {
-            Some((source, on)) => builder.join(source, target.clone(), on, &modify.clauses)?,
-            None => LogicalPlanBuilder::from(target.clone()),
-        };
-        let (mut conditions, mut steps) = (Vec::new(), Vec::new());
-        for (number, clause) in (0..).zip(modify.clauses) {
-            conditions.push(builder.condition(clause.rows, clause.condition)?);
-            steps.push(builder.step(number, clause.rows, clause.effect)?);
-        }
-        // A key can be deleted by one clause and inserted by another.
-        steps.sort_by_key(|step| step.kind == StepKind::Insert);
-        let filter = conditions.first().filter(|_| !is_merge).cloned();
-        let rows = builder.finish(input, conditions).classify()?;
-        let rows = planner.runtime().analyze_for_write(rows)?;
-        Ok(Self {
-            key_parameters: filter.and_then(|filter| KeyParameters::of(&table, &filter, &rows)),
-            table,
-            rows,
-            steps,
-            is_merge,
-        })
-    }
-
     pub(super) fn runs(&self, arguments: &Arguments) -> Result<Vec<Range<usize>>> {
         match &self.key_parameters {
             Some(parameters) => parameters.runs(arguments),
@@ -102,7 +46,7 @@ impl ModifyPlan {
         let is_confined = execution.context.transaction.is_none() && !claims.is_whole(name);
         for row in parameter_rows {
             let mut batches = execution.input.rows(row).await?;
-            let mut last = None;
+            let mut last = Vec::new();
             while let Some(batch) = batches.try_next().await? {
                 if self.is_merge {
                     self.check_changed_once(&batch, &mut last)?;
@@ -123,307 +67,33 @@ impl ModifyPlan {
         Ok(true)
     }
 
-    /// `last` carries the key and partition of the previous batch's last row.
-    fn check_changed_once(
-        &self,
-        batch: &RecordBatch,
-        last: &mut Option<(String, String)>,
-    ) -> Result<()> {
-        let (keys, partitions) = (
-            batch.column(KEY).as_string::<i32>(),
-            batch.column(PARTITION).as_string::<i32>(),
-        );
-        let mut previous = last
-            .as_ref()
-            .map(|(key, partition)| (key.as_str(), partition.as_str()));
-        for row in (0..batch.num_rows()).filter(|row| keys.is_valid(*row)) {
-            let (key, partition) = (keys.value(row), partitions.value(row));
-            if previous.replace((key, partition)) == Some((key, partition)) {
-                return Err(invalid(
-                    &self.table,
-                    format_args!("more than one source row changes the row with key {key}"),
-                ));
-            }
-        }
-        *last = previous.map(|(key, partition)| (key.to_owned(), partition.to_owned()));
-        Ok(())
-    }
-}
-
-/// In `USING (SELECT ? AS id)`, only its name says what the parameter is for.
-fn suggest_by_name(planner: &Planner, table: &TableEntry, source: &LogicalPlan) {
-    let schema = &table.definition.schema;
-    for (index, field) in source.schema().fields().iter().enumerate() {
-        if let Some(column) = schema.index_of(field.name()) {
-            let kind = schema.columns().field(column).data_type();
-            planner.suggestions.expect_column(source, index, kind);
+    /// The rows come sorted by their identity. `last` carries that of the previous batch's last row.
+    fn check_changed_once(&self, batch: &RecordBatch, last: &mut Vec<ArrayRef>) -> Result<()> {
+        let Some(last_row) = batch.num_rows().checked_sub(1) else {
+            return Ok(());
+        };
+        let columns = &batch.columns()[KEY..][..identity(&self.table).len()];
+        let row = |row| {
+            columns
+                .iter()
+                .map(|it| it.slice(row, 1))
+                .collect::<Vec<_>>()
+        };
+        let groups = partition(columns).classify()?.ranges().into_iter();
+        let repeated = groups.filter(|rows| rows.len() > 1).map(|rows| rows.start);
+        let continued = (*last == row(0)).then_some(0);
+        *last = row(last_row);
+        // Rows to insert have no key yet.
+        let keys = batch.column(KEY).as_string::<i32>();
+        match repeated.chain(continued).find(|row| keys.is_valid(*row)) {
+            None => Ok(()),
+            Some(row) => Err(invalid(
+                &self.table,
+                format_args!(
+                    "more than one source row changes the row with key {}",
+                    keys.value(row)
+                ),
+            )),
         }
     }
-}
-
-/// Collects the columns of the query while the clauses are planned.
-struct Builder<'a> {
-    planner: &'a Planner<'a>,
-    table: &'a TableEntry,
-    target: &'a DFSchema,
-    source: Option<&'a DFSchema>,
-    both: DFSchema,
-    outputs: Vec<Expr>,
-}
-
-impl<'a> Builder<'a> {
-    fn new(
-        planner: &'a Planner,
-        table: &'a TableEntry,
-        target: &'a DFSchema,
-        source: Option<&'a DFSchema>,
-    ) -> Result<Self> {
-        let both = source
-            .map_or_else(|| Ok(target.clone()), |source| source.join(target))
-            .classify()?;
-        let mut builder = Self {
-            planner,
-            table,
-            target,
-            source,
-            both,
-            outputs: Vec::new(),
-        };
-        builder.outputs = vec![ident(CLAUSE_NUMBER); 3];
-        builder.outputs[KEY] = builder.stored(RECORD_KEY);
-        builder.outputs[PARTITION] = builder.stored(PARTITION_PATH);
-        Ok(builder)
-    }
-
-    /// A column of the table's row as it is before the change.
-    fn stored(&self, name: &str) -> Expr {
-        let (qualifier, _) = self.target.qualified_field(0);
-        Expr::Column(Column::new(qualifier.cloned(), name.to_ascii_lowercase()))
-    }
-
-    fn expression(&self, expr: ast::Expr, rows: Rows) -> Result<Expr> {
-        let scope = match (rows, self.source) {
-            (Rows::Matched, _) => &self.both,
-            (Rows::SourceOnly, Some(source)) => source,
-            _ => self.target,
-        };
-        let expr = self.planner.expression(expr, scope)?;
-        let unnests = expr
-            .exists(|part| Ok(matches!(part, Expr::Unnest(_))))
-            .classify()?;
-        if unnests
-            || !find_aggregate_exprs([&expr]).is_empty()
-            || !find_window_exprs([&expr]).is_empty()
-        {
-            return Err(invalid(
-                self.table,
-                "an aggregate, a window or unnest needs a subquery here",
-            ));
-        }
-        normalize_col_with_schemas_and_ambiguity_check(expr, &[&[scope]], &[]).classify()
-    }
-
-    fn join(
-        &self,
-        source: LogicalPlan,
-        target: LogicalPlan,
-        on: ast::Expr,
-        clauses: &[Clause],
-    ) -> Result<LogicalPlanBuilder> {
-        let wants = |rows| clauses.iter().any(|clause| clause.rows == rows);
-        let kind = match (wants(Rows::SourceOnly), wants(Rows::TargetOnly)) {
-            (false, false) => JoinType::Inner,
-            (true, false) => JoinType::Left,
-            (false, true) => JoinType::Right,
-            (true, true) => JoinType::Full,
-        };
-        let on = self.expression(on, Rows::Matched)?;
-        let marked = with_column(source.into(), lit(true).alias(IN_SOURCE));
-        marked
-            .and_then(|source| source.join_on(target, kind, [on]))
-            .classify()
-    }
-
-    fn condition(&self, rows: Rows, condition: Option<ast::Expr>) -> Result<Expr> {
-        let condition = condition
-            .map(|condition| self.expression(condition, rows))
-            .transpose()?;
-        let presence = self.source.map(|_| match rows {
-            Rows::Matched => ident(IN_SOURCE)
-                .is_not_null()
-                .and(self.stored(RECORD_KEY).is_not_null()),
-            Rows::SourceOnly => self.stored(RECORD_KEY).is_null(),
-            Rows::TargetOnly => ident(IN_SOURCE).is_null(),
-        });
-        Ok(presence
-            .into_iter()
-            .chain(condition)
-            .reduce(Expr::and)
-            .unwrap_or(lit(true)))
-    }
-
-    fn step(&mut self, number: i32, rows: Rows, effect: Effect) -> Result<Step> {
-        let (kind, mut values) = match effect {
-            Effect::Delete => (StepKind::Delete, Vec::new()),
-            Effect::Insert(values) => (StepKind::Insert, self.assignments(values, rows)?),
-            Effect::Update(values) => (StepKind::Update, self.assignments(values, rows)?),
-        };
-        let mut unchanged = Vec::new();
-        if kind == StepKind::Update {
-            for column in self.table.definition.schema.columns().fields() {
-                let stored = self.stored(column.name());
-                if !values.iter().any(|(assigned, _)| assigned == column) {
-                    values.push((Arc::clone(column), stored));
-                } else if let Some(role) = self.identifying_role(column) {
-                    if self.source.is_none() {
-                        return Err(invalid(
-                            self.table,
-                            format_args!("the {role} column {} cannot be updated", column.name()),
-                        ));
-                    }
-                    unchanged.push((role, Arc::clone(column), self.output(number, stored)));
-                }
-            }
-        }
-        let values = values
-            .into_iter()
-            .map(|(column, value)| (column, self.output(number, value)))
-            .collect();
-        Ok(Step {
-            number,
-            kind,
-            values,
-            unchanged,
-        })
-    }
-
-    /// What a column is called if it tells one row from another, or where a row belongs.
-    fn identifying_role(&self, column: &FieldRef) -> Option<&'static str> {
-        let (config, name) = (&self.table.definition.config, column.name());
-        let is_bucket = config.buckets.iter().any(|it| it.fields.contains(name));
-        match (config.key_fields.contains(name), is_bucket) {
-            (true, true) => Some("bucket and key"),
-            (true, false) => Some("key"),
-            (false, true) => Some("bucket"),
-            (false, false) => (config.partition_fields.contains(name) && !config.table_wide_key)
-                .then_some("partition"),
-        }
-    }
-
-    fn assignments(&self, assignments: Assignments, rows: Rows) -> Result<Vec<(FieldRef, Expr)>> {
-        let all = self.table.definition.schema.columns().fields();
-        let Assignments::Listed { columns, values } = assignments else {
-            return self.source_columns();
-        };
-        let columns = if columns.is_empty() {
-            all.to_vec()
-        } else {
-            named_columns(self.table, &columns)?
-        };
-        check_width(self.table, &columns, values.len())?;
-        let pairs = columns.into_iter().zip(values).map(|(column, value)| {
-            let value = self.expression(value, rows)?;
-            self.planner.suggestions.expect(&value, column.data_type());
-            Ok((column, value))
-        });
-        pairs.collect()
-    }
-
-    /// What `*` assigns.
-    fn source_columns(&self) -> Result<Vec<(FieldRef, Expr)>> {
-        let (source, schema) = (
-            self.source.unwrap_or(self.target),
-            &self.table.definition.schema,
-        );
-        let mut names: Vec<_> = schema
-            .columns()
-            .fields()
-            .iter()
-            .map(|column| column.name().clone())
-            .collect();
-        if schema.index_of(IS_DELETED).is_none()
-            && source.has_column_with_unqualified_name(IS_DELETED)
-        {
-            names.push(IS_DELETED.to_owned());
-        }
-        let pairs = named_columns(self.table, &names)?
-            .into_iter()
-            .map(|column| {
-                let name = column.name().to_ascii_lowercase();
-                let found = source
-                    .qualified_field_with_unqualified_name(&name)
-                    .map_err(|_| {
-                        invalid(
-                            self.table,
-                            format_args!(
-                                "* needs one column called {} in the source",
-                                column.name()
-                            ),
-                        )
-                    })?;
-                Ok((column, Expr::Column(Column::from(found))))
-            });
-        pairs.collect()
-    }
-
-    /// The column of the query that holds `value` in the rows of clause `number`.
-    fn output(&mut self, number: i32, value: Expr) -> usize {
-        // What is computed for one clause may fail on the rows of another.
-        let value = match value {
-            Expr::Column(_) | Expr::Literal(..) => value,
-            _ if self.source.is_none() => value,
-            _ => first_match([(ident(CLAUSE_NUMBER).eq(lit(number)), value)]),
-        };
-        let known = self
-            .outputs
-            .iter()
-            .position(|output| *output == value && !value.is_volatile());
-        known.unwrap_or_else(|| {
-            self.outputs.push(value);
-            self.outputs.len() - 1
-        })
-    }
-
-    fn finish(
-        self,
-        input: LogicalPlanBuilder,
-        conditions: Vec<Expr>,
-    ) -> datafusion::error::Result<LogicalPlan> {
-        let name = |index: usize| format!("Output{index}");
-        let outputs = self
-            .outputs
-            .into_iter()
-            .enumerate()
-            .map(|(index, value)| value.alias(name(index)));
-        if self.source.is_none() {
-            // As a filter, the condition can hold any subquery, and prunes the scan.
-            let rows = conditions
-                .into_iter()
-                .try_fold(input, LogicalPlanBuilder::filter)?;
-            return with_column(rows, lit(0_i32).alias(CLAUSE_NUMBER))?
-                .project(outputs)?
-                .build();
-        }
-        let clause = first_match(conditions.into_iter().zip((0_i32..).map(lit)));
-        with_column(input, clause.alias(CLAUSE_NUMBER))?
-            .filter(ident(CLAUSE_NUMBER).is_not_null())?
-            .project(outputs)?
-            .sort([KEY, PARTITION].map(|index| ident(name(index)).sort(true, false)))?
-            .build()
-    }
-}
-
-fn first_match(branches: impl IntoIterator<Item = (Expr, Expr)>) -> Expr {
-    let branches = branches
-        .into_iter()
-        .map(|(when, then)| (Box::new(when), Box::new(then)));
-    Expr::Case(Case::new(None, branches.collect(), None))
-}
-
-fn with_column(
-    rows: LogicalPlanBuilder,
-    column: Expr,
-) -> datafusion::error::Result<LogicalPlanBuilder> {
-    let columns = rows.schema().columns().into_iter().map(Expr::Column);
-    rows.project(columns.chain([column]))
 }

@@ -1,4 +1,4 @@
-//! Which rows of a batch of UPDATE or DELETE can share a snapshot: those that each name another key.
+//! Which rows of a batch of UPDATE, DELETE or MERGE can share a snapshot: those of different keys.
 
 use std::collections::HashSet;
 use std::ops::Range;

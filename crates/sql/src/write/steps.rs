@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::util::display::array_value_to_string;
 use grebe_base::Result;
 use grebe_coordinator::{Change, TableEntry};
-use grebe_hudi::{IS_DELETED, PARTITION_PATH, RECORD_KEY};
+use grebe_hudi::{IS_DELETED, META_COLUMNS, PARTITION_PATH, RECORD_KEY};
 
 use super::{fit, fitted_batch, invalid};
 use crate::error::Classify;
@@ -17,7 +17,17 @@ use crate::error::Classify;
 // The first columns of the query.
 const CLAUSE: usize = 0;
 pub(super) const KEY: usize = 1;
-pub(super) const PARTITION: usize = 2;
+const PARTITION: usize = 2;
+const SEQUENCE_NUMBER: &str = META_COLUMNS[1];
+
+/// The meta columns, from [`KEY`] on, that tell one of the table's rows from another.
+pub(super) fn identity(table: &TableEntry) -> &'static [&'static str] {
+    match table.is_attached() {
+        // Spark's plain INSERT can leave several rows of one key.
+        true => &[RECORD_KEY, PARTITION_PATH, SEQUENCE_NUMBER],
+        false => &[RECORD_KEY, PARTITION_PATH],
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum StepKind {
