@@ -1,8 +1,41 @@
 //! Several clients at once.
 
-use futures::future::try_join_all;
+mod locks;
+mod transactions;
 
-use crate::support::{Server, TYPES, append, batch, create_table, rows};
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use grebe_client::{Client, Error};
+
+use crate::support::{Server, TYPES, append, batch, batches, create_table, rows};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Stops at the first that fails.
+async fn run(client: &Client, statements: &[&str]) -> Result<(), Error> {
+    for statement in statements {
+        batches(client, statement).await?;
+    }
+    Ok(())
+}
+
+/// A client that gives up soon if it has to wait for a lock at all.
+async fn impatient(server: &Server) -> Client {
+    let client = server.client().await;
+    client.execute("SET lock_timeout = '20ms'").await.unwrap();
+    client
+}
+
+async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
+    let wait = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let outcome = tokio::time::timeout(PATIENCE, wait).await;
+    assert!(outcome.is_ok(), "gave up waiting for {what}");
+}
 
 #[tokio::test]
 async fn two_writers_of_a_new_key_both_succeed_and_the_greater_wins() {

@@ -3,7 +3,8 @@
 //! Each file runs once for each table type, as `${TYPE}` and as a label for `onlyif`, in a fresh
 //! database, `${DATABASE}`, of the warehouse `${WAREHOUSE}`. A file named `cases*` runs a third
 //! time on merge-on-read, with the label `compacting`, and every table is compacted after every
-//! write. `query T capture_NAME` compares nothing and keeps its first cell as `${NAME}`.
+//! write; and all three run again with a CLUSTERED BY clause for `${BUCKETS}`.
+//! `query T capture_NAME` compares nothing and keeps its first cell as `${NAME}`.
 //!
 //! With `SLT_CLUSTER` (`host:port`) and `SLT_WAREHOUSE` the files run in turn on that cluster, with
 //! the label `cluster`. All of its tables are dropped before each.
@@ -35,11 +36,17 @@ async fn files() {
                 .into_iter()
                 .map(|table_type| (table_type, false))
                 .chain(compacting);
-            runs.extend(variants.map(|(table_type, compacting)| Run {
-                path: path.clone(),
-                table_type,
-                compacting,
-            }));
+            for (table_type, compacting) in variants {
+                let bucketed = [false]
+                    .into_iter()
+                    .chain(name.starts_with("cases").then_some(true));
+                runs.extend(bucketed.map(|bucketed| Run {
+                    path: path.clone(),
+                    table_type,
+                    compacting,
+                    bucketed,
+                }));
+            }
         }
     }
     assert!(!runs.is_empty(), "no .slt file has {wanted:?} in its name");
@@ -50,11 +57,13 @@ async fn files() {
             path,
             table_type,
             compacting,
+            bucketed,
         } = run;
         let manner = if *compacting { ", compacting" } else { "" };
+        let layout = if *bucketed { ", bucketed" } else { "" };
         let failure = run.check().await.err()?;
         Some(format!(
-            "=== {} on {table_type}{manner}\n{failure}",
+            "=== {} on {table_type}{manner}{layout}\n{failure}",
             path.display()
         ))
     });
@@ -77,6 +86,7 @@ struct Run {
     path: PathBuf,
     table_type: &'static str,
     compacting: bool,
+    bucketed: bool,
 }
 
 impl Run {
@@ -112,6 +122,8 @@ impl Run {
         if self.compacting {
             runner.add_label("compacting");
         }
+        let buckets = self.bucketed.then_some("CLUSTERED BY (id) INTO 3 BUCKETS");
+        runner.set_var("BUCKETS".into(), buckets.unwrap_or_default().into());
         runner.set_var("TYPE".into(), self.table_type.into());
         runner.set_var("DATABASE".into(), DATABASE.into());
         runner.set_var("WAREHOUSE".into(), warehouse);
