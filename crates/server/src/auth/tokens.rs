@@ -22,6 +22,8 @@ pub struct SessionToken {
     pub session: u128,
     /// The session had a database or a setting whose loss its client must hear of.
     pub has_settings: bool,
+    /// The client has begun a transaction through Flight SQL, and has not seen it end well.
+    pub is_manual: bool,
     pub issued_millis: i64,
 }
 
@@ -35,8 +37,8 @@ pub(super) struct Presented<'a> {
 impl SessionToken {
     /// Whether a client that holds `self` can do without `newer`.
     pub fn stands_for(&self, newer: &Self) -> bool {
-        (self.session, self.has_settings) == (newer.session, newer.has_settings)
-            && self.age_at(newer.issued_millis) < DAY_MILLIS
+        let says = |it: &Self| (it.session, it.has_settings, it.is_manual);
+        says(self) == says(newer) && self.age_at(newer.issued_millis) < DAY_MILLIS
     }
 
     fn age_at(&self, millis: i64) -> i64 {
@@ -45,8 +47,8 @@ impl SessionToken {
 
     fn claims(&self, user: &str) -> String {
         let (session, issued) = (self.session, self.issued_millis);
-        let (has_settings, user) = (self.has_settings, hex::encode(user));
-        format!("{PREFIX}.{session:032x}.{has_settings}.{issued}.{user}")
+        let (settings, manual, user) = (self.has_settings, self.is_manual, hex::encode(user));
+        format!("{PREFIX}.{session:032x}.{settings}.{manual}.{issued}.{user}")
     }
 
     /// For a server without users, where a token grants nothing.
@@ -63,13 +65,14 @@ impl SessionToken {
 
 impl<'a> Presented<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        let parts: Vec<_> = text.splitn(6, '.').collect();
-        let [PREFIX, session, has_settings, issued, user, signature] = parts[..] else {
+        let parts: Vec<_> = text.splitn(7, '.').collect();
+        let [PREFIX, session, settings, manual, issued, user, signature] = parts[..] else {
             return None;
         };
         let token = SessionToken {
             session: u128::from_str_radix(session, 16).ok()?,
-            has_settings: has_settings.parse().ok()?,
+            has_settings: settings.parse().ok()?,
+            is_manual: manual.parse().ok()?,
             issued_millis: issued.parse().ok()?,
         };
         Some(Self {
@@ -112,6 +115,7 @@ mod tests {
         let token = SessionToken {
             session: 5,
             has_settings: false,
+            is_manual: false,
             issued_millis: 0,
         };
         let text = token.signed(&new_ann(), &key);

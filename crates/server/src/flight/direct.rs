@@ -150,6 +150,7 @@ impl FlightService for WorkerFlight {
         let token = SessionToken {
             session: u128::from_le_bytes(self.env.random_bytes()),
             has_settings: false,
+            is_manual: false,
             issued_millis: self.env.unix_millis(),
         };
         let header = self.gate.authorization(&who, &token);

@@ -37,7 +37,7 @@ impl Flight {
         // On a task of its own, a cancelled ingest still gets to drop the table that it created.
         let ingest = async move {
             let ingest = sql.ingest(target, schema, upload.into_batches());
-            runner.write(transaction.as_ref(), ingest).await
+            runner.ingest(transaction.as_ref(), ingest).await
         };
         Ok(self.tasks.spawn(ingest).await? as i64)
     }

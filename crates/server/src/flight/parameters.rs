@@ -18,8 +18,10 @@ impl Flight {
         let (mut parameters, mut batches) = (Parameters::default(), upload.into_batches());
         while let Some(batch) = batches.try_next().await? {
             // Drivers bind a batch with no columns to a statement that has no parameters.
-            if batch.num_columns() == 0 {
-                continue;
+            match (batch.num_columns(), batch.num_rows()) {
+                (0, 0 | 1) => continue,
+                (0, _) => return Err(Error::invalid("a batch of several runs needs parameters")),
+                _ => {}
             }
             let sizes = batch
                 .columns()

@@ -22,6 +22,7 @@ use crate::auth::{Gate, SessionToken};
 use crate::limits;
 pub use handles::{Answer, Handles, RECEIPT_MARK};
 pub(crate) use markers::Markers;
+use resolve::Claims;
 pub use resolve::{ConnectionSessions, names_session, with_session};
 pub use runner::{Job, Parameters, Runner};
 
@@ -76,6 +77,7 @@ impl Session {
         SessionToken {
             session: self.id,
             has_settings: self.sql.options() != self.first_options,
+            is_manual: self.runner.is_manual(),
             issued_millis: self.all.env.unix_millis(),
         }
     }
@@ -116,8 +118,8 @@ impl Sessions {
         u128::from_le_bytes(self.env.random_bytes())
     }
 
-    /// `agent` is the client's `user-agent`.
-    fn start(self: &Arc<Self>, who: &Identity, id: u128, agent: &[u8]) -> Result<Arc<Session>> {
+    fn start(self: &Arc<Self>, claims: &Claims, id: u128) -> Result<Arc<Session>> {
+        let who = &claims.who;
         let (mut open, key) = (self.open.lock(), (who.user.clone(), id));
         if let Some(started_meanwhile) = open.get(&key).and_then(Weak::upgrade) {
             return Ok(started_meanwhile);
@@ -129,7 +131,7 @@ impl Sessions {
             )));
         }
         let sql = self.engine.session_for(who.clone());
-        let subject = markers::Subject::new(who, id, agent);
+        let subject = markers::Subject::new(who, id, &claims.agent);
         let session = Arc::new(Session {
             who: who.clone(),
             runner: Runner::new(sql.clone(), subject, self.markers.clone(), self.env.clone()),
@@ -139,6 +141,9 @@ impl Sessions {
             sql,
             all: self.clone(),
         });
+        if (claims.token.as_ref()).is_some_and(|it| it.session == id && it.is_manual) {
+            session.runner.note_manual();
+        }
         open.insert(key, Arc::downgrade(&session));
         Ok(session)
     }

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 
 use super::{Session, Sessions, session_ended};
 use crate::auth::{SessionToken, identity_in};
+use crate::limits::SESSIONS_PER_CONNECTION;
 use crate::status::to_status;
 
 const COOKIE_NAME: &str = "grebe_session";
@@ -23,11 +24,11 @@ const COOKIE_NAME: &str = "grebe_session";
 const NO_SESSION_YET: &str = "new";
 
 /// What a call says of its session.
-struct Claims {
-    who: Identity,
+pub(super) struct Claims {
+    pub who: Identity,
     cookie: Option<String>,
-    token: Option<SessionToken>,
-    agent: Vec<u8>,
+    pub token: Option<SessionToken>,
+    pub agent: Vec<u8>,
     is_handshake: bool,
 }
 
@@ -89,7 +90,7 @@ impl ConnectionSessions {
     fn named(&self, claims: &Claims, kept: &mut Kept) -> Result<Option<Arc<Session>>> {
         let (all, who) = (&self.all, &claims.who);
         if claims.is_handshake {
-            return Ok(None);
+            return Ok(Some(kept.join(all.start(claims, all.new_id())?)));
         }
         if let Some(cookie) = claims.cookie.as_ref().filter(|it| *it != NO_SESSION_YET) {
             if let Ok(id) = u128::from_str_radix(cookie, 16) {
@@ -97,7 +98,7 @@ impl ConnectionSessions {
                     return Ok(Some(kept.join(session)));
                 }
                 if all.markers.has(who, id) {
-                    return Ok(Some(kept.join(all.start(who, id, &claims.agent)?)));
+                    return Ok(Some(kept.join(all.start(claims, id)?)));
                 }
             }
             if kept.mourned.replace(cookie.clone()).as_ref() != Some(cookie) {
@@ -120,24 +121,20 @@ impl ConnectionSessions {
         if let Some(session) = all.find(who, token.session) {
             return Ok(Some(kept.join(session)));
         }
-        let session = kept.join(all.start(who, token.session, &claims.agent)?);
+        let session = kept.join(all.start(claims, token.session)?);
         match warn && token.has_settings && !all.markers.has(who, token.session) {
             true => Err(session_ended()),
             false => Ok(Some(session)),
         }
     }
 
-    /// A handshake starts a new one.
     fn own(&self, claims: &Claims, kept: &mut Kept) -> Result<Arc<Session>> {
         let (all, who) = (&self.all, &claims.who);
         let place = kept.own.iter().position(|it| it.who.user == who.user);
         let earlier = place.map(|place| kept.own.swap_remove(place));
-        let earlier = earlier.and_then(|it| it.unless_outdated(who));
-        // Some clients shake hands now and then, and ignore the token.
-        let earlier = earlier.filter(|it| !claims.is_handshake || !it.runner.is_named());
-        let session = match earlier {
+        let session = match earlier.and_then(|it| it.unless_outdated(who)) {
             Some(session) => session,
-            None => all.start(who, all.new_id(), &claims.agent)?,
+            None => all.start(claims, all.new_id())?,
         };
         kept.own.push(Arc::clone(&session));
         Ok(session)
@@ -148,6 +145,12 @@ impl Kept {
     fn join(&mut self, session: Arc<Session>) -> Arc<Session> {
         if !self.joined.iter().any(|it| Arc::ptr_eq(it, &session)) {
             self.joined.retain(|it| !it.runner.has_ended());
+            // Some clients shake hands before every call, and never close a session.
+            if self.joined.len() >= SESSIONS_PER_CONNECTION
+                && let Some(oldest) = self.joined.iter().position(|it| it.runner.holds_nothing())
+            {
+                self.joined.remove(oldest);
+            }
             self.joined.push(Arc::clone(&session));
         }
         session

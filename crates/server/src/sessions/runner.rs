@@ -50,6 +50,8 @@ pub struct Runner {
     /// its id and their start.
     in_transaction: RwLock<()>,
     loss: Mutex<Loss>,
+    /// From `BeginTransaction` until an `EndTransaction` succeeds.
+    is_manual: AtomicBool,
     is_named: AtomicBool,
     has_ended: AtomicBool,
     subject: Subject,
@@ -70,6 +72,7 @@ impl Runner {
             transaction: Mutex::default(),
             in_transaction: RwLock::default(),
             loss: Mutex::new(markers.inherit(&subject)),
+            is_manual: AtomicBool::new(false),
             is_named: AtomicBool::new(false),
             has_ended: AtomicBool::new(false),
             subject,
@@ -85,7 +88,7 @@ impl Runner {
         match job.statement.control() {
             Some(control) => self.control(control, transaction, run).await,
             None if job.statement.is_query() => self.read(transaction, run).await,
-            None => self.write(transaction, run).await,
+            None => self.within(Step::Write, transaction, run).await,
         }
     }
 
@@ -97,12 +100,17 @@ impl Runner {
         self.within(Step::Read, id, work).await
     }
 
-    pub async fn write<T>(
+    /// ADBC sends an ingest with no id, also when its transaction is lost or failed to commit.
+    pub async fn ingest<T>(
         &self,
         id: Option<&Bytes>,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        self.within(Step::Write, id, work).await
+        let id = id.cloned().or_else(|| self.transaction());
+        if id.is_none() && self.is_manual() && self.sql.transaction().is_none() {
+            return Err(transaction_gone());
+        }
+        self.within(Step::Write, id.as_ref(), work).await
     }
 
     async fn within<T>(
@@ -167,10 +175,7 @@ impl Runner {
         if id.is_none() || (id == self.transaction().as_ref() && self.sql.transaction().is_some()) {
             return Ok(());
         }
-        Err(Error::aborted(
-            "the transaction is gone: it has ended, is another session's, or was lost with its \
-             connection, server or leader. Roll back, and begin again",
-        ))
+        Err(transaction_gone())
     }
 
     /// Flight SQL's `BeginTransaction`.
@@ -182,6 +187,7 @@ impl Runner {
         self.sql.begin().await?;
         let id = Bytes::copy_from_slice(&self.env.random_bytes());
         *self.transaction.lock() = Some(id.clone());
+        self.note_manual();
         Ok(id)
     }
 
@@ -205,6 +211,9 @@ impl Runner {
                 other
             }
         };
+        if outcome.is_ok() && self.transaction().is_none() {
+            self.is_manual.store(false, SeqCst);
+        }
         drop(self.mark(Held::default()).await);
         outcome
     }
@@ -218,14 +227,23 @@ impl Runner {
         };
         let held = held.or(about_to).or(self.loss.lock().outstanding());
         // After the end nothing is held, and the marker must go on saying what was.
-        match self.has_ended() {
-            true => Ok(()),
-            false => self.markers.set(&self.subject, held, self.is_named()).await,
+        if self.has_ended() {
+            return Ok(());
         }
+        let is_named = self.is_named.load(SeqCst);
+        self.markers.set(&self.subject, held, is_named).await
     }
 
-    pub(super) fn is_named(&self) -> bool {
-        self.is_named.load(SeqCst)
+    pub(super) fn holds_nothing(&self) -> bool {
+        self.sql.transaction().is_none() && !self.sql.holds_locks()
+    }
+
+    pub(super) fn is_manual(&self) -> bool {
+        self.is_manual.load(SeqCst)
+    }
+
+    pub(super) fn note_manual(&self) {
+        self.is_manual.store(true, SeqCst);
     }
 
     /// A client that names its session would have named a lost one.
@@ -253,4 +271,11 @@ impl Runner {
         let _alone = self.marking.lock().await;
         drop(self.markers.set(&self.subject, Held::default(), true).await);
     }
+}
+
+fn transaction_gone() -> Error {
+    Error::aborted(
+        "the transaction is gone: it has ended, is another session's, or was lost with its \
+         connection, server or leader. Roll back, or connect again",
+    )
 }
