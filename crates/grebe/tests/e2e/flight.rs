@@ -5,106 +5,29 @@ use std::sync::Arc;
 use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{Fields, Schema};
 use arrow::ipc::convert::try_schema_from_ipc_buffer;
-use arrow_flight::decode::FlightRecordBatchStream;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::sql::{
-    ActionClosePreparedStatementRequest, ActionCreatePreparedStatementRequest,
-    ActionCreatePreparedStatementResult, Any, CommandGetCatalogs, CommandGetDbSchemas,
+    ActionClosePreparedStatementRequest, CommandGetCatalogs, CommandGetDbSchemas,
     CommandGetImportedKeys, CommandGetPrimaryKeys, CommandGetSqlInfo, CommandGetTableTypes,
-    CommandGetTables, CommandPreparedStatementQuery, CommandPreparedStatementUpdate,
-    CommandStatementQuery, ProstMessageExt, SqlInfo,
+    CommandGetTables, CommandGetXdbcTypeInfo, CommandPreparedStatementUpdate, ProstMessageExt,
+    SqlInfo,
 };
-use arrow_flight::{Action, FlightData, FlightInfo};
+use arrow_flight::{
+    Action, CancelFlightInfoRequest, CancelFlightInfoResult, CancelStatus, FlightData, FlightInfo,
+};
 use futures::{TryStreamExt, stream};
-use grebe_client::{Code, Error};
+use grebe_client::Code;
 use prost::Message;
 use tonic::Request;
 use tonic::transport::Channel;
 
+use crate::driver::{Driver, query, run};
 use crate::support::{
-    Server, append, as_error, assert_error, batch, batch_of, cells, create_table, descriptor,
-    put_messages, rows,
+    Server, append, as_error, assert_error, batch, batch_of, cells, create_table, descriptor, rows,
 };
 
 /// Far more than the buffers between a server and a client hold.
 const ENDLESS: &str = "SELECT v, value FROM t, generate_series(1, 100000000000)";
-
-/// A connection that takes each step by hand, with gRPC's default limit on messages.
-struct Driver(FlightServiceClient<Channel>);
-
-impl Driver {
-    async fn info(&mut self, command: &impl ProstMessageExt) -> Result<FlightInfo, Error> {
-        let info = self
-            .0
-            .get_flight_info(descriptor(command))
-            .await
-            .map_err(as_error)?
-            .into_inner();
-        assert!(matches!(&info.endpoint[..], [only] if only.location.is_empty()));
-        Ok(info)
-    }
-
-    async fn fetch(&mut self, info: &FlightInfo) -> Result<Vec<RecordBatch>, Error> {
-        let messages = self
-            .0
-            .do_get(info.endpoint[0].ticket.clone().unwrap())
-            .await
-            .map_err(as_error)?;
-        let mut stream =
-            FlightRecordBatchStream::new_from_flight_data(messages.into_inner().err_into());
-        let batches = (&mut stream).try_collect().await.unwrap();
-        assert_eq!(
-            **stream.schema().unwrap(),
-            info.clone().try_decode_schema().unwrap()
-        );
-        Ok(batches)
-    }
-
-    async fn rows(&mut self, command: impl ProstMessageExt) -> Vec<String> {
-        let info = self.info(&command).await.unwrap();
-        cells(&self.fetch(&info).await.unwrap())
-            .iter()
-            .map(|row| row.join(" "))
-            .collect()
-    }
-
-    async fn act(&mut self, name: &str, body: Vec<u8>) -> Result<Vec<arrow_flight::Result>, Error> {
-        let results = self
-            .0
-            .do_action(Action::new(name, body))
-            .await
-            .map_err(as_error)?;
-        results.into_inner().try_collect().await.map_err(as_error)
-    }
-
-    async fn prepare(&mut self, sql: &str) -> Result<ActionCreatePreparedStatementResult, Error> {
-        let request = ActionCreatePreparedStatementRequest {
-            query: sql.into(),
-            transaction_id: None,
-        };
-        let results = self
-            .act("CreatePreparedStatement", request.as_any().encode_to_vec())
-            .await?;
-        Ok(Any::decode(results[0].body.clone())
-            .unwrap()
-            .unpack()
-            .unwrap()
-            .unwrap())
-    }
-}
-
-fn query(sql: &str) -> CommandStatementQuery {
-    CommandStatementQuery {
-        query: sql.into(),
-        transaction_id: None,
-    }
-}
-
-fn run(prepared: &ActionCreatePreparedStatementResult) -> CommandPreparedStatementQuery {
-    CommandPreparedStatementQuery {
-        prepared_statement_handle: prepared.prepared_statement_handle.clone(),
-    }
-}
 
 #[tokio::test]
 async fn a_write_runs_once_for_each_get_flight_info_and_at_no_other_step() {
@@ -147,23 +70,10 @@ async fn a_write_runs_once_for_each_get_flight_info_and_at_no_other_step() {
         prepared_statement_handle: insert.prepared_statement_handle,
     };
     let nothing = RecordBatch::new_empty(Arc::new(Schema::new(Fields::empty())));
-    driver
-        .0
-        .do_put(stream::iter(put_messages(&update, &nothing)))
-        .await
-        .unwrap();
-    let parameters = put_messages(
-        &update,
-        &batch_of([("p", Arc::new(Int64Array::from(vec![1])))]),
-    );
-    let refused = driver
-        .0
-        .do_put(stream::iter(parameters))
-        .await
-        .map_err(as_error);
-    assert_error(refused, Code::InvalidArgument, &["parameters"]);
+    driver.put(&update, &nothing).await.unwrap();
+    let one = batch_of([("p", Arc::new(Int64Array::from(vec![1])))]);
     assert_error(
-        driver.prepare("SELECT * FROM t WHERE n = ?").await,
+        driver.put(&update, &one).await,
         Code::InvalidArgument,
         &["parameter"],
     );
@@ -338,13 +248,17 @@ async fn the_catalog_is_described() {
             .is_empty()
     );
 
+    let data_type = Some(arrow_flight::sql::XdbcDataType::XdbcDecimal as i32);
+    let decimal = driver.rows(CommandGetXdbcTypeInfo { data_type }).await;
+    assert!(matches!(&decimal[..], [only] if only.starts_with("DECIMAL 3 38 ")));
+
     let info = vec![
         SqlInfo::FlightSqlServerName as u32,
         SqlInfo::FlightSqlServerTransaction as u32,
     ];
     assert_eq!(
         driver.rows(CommandGetSqlInfo { info }).await,
-        ["0 {string_value=Grebe}", "8 {int32_bitmask=0}"]
+        ["0 {string_value=Grebe}", "8 {int32_bitmask=1}"]
     );
 }
 
@@ -378,6 +292,54 @@ async fn dropping_a_result_frees_its_lock() {
     assert_error(other.execute("DROP TABLE t").await, Code::Aborted, &["t"]);
     drop(result);
     server.client().await.execute("DROP TABLE t").await.unwrap();
+}
+
+#[tokio::test]
+async fn only_its_own_session_cancels_a_query() {
+    let server = Server::start();
+    let (mut owner, mut other) = (Driver(server.flight().await), Driver(server.flight().await));
+    let cancel = async |driver: &mut Driver, info: &FlightInfo| {
+        let request = CancelFlightInfoRequest::new(info.clone()).encode_to_vec();
+        let results = driver.act("CancelFlightInfo", request).await.unwrap();
+        CancelFlightInfoResult::decode(results[0].body.clone())
+            .unwrap()
+            .status()
+    };
+    let endless = query("SELECT * FROM generate_series(1, 100000000000)");
+    let unused = owner.info(&endless).await.unwrap();
+    assert_eq!(cancel(&mut owner, &unused).await, CancelStatus::Cancelled);
+    assert_error(owner.fetch(&unused).await, Code::NotFound, &["ticket"]);
+
+    let info = owner.info(&endless).await.unwrap();
+    let running = owner
+        .0
+        .do_get(info.endpoint[0].ticket.clone().unwrap())
+        .await;
+    assert_eq!(
+        cancel(&mut other, &info).await,
+        CancelStatus::NotCancellable
+    );
+    assert_eq!(cancel(&mut owner, &info).await, CancelStatus::Cancelled);
+    let rest = running.unwrap().into_inner().try_for_each(async |_| Ok(()));
+    assert_error(rest.await.map_err(as_error), Code::Aborted, &["cancelled"]);
+}
+
+#[tokio::test]
+async fn bound_values_are_limited_and_give_their_room_back() {
+    let server = Server::start_with(|command| command.args(["--memory", "64MiB"]));
+    let mut driver = Driver(server.flight().await);
+    let values = batch_of([("p", Arc::new(Int64Array::from(vec![7; 1_500_000])))]);
+    let mut bind = async |statement: Option<&_>| {
+        let statement = match statement {
+            Some(statement) => Clone::clone(statement),
+            None => run(&driver.prepare("SELECT ? + 1").await.unwrap()),
+        };
+        driver.put(&statement, &values).await.map(|()| statement)
+    };
+    let first = bind(None).await.unwrap();
+    bind(None).await.unwrap();
+    assert_error(bind(None).await, Code::ResourceExhausted, &["values bound"]);
+    bind(Some(&first)).await.unwrap();
 }
 
 #[tokio::test]

@@ -86,8 +86,8 @@ async fn options_that_cannot_be_honoured_are_refused() {
                 transaction_id: Some("1".into()),
                 ..plain()
             },
-            Code::InvalidArgument,
-            "transactions",
+            Code::Aborted,
+            "transaction is gone",
         ),
         (
             CommandStatementIngest {

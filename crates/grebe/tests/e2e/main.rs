@@ -5,11 +5,14 @@
 mod command_line;
 mod concurrency;
 mod cut_streams;
+mod driver;
 mod flight;
+mod flight_transactions;
 mod ingest;
 mod lifecycle;
 mod load;
 mod malformed;
+mod security;
 mod sql;
 mod standby;
 mod support;
