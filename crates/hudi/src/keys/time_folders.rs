@@ -70,7 +70,8 @@ impl TimeFolders {
     /// Refuses a column whose values Spark's ways of writing would not all put in one folder.
     pub(super) fn check(&self, field: &KeyField) -> Result<()> {
         match (&field.kind, self.unit) {
-            (ColumnType::Int32 | ColumnType::Int64, Some(_))
+            // Spark's SQL turns a column of numbers into text.
+            (ColumnType::Int32 | ColumnType::Int64 | ColumnType::String, Some(_))
             | (ColumnType::Timestamp, Some(1))
             | (ColumnType::Date, Some(DAY_MICROS)) => Ok(()),
             (ColumnType::String, _) if !self.inputs.is_empty() => Ok(()),
@@ -84,8 +85,8 @@ impl TimeFolders {
     /// `value` is the text of a value of `field`, and `None` for a null.
     pub(super) fn folder(&self, field: &KeyField, value: Option<&str>) -> Option<String> {
         let time = match (&field.kind, value) {
-            (ColumnType::String, None) => DateTime::UNIX_EPOCH.fixed_offset(),
-            (ColumnType::String, Some(text)) => self.parse(text)?,
+            (_, None) if !self.inputs.is_empty() => DateTime::UNIX_EPOCH.fixed_offset(),
+            (_, Some(text)) if !self.inputs.is_empty() => self.parse(text)?,
             (_, None) => self.counted(1)?,
             (ColumnType::Date, Some(text)) => {
                 self.counted(text.parse::<NaiveDate>().ok()?.to_epoch_days().into())?

@@ -139,18 +139,10 @@ impl TableSchema {
                 "a schema's history is named after a completed instant",
             ));
         };
-        let mut schemas = Vec::new();
-        for version in self.versions().rev() {
-            let mut json = internal::to_json(version, self.0.stored.next_id);
-            // Until ids were needed, one set of names fitted every file.
-            if !version.needs_ids {
-                json["version_id"] = 0.into();
-            }
-            schemas.push(json);
-            if !version.needs_ids {
-                break;
-            }
-        }
+        // Spark believes what these say of a file's types, so none can stand for an earlier one.
+        let next_id = self.0.stored.next_id;
+        let schemas = self.versions().rev();
+        let schemas: Vec<_> = schemas.map(|it| internal::to_json(it, next_id)).collect();
         let name = format!("{}_{completed}{HISTORY_SUFFIX}", instant.requested);
         let text = serde_json::json!({"schemas": schemas}).to_string();
         Ok(vec![(format!("{HISTORY_FOLDER}/{name}"), text)])

@@ -146,7 +146,7 @@ impl<'a> Replay<'a> {
             // A log that completed after a compaction was planned is not in its result.
             let logs = slice.iter().flat_map(|it| &it.logs).filter(|log| {
                 let write = self.records.writes.get(&log.instant);
-                !name.is_log && log.instant < time && write.is_some_and(|it| it.completed > time)
+                !name.is_log && log.instant < time && write.is_some_and(|it| it.completed >= time)
             });
             commit.stats.extend(logs.map(|log| WriteStat {
                 partition: stat.partition.clone(),
