@@ -1,12 +1,14 @@
-//! The flags for object storage. Their comments are the text of `--help`.
+//! The flags for object storage and HDFS. Their comments are the text of `--help`.
 //!
 //! Where a flag and its `GREBE_` variable are both missing, the cloud's own variable counts.
 
 use clap::builder::BoolishValueParser;
-use grebe_storage::{AzureOptions, CloudOptions, GcsOptions, S3Options, Secret};
+use grebe_storage::{
+    AzureOptions, CloudOptions, GcsOptions, HdfsOptions, Location, S3Options, Secret,
+};
 
 #[derive(clap::Args, Default)]
-#[command(next_help_heading = "Object storage")]
+#[command(next_help_heading = "Object storage and HDFS")]
 pub struct StorageArgs {
     /// The URL of an S3 server other than Amazon's [or: AWS_ENDPOINT_URL]
     #[arg(long, env = "GREBE_S3_ENDPOINT", value_name = "URL")]
@@ -51,6 +53,23 @@ pub struct StorageArgs {
     /// Allow an http:// endpoint that is not on loopback [or: AWS_ALLOW_HTTP=true]
     #[arg(long, env = "GREBE_ALLOW_HTTP", value_parser = BoolishValueParser::new())]
     allow_http: bool,
+    /// The NameNode of hdfs:///PATH, as hdfs://HOST:PORT
+    #[arg(long, env = "GREBE_DEFAULT_FS", value_name = "URL", value_parser = parse_name_node)]
+    default_fs: Option<Location>,
+    /// The folder with core-site.xml and hdfs-site.xml, for nameservices and Kerberos
+    #[arg(long, env = "GREBE_HADOOP_CONF", value_name = "FOLDER", value_parser = parse_folder)]
+    hadoop_conf: Option<String>,
+}
+
+fn parse_name_node(text: &str) -> Result<Location, &'static str> {
+    let names_one =
+        |url: &Location| matches!(url.hdfs_url(), Some((host, "/")) if !host.is_empty());
+    (Location::parse(text).ok().filter(names_one)).ok_or("expected hdfs://HOST:PORT, with no path")
+}
+
+fn parse_folder(text: &str) -> Result<String, &'static str> {
+    let is_folder = std::path::Path::new(text).is_dir();
+    is_folder.then(|| text.to_owned()).ok_or("no such folder")
 }
 
 impl StorageArgs {
@@ -96,6 +115,10 @@ impl StorageArgs {
                 service_account_file: either(&self.gcs_service_account, &key_files),
             },
             azure,
+            hdfs: HdfsOptions {
+                default_fs: self.default_fs.clone(),
+                configuration: self.hadoop_conf.clone(),
+            },
             allow_http: self.allow_http || variable("AWS_ALLOW_HTTP").as_deref() == Some("true"),
             instance_role: self.instance_role,
         }

@@ -3,12 +3,13 @@
 //! A [`Store`] is a folder of files that appear whole or not at all. The local store is written
 //! once, over a handful of system calls; [`testing::SimulatedDisk`] stands in for those calls, so
 //! crash tests exercise the same syncs that production relies on. Object storage is reached through
-//! the `object_store` crate.
+//! the `object_store` crate, and HDFS through a native client.
 
 mod cloud;
 #[cfg(test)]
 mod contract;
 mod disk;
+mod hdfs;
 mod local;
 mod location;
 mod store;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use grebe_base::Env;
 
 pub use cloud::{AzureOptions, CloudOptions, GcsOptions, S3Options, Secret};
+pub use hdfs::HdfsOptions;
 pub use location::Location;
 pub use store::{FileInfo, Store, Stores, Upload, check_create_if_absent};
 
@@ -28,7 +30,8 @@ pub fn system_stores(env: &Env) -> Arc<dyn Stores> {
     Arc::new(local::LocalStores::new(system_disk::SystemDisk, env))
 }
 
-/// Stores on this machine's file systems, and at `s3://`, `gs://`, `az://` and `abfss://` URLs.
+/// Stores on this machine's file systems, and at `s3:`, `gs:`, `az:`, `abfss:` and `hdfs:` URLs.
 pub fn stores_with(env: &Env, options: CloudOptions) -> Arc<dyn Stores> {
-    Arc::new(cloud::CloudStores::new(system_stores(env), options, env))
+    let hdfs = hdfs::HdfsStores::new(system_stores(env), options.hdfs.clone(), env);
+    Arc::new(cloud::CloudStores::new(Arc::new(hdfs), options, env))
 }

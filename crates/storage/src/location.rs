@@ -7,7 +7,7 @@ use url::Url;
 
 const AZURE_HOST: &str = ".dfs.core.windows.net";
 
-/// An absolute path, or a URL in object storage, with no `.`, `..` or empty segment, so that
+/// An absolute path, or a URL in object storage or HDFS, with no `.`, `..` or empty segment, so that
 /// equal text means an equal place (symbolic links aside: see [`Stores::resolve`](crate::Stores::resolve)).
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -40,8 +40,10 @@ impl Location {
             Some("s3" | "s3a") => return Self::in_bucket("s3", text),
             Some("abfs" | "abfss") => return Self::in_bucket("abfss", text),
             Some(scheme @ ("gs" | "az")) => return Self::in_bucket(scheme, text),
+            Some("hdfs") => return Self::in_hdfs(text),
             Some(scheme) => Err(Error::invalid(format!(
-                "{scheme}:// storage is not supported; use a path, s3://, gs://, az:// or abfss://"
+                "{scheme}:// storage is not supported; use a path, s3://, gs://, az://, abfss:// \
+                 or hdfs://"
             ))),
         };
         location.map_err(|error| error.context(format_args!("location {text:?}")))
@@ -71,6 +73,41 @@ impl Location {
         }
         let mut segments = key.split('/').filter(|it| !it.is_empty());
         segments.try_fold(origin, |location, segment| location.join(segment))
+    }
+
+    /// Without a NameNode it is spelled `hdfs:/path`, as Hadoop does.
+    fn in_hdfs(text: &str) -> Result<Self> {
+        let rest = &text["hdfs:".len()..];
+        let (authority, path) = match rest.strip_prefix("//") {
+            Some(rest) => rest.split_once('/').unwrap_or((rest, "")),
+            None => ("", rest),
+        };
+        let (host, port) = authority.split_once(':').unwrap_or((authority, "0"));
+        let is_host_char = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        if !host.chars().all(is_host_char)
+            || (host.is_empty() && !authority.is_empty())
+            || port.parse::<u16>().is_err()
+            || path.contains(char::is_control)
+        {
+            return Err(Error::invalid(
+                "write this location as hdfs://HOST:PORT/PATH or hdfs:///PATH, with no user",
+            ));
+        }
+        let origin = Self(match authority {
+            "" => "hdfs:/".to_owned(),
+            _ => format!("hdfs://{}", authority.to_ascii_lowercase()),
+        });
+        let mut segments = path.split('/').filter(|it| !it.is_empty());
+        segments.try_fold(origin, |location, segment| location.join(segment))
+    }
+
+    /// The NameNode, which may be empty, and the absolute path.
+    pub fn hdfs_url(&self) -> Option<(&str, &str)> {
+        let rest = self.0.strip_prefix("hdfs:")?;
+        Some(match rest.strip_prefix("//") {
+            Some(rest) => rest.find('/').map_or((rest, "/"), |it| rest.split_at(it)),
+            None => ("", rest),
+        })
     }
 
     pub(crate) fn in_azure(account: &str, container: &str, key: &str) -> Result<Self> {
@@ -232,6 +269,8 @@ mod tests {
             ("s3://id:hunter2@bucket/x", "no credentials"),
             ("az://container/x?sig=hunter2", "no credentials"),
             ("abfss://container@example.com/x", "CONTAINER@ACCOUNT"),
+            ("hdfs://me:hunter2@host/x", "no user"),
+            ("hdfs://host:1/a/../b", "\"..\" segment"),
             ("file://host/x", "no host"),
             ("file:///x?y", "%3F"),
             ("file:///x%00", "NUL"),

@@ -83,6 +83,13 @@ pub trait Store: Debug + Send + Sync {
     async fn try_lock_shared(&self, path: &str) -> Result<Option<Box<dyn Send + Sync>>>;
 }
 
+pub(crate) fn runs_by_folder(paths: &[String]) -> Vec<&[String]> {
+    fn folder(path: &str) -> Option<&str> {
+        path.rsplit_once('/').map(|(folder, _)| folder)
+    }
+    paths.chunk_by(|a, b| folder(a) == folder(b)).collect()
+}
+
 /// Dropped before `finish`, it leaves nothing. After a failed or cancelled write, `finish` fails.
 #[async_trait]
 pub trait Upload: Send {
@@ -97,7 +104,8 @@ pub trait Stores: Debug + Send + Sync {
     /// else, so that a reader who lists a data folder never meets one.
     fn open(&self, location: &Location, scratch: &str) -> Result<Arc<dyn Store>>;
 
-    /// Resolves the symbolic links in the part of `location` that exists.
+    /// Resolves the symbolic links in the part of `location` that exists, and fills in the account
+    /// or the NameNode that a URL leaves out.
     fn resolve(&self, location: &Location) -> Result<Location>;
 
     /// How many requests of each kind have gone to object storage, retries included.

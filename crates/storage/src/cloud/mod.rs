@@ -69,10 +69,10 @@ pub fn memory_bucket(env: &Env) -> Result<Arc<dyn Store>> {
     Ok(Arc::new(CloudStore { bucket, root }))
 }
 
-/// Opens URLs itself, and passes paths on.
+/// Opens the URLs of buckets itself, and passes the other locations on.
 #[derive(Debug)]
 pub(crate) struct CloudStores {
-    local: Arc<dyn Stores>,
+    others: Arc<dyn Stores>,
     options: Arc<CloudOptions>,
     buckets: Mutex<HashMap<String, Arc<Bucket>>>,
     requests: RequestCounter,
@@ -80,9 +80,9 @@ pub(crate) struct CloudStores {
 }
 
 impl CloudStores {
-    pub(crate) fn new(local: Arc<dyn Stores>, options: CloudOptions, env: &Env) -> Self {
+    pub(crate) fn new(others: Arc<dyn Stores>, options: CloudOptions, env: &Env) -> Self {
         Self {
-            local,
+            others,
             options: Arc::new(options),
             buckets: Mutex::default(),
             requests: RequestCounter::default(),
@@ -109,7 +109,7 @@ impl CloudStores {
 impl Stores for CloudStores {
     fn open(&self, location: &Location, scratch: &str) -> Result<Arc<dyn Store>> {
         match location.bucket_url() {
-            None => self.local.open(location, scratch),
+            None => self.others.open(location, scratch),
             Some(url) => Ok(Arc::new(CloudStore {
                 bucket: self.bucket(&url)?,
                 root: location.clone(),
@@ -120,7 +120,7 @@ impl Stores for CloudStores {
     /// An `az://` URL becomes the `abfss://` URL of the same place, which names its account.
     fn resolve(&self, location: &Location) -> Result<Location> {
         let Some(url) = location.bucket_url() else {
-            return self.local.resolve(location);
+            return self.others.resolve(location);
         };
         match (url.service, &self.options.azure.account) {
             (Service::Azure { account: None }, Some(account)) => {

@@ -1,11 +1,14 @@
 use std::fmt::{self, Debug};
 
-/// How to reach object storage. By default there are no credentials, and every URL is refused.
+use crate::HdfsOptions;
+
+/// How to reach object storage. By default there are no credentials, and every bucket is refused.
 #[derive(Clone, Debug, Default)]
 pub struct CloudOptions {
     pub s3: S3Options,
     pub gcs: GcsOptions,
     pub azure: AzureOptions,
+    pub hdfs: HdfsOptions,
     /// Allows an `http://` endpoint that is not on loopback.
     pub allow_http: bool,
     /// Where no key is given, asks the machine, container or pod for its identity.

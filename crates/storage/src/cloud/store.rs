@@ -12,6 +12,7 @@ use object_store::{GetOptions, ObjectStoreExt, PutMode, coalesce_ranges};
 
 use super::Bucket;
 use super::upload::CloudUpload;
+use crate::store::runs_by_folder;
 use crate::{FileInfo, Location, Store, Upload};
 
 /// Reading this much that nobody wants is cheaper than another request.
@@ -202,11 +203,7 @@ impl Store for CloudStore {
     }
 
     async fn delete(&self, paths: &[String]) -> Result<()> {
-        fn folder(path: &str) -> Option<&str> {
-            path.rsplit_once('/').map(|(folder, _)| folder)
-        }
-        let runs: Vec<_> = paths.chunk_by(|a, b| folder(a) == folder(b)).collect();
-        for run in runs {
+        for run in runs_by_folder(paths) {
             self.delete_in_bulk(run).await?;
         }
         Ok(())
