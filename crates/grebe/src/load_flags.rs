@@ -11,12 +11,18 @@ use crate::args::TargetArgs;
 pub struct LoadArgs {
     /// `table` or `database.table`
     pub table: String,
-    /// Parquet files with the same columns
+    /// Parquet, CSV, TSV or JSON Lines files, compressed or not; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// What to do with the rows
     #[arg(long, env = "GREBE_OP", default_value = "upsert")]
     pub op: Operation,
+    /// Columns that the files lack keep their stored values, instead of becoming NULL
+    #[arg(long, env = "GREBE_PARTIAL", value_parser = BoolishValueParser::new())]
+    pub partial: bool,
+    /// Add the columns that the table lacks to it
+    #[arg(long, env = "GREBE_ADD_COLUMNS", value_parser = BoolishValueParser::new(), conflicts_with = "ignore_unknown")]
+    pub add_columns: bool,
     /// Create the table from the files' columns if it does not exist
     #[arg(long, env = "GREBE_CREATE", value_parser = BoolishValueParser::new())]
     pub create: bool,
@@ -40,6 +46,8 @@ pub struct LoadArgs {
     /// Another property of the new table (repeatable)
     #[arg(long, env = "GREBE_PROPERTY", value_name = "NAME=VALUE", value_parser = parse_property, requires = "create")]
     pub property: Vec<(String, String)>,
+    #[command(flatten)]
+    pub reading: grebe_load::Options,
     #[command(flatten)]
     pub target: TargetArgs,
 }

@@ -9,7 +9,6 @@ mod faults;
 mod load;
 mod load_flags;
 mod output;
-mod parquet_files;
 mod security_flags;
 mod serve;
 mod sql;

@@ -1,1 +1,33 @@
-//! Reading files as people save them.
+//! Reads files as people save them, and gives their rows as Arrow batches.
+//!
+//! Text is read twice. The first pass, the `survey`, finds the columns and their types, and what
+//! each file's unambiguous values say about its ambiguous ones: a `31/01/2024` on the last line
+//! settles the `01/02/2024` on the first. What nothing settles stops the load, before any row is
+//! sent. The second pass builds the batches. Neither holds more than a batch in memory.
+
+mod build;
+mod debezium;
+mod delimited;
+mod input;
+mod json;
+mod lines;
+mod load;
+mod names;
+mod notes;
+mod options;
+mod parquet;
+mod scalars;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod text;
+mod types;
+mod value;
+
+pub use input::Input;
+pub use load::{Load, Target};
+pub use names::column_name;
+pub use options::Options;
+
+/// A row with this column true is a delete event.
+pub const IS_DELETED: &str = "_hoodie_is_deleted";

@@ -1,0 +1,122 @@
+//! The table that a load writes to, as it is or as the flags describe it.
+
+use arrow::ipc::reader::StreamReader;
+use grebe_client::api::table_service_client::TableServiceClient;
+use grebe_client::api::{GetTableRequest, Table, TableName};
+use grebe_client::{Client, Code, Error, Ingest, IngestMode, Result};
+use grebe_load::{Target, column_name};
+
+use crate::failure::invalid;
+use crate::load_flags::{LoadArgs, Operation};
+
+const INDEX_TYPE: &str = "hoodie.index.type";
+
+pub struct Destination {
+    pub ingest: Ingest,
+    pub target: Target,
+}
+
+impl Destination {
+    pub async fn find(client: &Client, args: &LoadArgs) -> Result<Self> {
+        let mut ingest = ingest(args)?;
+        let name = TableName {
+            database: ingest.database.clone().unwrap_or_default(),
+            table: ingest.table.clone(),
+        };
+        let flagged = Target {
+            partial: args.partial,
+            add_columns: args.add_columns,
+            deletes: args.op == Operation::Delete,
+            ..Target::default()
+        };
+        let target = match get_table(client, name).await {
+            Ok(table) => {
+                let schema = StreamReader::try_new(&table.schema_arrow_ipc[..], None);
+                let schema = schema
+                    .map_err(|cause| Error::new(Code::Internal, cause))?
+                    .schema();
+                Target {
+                    columns: Some(schema.fields().clone()),
+                    key: table.key_columns,
+                    is_key_table_wide: table.table_wide_key,
+                    partition: table.partition_columns,
+                    ordering: table.ordering_columns,
+                    ..flagged
+                }
+            }
+            Err(error) if error.code() == Code::NotFound && args.create => {
+                // A source's key is unique in its table, and its deletes may name no partition.
+                let is_key_table_wide = args.reading.is_debezium()
+                    && args.partition_by.is_some()
+                    && !ingest.options.contains_key(INDEX_TYPE);
+                if is_key_table_wide {
+                    ingest = ingest.option(INDEX_TYPE, "GLOBAL_SIMPLE");
+                }
+                Target {
+                    key: names(&args.key),
+                    is_key_table_wide,
+                    partition: names(&args.partition_by),
+                    ordering: names(&args.ordering),
+                    ..flagged
+                }
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(Self { ingest, target })
+    }
+}
+
+async fn get_table(client: &Client, name: TableName) -> Result<Table> {
+    let request = GetTableRequest { table: Some(name) };
+    let reply = TableServiceClient::new(client.channel())
+        .get_table(request)
+        .await;
+    let reply = reply.map_err(|status| match status.code() {
+        // Nothing has been written yet, so a lost connection leaves no doubt.
+        Code::Unknown | Code::Cancelled => Error::new(Code::Unavailable, status.message()),
+        code => Error::new(code, status.message()),
+    })?;
+    let table = reply.into_inner().table;
+    table.ok_or_else(|| Error::new(Code::Internal, "the server described no table"))
+}
+
+/// A list of columns, which may be spelled as a header does.
+fn names(list: &Option<String>) -> Vec<String> {
+    let names = list.iter().flat_map(|list| list.split(','));
+    (names.map(|name| column_name(name).unwrap_or_else(|| name.to_owned()))).collect()
+}
+
+fn ingest(args: &LoadArgs) -> Result<Ingest> {
+    let mode = match args.create {
+        true => IngestMode::CreateOrAppend,
+        false => IngestMode::Append,
+    };
+    let mut ingest = match args.table.split_once('.') {
+        Some((database, table)) => Ingest {
+            database: Some(database.to_owned()),
+            ..Ingest::new(table, mode)
+        },
+        None => Ingest::new(&args.table, mode),
+    };
+    let list = |list: &Option<String>| list.is_some().then(|| names(list).join(","));
+    let when = |is_given: bool, value: &str| is_given.then(|| value.to_owned());
+    let named = [
+        ("primaryKey", list(&args.key)),
+        ("type", args.table_type.clone()),
+        ("orderingFields", list(&args.ordering)),
+        ("grebe.partitioned_by", list(&args.partition_by)),
+        (
+            "grebe.operation",
+            when(args.op == Operation::Overwrite, "overwrite"),
+        ),
+        ("grebe.partial", when(args.partial, "true")),
+        ("grebe.add_columns", when(args.add_columns, "true")),
+    ];
+    let named = (named.into_iter()).filter_map(|(name, value)| Some((name.to_owned(), value?)));
+    for (name, value) in named.chain(args.property.clone()) {
+        if ingest.options.insert(name.clone(), value).is_some() {
+            return Err(invalid(format!("the property {name} is given twice")));
+        }
+    }
+    Ok(ingest)
+}

@@ -1,0 +1,135 @@
+//! Lines as records of fields.
+//!
+//! This is stricter than CSV libraries, which take the rest of a file for one field when a quote is
+//! not closed, and it keeps apart an empty field and `""`.
+
+use std::ops::Range;
+
+use grebe_base::Result;
+
+use crate::lines::{Lines, MAX_RECORD_BYTES};
+
+#[derive(Clone, Copy)]
+pub(super) struct Dialect {
+    pub delimiter: char,
+    pub has_quotes: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Record {
+    /// Where it starts.
+    pub line: u64,
+    text: String,
+    fields: Vec<(Range<usize>, bool)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Field<'a> {
+    pub text: &'a str,
+    pub is_quoted: bool,
+}
+
+impl Field<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.text.trim().is_empty()
+    }
+}
+
+impl Record {
+    pub fn fields(&self) -> impl ExactSizeIterator<Item = Field<'_>> + Clone {
+        self.fields.iter().map(|(range, is_quoted)| Field {
+            text: &self.text[range.clone()],
+            is_quoted: *is_quoted,
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.fields.len()
+    }
+
+    pub fn filled(&self) -> usize {
+        self.fields().filter(|it| !it.is_empty()).count()
+    }
+
+    /// A lone `""` is a value, as writers quote it for just that reason.
+    pub fn is_blank(&self) -> bool {
+        self.fields()
+            .all(|it| it.is_empty() && !(it.is_quoted && self.len() == 1))
+    }
+
+    /// Returns false at the end of the file.
+    pub fn read(&mut self, lines: &mut Lines, dialect: Dialect) -> Result<bool> {
+        let input = lines.input;
+        self.text.clear();
+        self.fields.clear();
+        self.line = lines.number + 1;
+        let mut is_in_quotes = false;
+        loop {
+            let line = lines.next()?;
+            let outcome = match line.filter(|_| self.text.len() <= MAX_RECORD_BYTES) {
+                Some(line) => self.add_line(line, dialect, is_in_quotes),
+                None if is_in_quotes => Err("its quote is never closed"),
+                None => return Ok(false),
+            };
+            is_in_quotes = outcome.map_err(|cause| {
+                let field = self.len() + 1;
+                input.at_line(
+                    self.line,
+                    format!(
+                        "field {field}: {cause}. Write a quote inside quotes as \"\", or give \
+                     --no-quotes if quotes mean nothing in this file"
+                    ),
+                )
+            })?;
+            if !is_in_quotes {
+                return Ok(true);
+            }
+        }
+    }
+
+    /// Returns whether the line ends inside quotes.
+    fn add_line(
+        &mut self,
+        mut rest: &str,
+        dialect: Dialect,
+        mut is_in_quotes: bool,
+    ) -> Result<bool, &'static str> {
+        let is_padding = |it: char| it == ' ' && dialect.delimiter != ' ';
+        loop {
+            if !is_in_quotes
+                && dialect.has_quotes
+                && let Some(inside) = rest.trim_start_matches(is_padding).strip_prefix('"')
+            {
+                (rest, is_in_quotes) = (inside, true);
+            }
+            let is_quoted = is_in_quotes;
+            while is_in_quotes {
+                let Some((inside, after)) = rest.split_once('"') else {
+                    self.text.push_str(rest);
+                    return Ok(true);
+                };
+                self.text.push_str(inside);
+                is_in_quotes = after.starts_with('"');
+                self.text.extend(is_in_quotes.then_some('"'));
+                rest = &after[usize::from(is_in_quotes)..];
+            }
+            let (field, next) = match rest.split_once(dialect.delimiter) {
+                Some((field, next)) => (field, Some(next)),
+                None => (rest.trim_end_matches(['\r', '\n']), None),
+            };
+            match is_quoted {
+                true if !field.chars().all(is_padding) => {
+                    return Err("text follows its closing quote");
+                }
+                true => {}
+                false => self.text.push_str(field),
+            }
+            let start = self.fields.last().map_or(0, |(range, _)| range.end);
+            self.fields.push((start..self.text.len(), is_quoted));
+            match next {
+                Some(next) => rest = next,
+                None => return Ok(false),
+            }
+        }
+    }
+}

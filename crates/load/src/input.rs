@@ -1,0 +1,159 @@
+//! A file that can be read more than once, whatever it is compressed with.
+
+use std::fmt::{self, Display};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use grebe_base::{Error, Result};
+
+use crate::options::Format;
+
+pub struct Input {
+    name: String,
+    content: Content,
+    codec: Option<Codec>,
+}
+
+enum Content {
+    Named(PathBuf),
+    /// A copy of what can be read only once.
+    Spooled(File),
+}
+
+#[derive(Clone, Copy)]
+enum Codec {
+    Gzip,
+    Zstd,
+    Bzip2,
+    Xz,
+}
+
+impl Input {
+    /// `-` is standard input. That, and any other pipe, is read to its end into a temporary file.
+    pub fn open(path: &Path) -> Result<Self> {
+        let is_stdin = path == Path::new("-");
+        let name = match is_stdin {
+            true => "standard input".to_owned(),
+            false => path.display().to_string(),
+        };
+        let content = if is_stdin {
+            spool(io::stdin().lock()).map(Content::Spooled)
+        } else if path.is_dir() {
+            return Err(Error::invalid(format!(
+                "{name} is a folder: name the files in it"
+            )));
+        } else if path.is_file() {
+            Ok(Content::Named(path.to_owned()))
+        } else {
+            File::open(path).and_then(spool).map(Content::Spooled)
+        };
+        let mut input = Self {
+            content: content.map_err(|cause| unreadable(&name, cause))?,
+            name,
+            codec: None,
+        };
+        input.codec = match input.head()?[..] {
+            [0x1f, 0x8b, ..] => Some(Codec::Gzip),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Codec::Zstd),
+            [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, ..] => Some(Codec::Bzip2),
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some(Codec::Xz),
+            _ => None,
+        };
+        Ok(input)
+    }
+
+    fn file(&self) -> io::Result<File> {
+        let mut file = match &self.content {
+            Content::Named(path) => File::open(path)?,
+            Content::Spooled(file) => file.try_clone()?,
+        };
+        file.rewind()?;
+        Ok(file)
+    }
+
+    /// From the start, decompressed. An earlier reader must not be used again.
+    pub(crate) fn reader(&self) -> Result<Box<dyn Read>> {
+        let open = || -> io::Result<Box<dyn Read>> {
+            let file = BufReader::with_capacity(64 << 10, self.file()?);
+            Ok(match self.codec {
+                None => Box::new(file),
+                Some(Codec::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+                Some(Codec::Zstd) => Box::new(zstd::Decoder::with_buffer(file)?),
+                Some(Codec::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
+                Some(Codec::Xz) => Box::new(lzma_rust2::XzReader::new(file, true)),
+            })
+        };
+        open().map_err(|cause| unreadable(self, cause))
+    }
+
+    /// For a format that is not read from start to end.
+    pub(crate) fn seekable(&mut self) -> Result<File> {
+        if self.codec.is_some() {
+            let plain = spool(self.reader()?).map_err(|cause| unreadable(&self, cause))?;
+            (self.content, self.codec) = (Content::Spooled(plain), None);
+        }
+        self.file().map_err(|cause| unreadable(self, cause))
+    }
+
+    fn head(&self) -> Result<Vec<u8>> {
+        let mut head = Vec::new();
+        let read = self.reader()?.take(256).read_to_end(&mut head);
+        read.map_err(|cause| unreadable(self, cause))?;
+        Ok(head)
+    }
+
+    pub(crate) fn format(&self, given: Option<Format>) -> Result<Format> {
+        let head = self.head()?;
+        let refused = |what| Err(Error::invalid(format!("{self} is {what}")));
+        let name = self.name.to_ascii_lowercase();
+        let mut endings = name.rsplit('.');
+        let ending = endings.find(|it| !["gz", "zst", "zstd", "bz2", "xz"].contains(it));
+        // What is left of a first character in any encoding that can be told.
+        let first = head.iter().find(|it| it.is_ascii_graphic());
+        Ok(match (&head[..], given, ending) {
+            ([b'P', b'K', 3, 4, ..], ..) => {
+                return refused("a ZIP archive or a workbook: unpack it, or save it as CSV");
+            }
+            ([0xd0, 0xcf, 0x11, 0xe0, ..], ..) => return refused("a workbook: save it as CSV"),
+            ([b'O', b'b', b'j', 1, ..], ..) => {
+                return refused("an Avro file, which is not supported");
+            }
+            (_, Some(format), _) => format,
+            ([b'P', b'A', b'R', b'1', ..], ..) | (_, _, Some("parquet")) => Format::Parquet,
+            (_, _, Some("orc")) => {
+                return refused("an ORC file: read its folder with USING hive_acid");
+            }
+            (_, _, Some("tsv" | "tab")) => Format::Tsv,
+            (_, _, Some("csv")) => Format::Csv,
+            (_, _, Some("json" | "jsonl" | "ndjson")) => Format::Jsonl,
+            _ if first == Some(&b'{') => Format::Jsonl,
+            _ => Format::Csv,
+        })
+    }
+
+    pub(crate) fn at_line(&self, line: u64, cause: impl Display) -> Error {
+        Error::invalid(format!("{self}, line {line}: {cause}"))
+    }
+}
+
+impl Display for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+fn spool(mut from: impl Read) -> io::Result<File> {
+    let mut file = tempfile::tempfile()?;
+    io::copy(&mut from, &mut file)?;
+    Ok(file)
+}
+
+pub(crate) fn unreadable(name: impl Display, cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::StorageFull => Error::exhausted(format!(
+            "cannot keep a copy of {name} in the temporary folder (TMPDIR): {cause}"
+        )),
+        _ => Error::invalid(format!("cannot read {name}: {cause}")),
+    }
+}
