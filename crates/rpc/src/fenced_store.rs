@@ -75,6 +75,10 @@ impl Store for Fenced<dyn Store> {
         self.inner.list(folder).await
     }
 
+    async fn list_with_empty_folders(&self) -> Result<Vec<FileInfo>> {
+        self.inner.list_with_empty_folders().await
+    }
+
     async fn sync_folder(&self, folder: &str) -> Result<()> {
         self.inner.sync_folder(folder).await
     }
