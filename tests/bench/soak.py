@@ -9,7 +9,6 @@ import argparse
 import os
 import random
 import statistics
-import subprocess
 import tempfile
 import threading
 import time
@@ -17,6 +16,7 @@ from pathlib import Path
 
 import pyarrow as pa
 from adbc_driver_flightsql import dbapi
+from server import Server, query
 
 ROWS, PARTITIONS, COMMIT_ROWS, COMMIT_DELETES = 200_000, 4, 100, 2
 # Counts rise and fall with each service, so each figure is taken over this many commits.
@@ -24,57 +24,24 @@ WINDOW, SAMPLE_EVERY, RESTARTS = 1000, 13, 21
 QUERY = "SELECT count(*) AS n, sum(ts) AS total FROM t"
 
 
-class Server:
-    def __init__(self, warehouse: Path) -> None:
-        self.warehouse = warehouse
-        self.start()
+def file_sizes(warehouse: Path) -> list[int]:
+    sizes = []
+    for folder, _, names in os.walk(warehouse):
+        for name in names:
+            try:
+                sizes.append(os.stat(f"{folder}/{name}").st_size)
+            except FileNotFoundError:
+                continue
+    return sizes
 
-    def start(self) -> None:
-        command = [os.environ["GREBE"], "serve", "--warehouse", str(self.warehouse)]
-        self.process = subprocess.Popen(
-            [*command, "--listen", "127.0.0.1:0"], stdout=subprocess.PIPE, text=True
-        )
-        assert self.process.stdout is not None
-        self.url = self.process.stdout.readline().split()[-1]
-        self.connection = self.connect()
 
-    def connect(self) -> dbapi.Connection:
-        return dbapi.connect(self.url, autocommit=True)
-
-    def stop(self) -> None:
-        self.connection.close()
-        self.process.terminate()
-        self.process.wait()
-
-    def restart_seconds(self) -> float:
-        self.stop()
-        started = time.perf_counter()
-        self.start()
-        return time.perf_counter() - started
-
-    def resident_mib(self) -> float:
-        pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
-
-    def file_sizes(self) -> list[int]:
-        sizes = []
-        for folder, _, names in os.walk(self.warehouse):
-            for name in names:
-                try:
-                    sizes.append(os.stat(f"{folder}/{name}").st_size)
-                except FileNotFoundError:
-                    continue
-        return sizes
-
-    def active_instants(self) -> int:
-        names = os.listdir(self.warehouse / "default/t/.hoodie/timeline")
-        return len({name[:17] for name in names if name[0].isdigit()})
+def active_instants(warehouse: Path) -> int:
+    names = os.listdir(warehouse / "default/t/.hoodie/timeline")
+    return len({name[:17] for name in names if name[0].isdigit()})
 
 
 def run(connection: dbapi.Connection, sql: str) -> list[dict[str, int]]:
-    with connection.cursor() as cursor:
-        cursor.execute(sql)
-        return list(cursor.fetch_arrow_table().to_pylist())
+    return list(query(connection, sql).to_pylist())
 
 
 class Writer:
@@ -130,7 +97,7 @@ def commit_until(writer: Writer, last: int) -> dict[str, float]:
         if writer.commits > last - WINDOW:
             samples.setdefault(name, []).append(value)
 
-    def query() -> None:
+    def keep_querying() -> None:
         try:
             with server.connect() as connection:
                 while not done.wait(0.05):
@@ -140,15 +107,15 @@ def commit_until(writer: Writer, last: int) -> dict[str, float]:
         except dbapi.Error as failure:
             failures.append(failure)
 
-    reader = threading.Thread(target=query)
+    reader = threading.Thread(target=keep_querying)
     reader.start()
     try:
         while writer.commits < last:
             note("Commit, ms", 1000 * writer.commit())
             if writer.commits > last - WINDOW and writer.commits % SAMPLE_EVERY == 0:
-                note("Files", len(server.file_sizes()))
-                note("Active instants", server.active_instants())
-                note("Resident memory, MiB", server.resident_mib())
+                note("Files", len(file_sizes(server.warehouse)))
+                note("Active instants", active_instants(server.warehouse))
+                note("Resident memory, MiB", server.memory_mib("VmRSS"))
     finally:
         done.set()
         reader.join()
@@ -185,7 +152,8 @@ def copy_on_write(server: Server, commits: int) -> None:
             run(server.connection, f"SELECT sum(bytes) AS n FROM {listing}('t')")[0]["n"] / 2**20
             for listing in ("grebe_files", "grebe_timeline")
         )
-        print(f"| {last:,} | {live:.0f} | {written:.0f} | {sum(server.file_sizes()) / 2**20:.0f} |")
+        stored = sum(file_sizes(server.warehouse)) / 2**20
+        print(f"| {last:,} | {live:.0f} | {written:.0f} | {stored:.0f} |")
 
 
 def main() -> None:
