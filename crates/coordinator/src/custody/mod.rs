@@ -143,8 +143,16 @@ fn state_of(survey: &Survey) -> Result<TableState> {
     let mut state = TableState::default();
     state.past.restart_from(baseline_of(survey));
     state.set_current(contents_of(&survey.baseline));
+    let mut present = survey.baseline.clone();
     for (instant, metadata) in &survey.commits {
         state.add_commit(instant, metadata)?;
+        present.apply(metadata)?;
+    }
+    // Grebe takes a compaction of a group that it does not know for one that an overwrite has voided.
+    if state.current.view != present {
+        return Err(Error::invalid(
+            "a compaction in its timeline has files of a group that no earlier commit made",
+        ));
     }
     for (instant, commit) in &survey.timeline {
         state.note_time(completion(instant).unwrap_or(instant.requested));
