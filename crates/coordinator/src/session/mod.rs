@@ -41,6 +41,8 @@ struct State {
     locks: BTreeMap<(TableName, Option<String>), Locks>,
     /// Why the locks are gone, until the client has been through UNLOCK, LOCK or ROLLBACK.
     locks_lost: Option<String>,
+    /// Until then a ROLLBACK, which a client may send for any reason, does not end the refusals.
+    is_told_of_locks: bool,
     transaction: Option<Arc<Transaction>>,
     statements_running: usize,
     last_active: tokio::time::Instant,
@@ -51,7 +53,7 @@ impl State {
     fn lose_locks(&mut self, reason: &str) {
         if !self.locks.is_empty() {
             self.locks.clear();
-            self.locks_lost = Some(reason.to_owned());
+            (self.locks_lost, self.is_told_of_locks) = (Some(reason.to_owned()), false);
         }
     }
 
@@ -62,13 +64,18 @@ impl State {
         (self.transaction.iter()).for_each(|it| it.lose_unless_in(epoch));
     }
 
-    fn check_nothing_lost(&self) -> Result<()> {
+    fn check_transaction(&self) -> Result<()> {
         if self.is_closed {
             return Err(Error::aborted("the session has ended"));
         }
         self.transaction
             .iter()
-            .try_for_each(|it| it.check_not_lost())?;
+            .try_for_each(|it| it.check_not_lost())
+    }
+
+    fn check_nothing_lost(&mut self) -> Result<()> {
+        self.check_transaction()?;
+        self.is_told_of_locks = true;
         match &self.locks_lost {
             Some(reason) => Err(Error::aborted(format!(
                 "the session's locks are gone, because {reason}: run UNLOCK TABLE or ROLLBACK to go on without them, or LOCK TABLE again"
@@ -238,7 +245,8 @@ impl ClientSession {
         let term = self.coordinator.term().await?;
         let mut state = self.shared.state.lock();
         state.lose_unless_in(Some(term.epoch()));
-        state.check_nothing_lost()?;
+        // Drivers begin one unasked, so lost locks are left for the next statement to report.
+        state.check_transaction()?;
         if let Some(open) = &state.transaction {
             return Err(Error::invalid(format!(
                 "transaction {} is still open: end it with COMMIT or ROLLBACK first",
@@ -299,7 +307,10 @@ impl ClientSession {
     /// Says whether there was a transaction.
     pub fn rollback(&self) -> bool {
         let mut state = self.shared.state.lock();
-        (state.locks_lost, state.last_active) = (None, tokio::time::Instant::now());
+        state.last_active = tokio::time::Instant::now();
+        if state.is_told_of_locks {
+            state.locks_lost = None;
+        }
         let transaction = state.transaction.take();
         transaction
             .map(|it| it.lose("it was rolled back"))

@@ -119,6 +119,7 @@ impl Coordinator {
             state: Mutex::new(State {
                 locks: BTreeMap::new(),
                 locks_lost: None,
+                is_told_of_locks: false,
                 transaction: None,
                 statements_running: 0,
                 last_active: Instant::now(),

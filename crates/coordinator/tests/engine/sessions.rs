@@ -50,6 +50,7 @@ async fn check_all_are_told(
         coordinator.locks().await.unwrap().is_empty()
     })
     .await;
+    holder.rollback();
     for _ in 0..2 {
         assert_told(write(lake, &holder, 2).await, reason);
     }
