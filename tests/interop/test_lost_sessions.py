@@ -199,6 +199,20 @@ def test_adbc_does_not_auto_commit_an_ingest_after_a_commit_that_failed(own_serv
     wait_for_refusal(ingest, "t", "transaction is gone")
 
 
+def test_a_rollback_does_not_hide_the_loss_of_locks(own_server):
+    own_server.query("CREATE TABLE t (n INT)")
+    plain = own_server.connect(autocommit=False)
+    run, insert = on_adbc(plain), "INSERT INTO t VALUES (1)"
+    run("LOCK TABLE t EXCLUSIVE")
+    own_server.restart()
+    for refusal in "transaction is gone", "lost its locks":
+        wait_for_refusal(run, insert, refusal)
+        plain.rollback()
+    run(insert)
+    plain.commit()
+    assert count(own_server) == 1
+
+
 def test_an_idle_session_loses_its_transaction(binary, tmp_path):
     with Server(binary, tmp_path, "--idle-seconds=2") as server:
         server.query("CREATE TABLE t (n INT)")

@@ -30,14 +30,13 @@ from server import (
 ROOT = Path(__file__).parents[2]
 HEALTH = "/grpc.health.v1.Health/"
 FLIGHT = "/arrow.flight.protocol.FlightService/"
+UNSIGNED_TOKEN = f"grebe-session.{1:032x}.false.false.{2**62}.{b'admin'.hex()}.{0:064x}"
 BAD_CREDENTIALS = [
     {},
     {"authorization": "Bearer wrong"},
     {"authorization": f"Bearer {CLUSTER_SECRET}"},
     {"authorization": basic("admin", "wrong")},
-    {
-        "authorization": f"Bearer grebe-session.{1:032x}.false.false.{2**62}.{b'admin'.hex()}.{0:064x}"
-    },
+    {"authorization": f"Bearer {UNSIGNED_TOKEN}"},
     {"grebe-member": "00" * 32, "grebe-forwarded": "1", "grebe-client-host": "127.0.0.1"},
 ]
 

@@ -77,25 +77,30 @@ impl Loss {
             Self::Certain { held, is_told } => {
                 let mut left = held;
                 match step {
-                    Step::Control(Rollback) => left = Held::default(),
+                    Step::Control(Rollback) => {
+                        left.transaction = false;
+                        // Locks outlast a rollback, so its sender may still be counting on them.
+                        left.locks &= !is_told;
+                    }
                     Step::Control(Commit) => left.transaction = false,
                     Step::Control(Unlock) => left.locks = false,
-                    Step::Control(Begin) if is_told && !held.locks => left.transaction = false,
+                    Step::Control(Begin) if is_told => left.transaction = false,
                     Step::Control(Lock) if is_told => left.locks = false,
                     _ => {}
                 }
+                let is_admitted = match step {
+                    Step::Control(Rollback | Begin) => !left.transaction,
+                    Step::Control(Lock | Unlock) => is_told && left.is_empty(),
+                    _ => false,
+                };
                 *self = match left.is_empty() {
                     true => Self::None,
                     false => Self::Certain {
                         held: left,
-                        is_told: true,
+                        is_told: is_told || !is_admitted,
                     },
                 };
-                match step {
-                    Step::Control(Rollback) => Ok(()),
-                    Step::Control(Begin | Lock | Unlock) if is_told && left.is_empty() => Ok(()),
-                    _ => Err(certain(held, left)),
-                }
+                is_admitted.then_some(()).ok_or_else(|| certain(held, left))
             }
         }
     }
@@ -162,7 +167,17 @@ mod tests {
                 [false, true, true],
             ),
             (locks, [control(Unlock), write, read], [false, true, true]),
-            (locks, [control(Begin), control(Begin), write], [false; 3]),
+            (locks, [control(Begin), write, read], [true, false, false]),
+            (
+                locks,
+                [control(Rollback), write, read],
+                [true, false, false],
+            ),
+            (
+                locks,
+                [write, control(Rollback), write],
+                [false, true, true],
+            ),
             (lost(true, true), [control(Commit), write, read], [false; 3]),
         ] {
             assert_eq!(admitted(loss, &steps), expected, "{loss:?} {steps:?}");
