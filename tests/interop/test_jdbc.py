@@ -63,6 +63,24 @@ def test_a_batch_is_one_commit(jvm, connection, table):
         statement.close()
 
 
+def test_parameters_keep_their_values(jvm, connection, name):
+    run(
+        connection,
+        f"CREATE TABLE {name} (b BOOLEAN, n INT, f DOUBLE, d DATE, t TIMESTAMP_NTZ, s STRING)",
+    )
+    insert = connection.prepareStatement(f"INSERT INTO {name} VALUES (?, ?, ?, ?, ?, ?)")
+    insert.setBoolean(1, True)
+    insert.setInt(2, -7)
+    insert.setDouble(3, 0.1)
+    insert.setDate(4, jvm.java.sql.Date.valueOf("2024-02-29"))
+    insert.setTimestamp(5, jvm.java.sql.Timestamp.valueOf("2024-02-29 01:02:03.456"))
+    insert.setNull(6, jvm.java.sql.Types.VARCHAR)
+    assert insert.executeUpdate() == 1
+    insert.close()
+    stored = run(connection, f"SELECT b, n, f, CAST(d AS STRING), CAST(t AS STRING), s FROM {name}")
+    assert stored == [("true", "-7", "0.1", "2024-02-29", "2024-02-29T01:02:03.456", None)]
+
+
 def test_transactions_are_sql(jvm, deployment, connection, table):
     other = jvm.connect(deployment, "writer")
     for end, expected in [("ROLLBACK", "ab"), ("COMMIT", "abc")]:

@@ -63,7 +63,7 @@ pub enum Command {
     Worker(WorkerArgs),
     /// Run statements, or open a shell
     Sql(SqlArgs),
-    /// Write files to a table, as one commit
+    /// Write Parquet, CSV, TSV or JSON files to a table, as one commit
     Load(LoadArgs),
     /// Add a user to a server's file of users, or replace one
     User(UserArgs),

@@ -16,6 +16,7 @@ use grebe_base::{Error, Result};
 use prost::Message;
 
 use super::encode::schema_bytes;
+use super::parameters::schema_for;
 use super::session_options::{CloseSessionResult, SessionOptions};
 use super::{Flight, plan_statement};
 use crate::sessions::Session;
@@ -135,7 +136,7 @@ async fn prepare(
             true => schema_bytes(&job.statement.schema())?,
             false => schema_bytes(&Schema::empty())?,
         },
-        parameter_schema: schema_bytes(&job.statement.parameter_schema())?,
+        parameter_schema: schema_bytes(&schema_for(session, &job))?,
         prepared_statement_handle: session.handles.keep_statement(job)?,
     })
 }

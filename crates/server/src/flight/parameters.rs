@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use futures::TryStreamExt;
 use grebe_base::{Error, Result};
 
@@ -43,6 +44,24 @@ impl Flight {
         }
         Ok(parameters)
     }
+}
+
+/// The types that the session's client is asked to bind.
+///
+/// JDBC puts milliseconds into a timestamp of any unit, which would read as a time in 1970.
+pub fn schema_for(session: &Session, job: &Job) -> Schema {
+    let is_java = session.agent.contains("grpc-java");
+    let schema = job.statement.parameter_schema();
+    let fields = schema.fields().iter().map(|field| {
+        let kind = match field.data_type() {
+            DataType::Timestamp(_, zone) if is_java => {
+                DataType::Timestamp(TimeUnit::Millisecond, zone.clone())
+            }
+            other => other.clone(),
+        };
+        Field::clone(field).with_data_type(kind)
+    });
+    Schema::new(fields.collect::<Vec<_>>())
 }
 
 /// A prepared statement as it is to run now, with the result's types that its values give.

@@ -35,6 +35,8 @@ pub struct Session {
     /// Work that outlives its call holds this, and so does not keep the session from ending.
     pub runner: Arc<Runner>,
     pub handles: Handles,
+    /// The `user-agent` of the call that started it.
+    pub agent: String,
     id: u128,
     first_options: Vec<(String, String)>,
     all: Arc<Sessions>,
@@ -131,11 +133,12 @@ impl Sessions {
             )));
         }
         let sql = self.engine.session_for(who.clone());
-        let subject = markers::Subject::new(who, id, &claims.agent);
+        let subject = markers::Subject::new(who, id, claims.agent.as_bytes());
         let session = Arc::new(Session {
             who: who.clone(),
             runner: Runner::new(sql.clone(), subject, self.markers.clone(), self.env.clone()),
             handles: Handles::new(self.env.clone()),
+            agent: claims.agent.clone(),
             id,
             first_options: sql.options(),
             sql,

@@ -28,7 +28,7 @@ pub(super) struct Claims {
     pub who: Identity,
     cookie: Option<String>,
     pub token: Option<SessionToken>,
-    pub agent: Vec<u8>,
+    pub agent: String,
     is_handshake: bool,
 }
 
@@ -39,7 +39,10 @@ impl Claims {
             who: identity_in(request.extensions())?,
             cookie: session_cookie(request.headers()).map(str::to_owned),
             token: request.extensions().get().cloned(),
-            agent: agent.map(|it| it.as_bytes().to_vec()).unwrap_or_default(),
+            agent: agent
+                .and_then(|it| it.to_str().ok())
+                .unwrap_or_default()
+                .to_owned(),
             is_handshake: request.uri().path().ends_with("/Handshake"),
         })
     }
