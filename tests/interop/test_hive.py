@@ -305,6 +305,19 @@ def test_every_type_and_codec(lake, hive, codec):
     assert Attached(lake, f"{hive.name}_hudi").select() == hive.select()
 
 
+def test_a_wall_clock_follows_the_rules_of_the_writers_zone(hive):
+    """A file holds the seconds since 2015 began in that zone, and summer time adds an hour."""
+    times = pa.array([dt.datetime(2024, 1, 1, 12), dt.datetime(2024, 7, 1, 12)])
+    data = hive.plain("000000_0", pa.table({"at": times, "id": [1, 2]}), compression="uncompressed")
+    written = data.read_bytes()
+    data.write_bytes(re.sub(b"GMT|UTC", b"CET", written))
+    assert hive.attach().select("id, date_part('hour', at)") == [(1, 12), (2, 13)]
+    data.write_bytes(re.sub(b"GMT|UTC", b"XYZ", written))
+    assert hive.ids() == [1, 2]
+    with refused("000000_0", "unknown time zone"):
+        hive.select()
+
+
 def test_nanoseconds_are_kept_as_text_or_refused(hive):
     hive.plain("000000_0", pa.table({"at": pa.array([1706697000_000000001], pa.timestamp("ns"))}))
     with refused("000000_0", "nanoseconds", "STRING"):
@@ -370,6 +383,7 @@ def test_damage_is_named_and_never_costs_a_row(hive, codec):
         except FAILURE as error:
             errors.append(str(error))
     assert len(errors) > 10
+    assert "panicked" not in hive.lake.log.read_text()
     assert [it for it in errors if str(data) not in it] == []
     shutil.rmtree(hive.folder)
     with refused(str(hive.folder), "DataLoss"):

@@ -112,7 +112,8 @@ pub(crate) fn entry_types(entry: &Field) -> Result<(&DataType, &DataType)> {
     }
 }
 
-/// Allows the changes of type that Hive allows. A value that does not fit is refused when it is read.
+/// Allows the changes of type that Hive allows. A value that does not fit is refused when it is
+/// read.
 pub(crate) fn check_scalar(stored: &DataType, wanted: &DataType) -> Result<()> {
     use DataType::{Binary, Date32, Decimal128, Float32, Float64, Timestamp, Utf8};
     let fits = match (stored, wanted) {

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -15,6 +14,7 @@ use grebe_storage::{FileInfo, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::events::Events;
+use crate::guard::guarded;
 use crate::names::{FolderName, is_bucket_file};
 use crate::orc::OrcFile;
 use crate::parquet::ParquetFile;
@@ -100,11 +100,10 @@ impl Source {
         self.name(Error::invalid(cause))
     }
 
-    /// The decoders of both formats index by what a file says, and panic where that is wrong.
     pub fn decode<T, E: Display>(&self, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
-        match catch_unwind(AssertUnwindSafe(decode)) {
-            Ok(decoded) => decoded.map_err(|cause| self.damaged(cause)),
-            Err(_) => Err(self.damaged("its data contradict its footer")),
+        match guarded(decode) {
+            Some(decoded) => decoded.map_err(|cause| self.damaged(cause)),
+            None => Err(self.damaged("it cannot be decoded")),
         }
     }
 }

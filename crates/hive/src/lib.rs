@@ -5,14 +5,15 @@
 //! "original" files from before the table was transactional. Nothing on storage says which writes
 //! committed, so the user gives Hive's own lists ([`Settings`]).
 //!
-//! [`partitions`] lists the directory and chooses the files, [`describe`] finds their columns, and a
-//! [`Reader`] gives the rows of one [`Piece`] of a file, a stripe at a time.
+//! [`partitions`] lists the directory and chooses the files, [`describe`] finds their columns, and
+//! a [`Reader`] gives the rows of one [`Piece`] of a file, a stripe at a time.
 
 mod columns;
 mod deletes;
 mod describe;
 mod events;
 mod file;
+mod guard;
 mod layout;
 mod listing;
 mod names;

@@ -1,7 +1,7 @@
 //! ORC files, decoded by `orc-rust`.
 //!
-//! That library trusts a file's footers, and reads all of a struct or none of it. So the footers are
-//! checked here, and it is handed copies that name only the wanted fields of `row`.
+//! That library trusts a file's footers, and reads all of a struct or none of it. So the footers
+//! are checked here, and it is handed copies that name only the wanted fields of `row`.
 
 mod lengths;
 mod stripe;
@@ -91,7 +91,8 @@ impl OrcFile {
             for info in metadata.stripe_metadatas() {
                 let end = position + info.number_of_rows();
                 if bytes.contains(&info.offset()) && position < end {
-                    let mut stripe = Stripe::fetch(source, &self.tail, &metadata, info, memory).await?;
+                    let mut stripe =
+                        Stripe::fetch(source, &self.tail, &metadata, info, memory).await?;
                     while position < end {
                         let batch = stripe.next_batch(source)?;
                         let rows = self.take_apart(source, &batch, position, stripe.is_zoned)?;

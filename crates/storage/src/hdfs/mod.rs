@@ -1,8 +1,8 @@
 //! Stores in HDFS.
 //!
 //! A file there is visible while it is being written, so each is written as a draft in the scratch
-//! folder and then renamed. The NameNode does a rename whole or not at all, and can refuse it if the
-//! name is taken, which makes create-if-absent exact.
+//! folder and then renamed. The NameNode does a rename whole or not at all, and can refuse it if
+//! the name is taken, which makes create-if-absent exact.
 //!
 //! `hdfs-native-object-store` renames, deletes and sizes files. The rest goes to the client under
 //! it: the wrapper would put its drafts beside the data, where Hudi takes them for log files, and
