@@ -12,7 +12,8 @@ use crate::options::Format;
 use crate::parquet::ParquetFiles;
 use crate::survey::{Place, survey};
 use crate::text::{Context, TextFile};
-use crate::{Input, Options, debezium};
+use crate::types::type_name;
+use crate::{IS_DELETED, Input, Options, debezium};
 
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
 pub(crate) const BATCH_ROWS: usize = 16 << 10;
@@ -54,7 +55,8 @@ impl Load {
     pub fn open(inputs: Vec<Input>, options: Options, target: Target) -> Result<Self> {
         if options.is_debezium() && target.key.is_empty() {
             return Err(Error::invalid(
-                "--format debezium needs a table with a key, or --key with --create, to apply updates and deletes",
+                "--format debezium needs a table with a key, or --key with --create, to \
+                 apply updates and deletes",
             ));
         }
         let mut formats = Vec::new();
@@ -91,6 +93,7 @@ impl Load {
         let files = files.collect::<Result<Vec<_>>>()?;
         let (mut columns, rows) = survey(&files, &context, &mut notes)?;
         let (fields, _) = columns.finish().map_err(Error::internal)?;
+        note_new_columns(&fields, &context.target, &mut notes);
         Ok(Self {
             schema: Arc::new(Schema::new(fields)),
             rows,
@@ -147,5 +150,27 @@ impl Load {
             give(&mut columns)?;
         }
         Ok(self.notes.lines)
+    }
+}
+
+/// No file can show that `45366` is a day, or that `$5` was meant as a number.
+fn note_new_columns(fields: &Fields, target: &Target, notes: &mut Notes) {
+    let is_known = |name: &str| {
+        target
+            .columns
+            .as_ref()
+            .is_some_and(|it| it.find(name).is_some())
+    };
+    let new = fields
+        .iter()
+        .filter(|it| it.name() != IS_DELETED && !is_known(it.name()));
+    let new: Vec<_> = new
+        .map(|it| format!("{} {}", it.name(), type_name(it.data_type())))
+        .collect();
+    if !new.is_empty() {
+        notes.add(
+            "new columns",
+            &format!("{}; --column-type chooses another type", new.join(", ")),
+        );
     }
 }

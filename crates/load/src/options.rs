@@ -64,7 +64,8 @@ pub struct Options {
     /// Whether 01/02/2024 has its day or its month first
     #[arg(long, env = "GREBE_DATE_ORDER", value_name = "ORDER")]
     pub(crate) date_order: Option<DateOrder>,
-    /// Another spelling of dates or times, such as %d.%m.%y; or `excel` for day numbers (repeatable)
+    /// Another spelling of dates or times, such as %d.%m.%y; or `excel` for day numbers
+    /// (repeatable)
     #[arg(long, env = "GREBE_DATE_FORMAT", value_name = "FORMAT")]
     pub(crate) date_format: Vec<String>,
     /// The zone of times that name none, such as Europe/Berlin [default: UTC]

@@ -78,6 +78,13 @@ impl TextFile {
                 .map_err(|cause| here(format!("{cause}{}", advice(line))))?;
             match value {
                 event if options.is_debezium() => {
+                    if context.target.columns.is_none() && debezium::lacks_schema(&event) {
+                        notes.add(
+                            input,
+                            "the events have no schema, so a date may stay a number and a \
+                             decimal base64: --column-type says what they are",
+                        );
+                    }
                     for row in events.rows(event, context).map_err(here)? {
                         take(number, &row, notes)?;
                     }

@@ -237,4 +237,5 @@ impl Converter<'_> {
     }
 }
 
-const FORMAT_ADVICE: &str = "--date-format with its spelling (such as %d.%m.%y, or `excel` for a spreadsheet's day numbers), or ";
+const FORMAT_ADVICE: &str = "--date-format with its spelling (such as %d.%m.%y, or `excel` for a spreadsheet's day \
+     numbers), or";

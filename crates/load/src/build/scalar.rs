@@ -90,7 +90,8 @@ impl Scalar {
             Builder::Decimal(it) => {
                 if reading.form == Some(DecimalForm::Base64) {
                     note(
-                        "events without a schema do not give the scale of a decimal, so it is taken to be the column's",
+                        "events without a schema do not give the scale of a decimal, so \
+                         it is taken to be the column's",
                     );
                 }
                 it.append_option(converter.map(Converter::decimal).transpose()?);

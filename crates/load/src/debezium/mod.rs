@@ -29,6 +29,10 @@ pub(crate) fn is_event(value: &Value) -> bool {
         && payload.get("after").is_some()
 }
 
+pub(crate) fn lacks_schema(event: &Value) -> bool {
+    is_event(event) && !matches!(event.get("schema"), Some(Value::Object(_)))
+}
+
 impl Stream {
     /// The upserts and deletes that apply the event, in order.
     pub fn rows<'a>(
@@ -44,13 +48,22 @@ impl Stream {
         if event == Value::Null {
             return Ok(Vec::new());
         }
-        let is_delete = match event.text_of("op") {
-            Some("c" | "r" | "u") => false,
-            Some("d") => true,
-            Some("t") => return Err("a truncate cannot be applied: run TRUNCATE TABLE, and load the events after this one with --skip-lines".to_owned()),
-            Some(other) => return Err(format!("the op {} is not c, r, u or d", quoted(other))),
-            None => return Err("it has no op, so it is no change event; --format jsonl loads rows that are unwrapped".to_owned()),
-        };
+        let is_delete =
+            match event.text_of("op") {
+                Some("c" | "r" | "u") => false,
+                Some("d") => true,
+                Some("t") => return Err(
+                    "a truncate cannot be applied: run TRUNCATE TABLE, and load the events after \
+                 this one with --skip-lines"
+                        .to_owned(),
+                ),
+                Some(other) => return Err(format!("the op {} is not c, r, u or d", quoted(other))),
+                None => return Err(
+                    "it has no op, so it is no change event; --format jsonl loads rows that are \
+                 unwrapped"
+                        .to_owned(),
+                ),
+            };
         self.check_one_table(&event)?;
         let (before, after) = (
             image(&mut event, &schema, "before", context)?,
@@ -89,7 +102,8 @@ impl Stream {
         match self.table.get_or_insert_with(|| table.to_owned()) {
             first if first == table => Ok(()),
             first => Err(format!(
-                "this event is of the table {table}, and earlier ones of {first}: load one table's events at a time"
+                "this event is of the table {table}, and earlier ones of {first}: load \
+                 one table's events at a time"
             )),
         }
     }
@@ -130,7 +144,8 @@ fn check_available(row: &Members) -> Result<(), String> {
     };
     match row.iter().find(|(_, value)| is_unavailable(value)) {
         Some((column, _)) => Err(format!(
-            "column {column}: the source left its value out. Set REPLICA IDENTITY FULL on the source table"
+            "column {column}: the source left its value out. Set REPLICA IDENTITY FULL on \
+             the source table"
         )),
         None => Ok(()),
     }

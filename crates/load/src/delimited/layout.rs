@@ -251,6 +251,16 @@ fn by_known_names<'a>(
         return Err(no_header(input, line, &doubt));
     };
     let record = &sample.records[header];
+    if let Some(field) = record
+        .fields()
+        .find(|it| searched > 1 && is_value(it) && !is_known(it))
+    {
+        return Err(no_header(
+            input,
+            record.line,
+            &format!("{} is no name", quoted(field.text)),
+        ));
+    }
     let may_be_row =
         |it: &&Record| it.filled() > MAX_TITLE_FIELDS || it.filled() >= record.filled();
     let is_padded_like_row = |it: &&Record| {
@@ -284,7 +294,7 @@ fn by_shape<'a>(
             .iter()
             .filter(|row| row.len() > 1 && row.len().abs_diff(record.len()) <= 1)
             .count();
-        // A character that only some values hold does not divide a file, unless the first line has it.
+        // A character that only some values hold divides nothing, unless the first line has it.
         if record.len() > 1 && (header == 0 || 2 * even >= rows.len()) {
             let is_sound =
                 sample.error.is_none() && even == rows.len() && sample.doubt(header).is_none();

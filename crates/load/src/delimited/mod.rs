@@ -45,6 +45,12 @@ pub(crate) fn read(
     let mut waiting = VecDeque::new();
     while spare.read(&mut lines, layout.dialect)? {
         if spare.is_blank() {
+            if spare.len() > 1 {
+                notes.add(
+                    format_args!("{input}, line {}", spare.line),
+                    "left out the rows that have no value",
+                );
+            }
             continue;
         }
         let is_header = (spare.fields().map(|it| it.text.trim())).eq(&layout.names);

@@ -260,10 +260,14 @@ impl Struct {
                 } else {
                     ""
                 };
-                return Err(at.refuse(&below(key), format!(
-                    "the table has no such column, only {}. Give {flags}--ignore-unknown to leave it out",
-                    names.collect::<Vec<_>>().join(", ")
-                )));
+                return Err(at.refuse(
+                    &below(key),
+                    format!(
+                        "the table has no such column, only {}. Give {flags}--ignore-unknown \
+                     to leave it out",
+                        names.collect::<Vec<_>>().join(", ")
+                    ),
+                ));
             }
         };
         if let Some(place) = self

@@ -168,9 +168,13 @@ impl Tally {
         Ok(match &self.unzoned {
             _ if !self.has_clock => DataType::Date32,
             Some(unzoned) if self.zoned && !has_zone => {
-                return Err(unzoned.refuse(column, format!(
-                    "{unzoned} names no time zone, but other values of the column do: give --time-zone"
-                )));
+                return Err(unzoned.refuse(
+                    column,
+                    format!(
+                        "{unzoned} names no time zone, but other values of the column do: \
+                     give --time-zone"
+                    ),
+                ));
             }
             _ if self.zoned || has_zone => timestamp(),
             _ => TIMESTAMP_NTZ,

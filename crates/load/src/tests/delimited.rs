@@ -148,7 +148,9 @@ fn a_column_that_the_table_lacks_needs_a_flag() {
             .contains("stored values: v")
     );
     trial.target.add_columns = true;
+    trial.refuses("1,id\n2,name\n", &["line 1", "--columns"]);
     assert_eq!(trial.load(content).columns, "id INT, extra DOUBLE");
+    assert!(trial.notes(content).contains("new columns: extra DOUBLE;"));
 }
 
 #[test]
