@@ -21,6 +21,11 @@ pub fn log_file_name(file_id: &str, task: u32, instant: InstantTime) -> String {
     format!(".{file_id}_{instant}.log.1_{task}-0-0")
 }
 
+/// Where Grebe's names have zeros, Spark's have the numbers of a stage and of an attempt.
+pub(crate) fn has_own_token(name: &str) -> bool {
+    name.ends_with("-0-0") || name.contains("-0-0_")
+}
+
 /// The path from the table's root, which is itself the one partition of an unpartitioned table.
 pub fn file_path(partition: &str, name: &str) -> String {
     match partition {

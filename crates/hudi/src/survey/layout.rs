@@ -7,8 +7,10 @@ use grebe_base::{Error, Result};
 use grebe_storage::{FileInfo, Store};
 
 use super::CONCURRENT_READS;
+use super::instants::Records;
 use super::settings::Settings;
 use crate::base_file::{least_key, read_footer};
+use crate::file_names::has_own_token;
 use crate::schema::ColumnType;
 use crate::{Buckets, FileView, KeyGenerator, TableSchema, TableType, bucket_of, file_path};
 
@@ -80,7 +82,7 @@ impl Settings {
         }
     }
 
-    pub fn check_buckets(&mut self, view: &FileView, listing: &[FileInfo]) {
+    pub fn check_buckets(&mut self, view: &FileView, records: &Records, listing: &[FileInfo]) {
         let config = &mut self.config;
         let all_below = |count: u32| {
             let mut slices = view.slices();
@@ -90,12 +92,17 @@ impl Settings {
         if listing.iter().any(|it| it.path.starts_with(BUCKET_PLANS)) {
             config.buckets = None;
             self.refuse_writes("its buckets use consistent hashing, or differ by partition");
+        } else if !is_keyed {
+            // Spark ignores the buckets of a keyless table, and adds a row to any small file.
+            let mut stats = records.writes.values().flat_map(|it| &it.metadata.stats);
+            let is_intact = !records.is_partial && stats.all(|it| has_own_token(&it.file_name));
+            (config.buckets).take_if(|it| !(is_intact && it.count > 0 && all_below(it.count)));
         } else if let Some(buckets) = config.buckets.as_ref().filter(|it| it.count > 0) {
             if !all_below(buckets.count) {
                 config.buckets = None;
                 self.refuse_writes("it has file groups that are none of the buckets it records");
             }
-        } else if is_keyed && view.slices().next().is_some() && all_below(PLAUSIBLE_BUCKETS) {
+        } else if view.slices().next().is_some() && all_below(PLAUSIBLE_BUCKETS) {
             config.buckets.get_or_insert_with(|| Buckets {
                 fields: config.key_fields.clone(),
                 count: 0,

@@ -156,7 +156,7 @@ impl Survey {
         let (view, samples) = (&snapshots.present, earlier.map(|it| &it.key_samples));
         let key_samples = settings.check_keys(store, &schema, view, samples).await?;
         settings.check_folders(view);
-        settings.check_buckets(view, &listing);
+        settings.check_buckets(view, &records, &listing);
         settings.check_generator(&schema)?;
         if timeline.has_old_names() {
             settings.refuse_writes("its timeline has instants in the form of an older version");
