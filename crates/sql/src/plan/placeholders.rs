@@ -134,9 +134,10 @@ pub(crate) fn replace_placeholders(
         };
         let given = index_of(id).and_then(|index| Some((index, type_of(index)?)));
         let (index, kind) = given.ok_or_else(|| into_datafusion(not_a_parameter(id)))?;
-        if field.as_ref().is_some_and(|it| *it.data_type() != kind) {
+        // In a few places DataFusion forgets the types that it was given.
+        if field.as_ref().is_none_or(|it| *it.data_type() != kind) {
             return Err(into_datafusion(Error::invalid(format!(
-                "parameter {id} needs a CAST in this place"
+                "parameter {id} is not supported in this place; in an array, write array(?, ?)"
             ))));
         }
         Ok(Transformed::yes(value_of(index)))

@@ -1,9 +1,9 @@
 //! ALTER TABLE, for what is not a table service.
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Fields};
 use grebe_base::Result;
 use grebe_coordinator::{Alteration, Caller, Coordinator, TableDefinition};
-use grebe_hudi::{ColumnChange, TableSchema, type_name};
+use grebe_hudi::{ColumnChange, Place, TableSchema};
 
 use crate::Output;
 use crate::syntax::Alter;
@@ -19,20 +19,22 @@ impl Alter {
         Output::noted(0, format!("altered table {name}"), [&self.notes, &notes])
     }
 
-    /// Without what IF EXISTS excuses, and without the type that Hive's CHANGE has to repeat.
+    /// Without what IF EXISTS excuses, and with only what is new in a type that is given whole.
     fn left_to_do(&self, table: &TableDefinition) -> Option<Alteration> {
         let mut change = self.change.clone();
         let is_empty = match &mut change {
             Alteration::Columns { changes, comments } => {
-                changes.retain(|change| match change {
-                    ColumnChange::Drop { path } if self.if_exists => {
-                        type_at(&table.schema, path).is_some()
+                for asked in std::mem::take(changes) {
+                    match &asked {
+                        ColumnChange::Drop { path }
+                            if self.if_exists && type_at(&table.schema, path).is_none() => {}
+                        ColumnChange::Widen { path, to } => match type_at(&table.schema, path) {
+                            Some(from) => changes.extend(steps(path, &from, to)),
+                            None => changes.push(asked),
+                        },
+                        _ => changes.push(asked),
                     }
-                    ColumnChange::Widen { path, to } => {
-                        type_at(&table.schema, path).is_none_or(|kind| !is_same(&kind, to))
-                    }
-                    _ => true,
-                });
+                }
                 changes.is_empty() && comments.is_empty()
             }
             Alteration::UnsetProperties(names) if self.if_exists => {
@@ -46,28 +48,46 @@ impl Alter {
     }
 }
 
-fn is_same(stored: &DataType, declared: &DataType) -> bool {
-    type_name(stored).eq_ignore_ascii_case(&type_name(declared))
+/// Hive has no paths: it changes a nested field by giving the column's whole type again.
+fn steps(path: &[String], from: &DataType, to: &DataType) -> Vec<ColumnChange> {
+    let (old, new) = (children(from), children(to));
+    let keeps_its_fields = std::mem::discriminant(from) == std::mem::discriminant(to)
+        && (1..=new.len()).contains(&old.len())
+        && (old.iter().zip(&new)).all(|(old, new)| old.name().eq_ignore_ascii_case(new.name()));
+    if !keeps_its_fields {
+        let (path, to) = (path.to_vec(), to.clone());
+        return Vec::from_iter((*from != to).then_some(ColumnChange::Widen { path, to }));
+    }
+    let changes = new.iter().enumerate().flat_map(|(index, field)| {
+        let (path, kind) = ([path, &[field.name().clone()]].concat(), field.data_type());
+        match old.get(index) {
+            Some(known) => steps(&path, known.data_type(), kind),
+            None => vec![ColumnChange::Add {
+                path,
+                kind: kind.clone(),
+                place: Place::Last,
+            }],
+        }
+    });
+    changes.collect()
 }
 
 fn type_at(schema: &TableSchema, path: &[String]) -> Option<DataType> {
-    let columns: &Schema = schema.columns();
-    (path.iter()).try_fold(
-        DataType::Struct(columns.fields().clone()),
-        |parent, name| {
-            let children: Vec<&Field> = match &parent {
-                DataType::Struct(fields) => fields.iter().map(AsRef::as_ref).collect(),
-                DataType::List(element) => vec![element],
-                DataType::Map(entries, _) => match entries.data_type() {
-                    DataType::Struct(pair) => pair.iter().map(AsRef::as_ref).collect(),
-                    _ => Vec::new(),
-                },
-                _ => Vec::new(),
-            };
-            let child = children
-                .iter()
-                .find(|it| it.name().eq_ignore_ascii_case(name));
-            child.map(|it| it.data_type().clone())
-        },
-    )
+    let row = DataType::Struct(schema.columns().fields().clone());
+    path.iter().try_fold(row, |parent, name| {
+        let fields = children(&parent);
+        let child = fields
+            .iter()
+            .find(|it| it.name().eq_ignore_ascii_case(name));
+        child.map(|it| it.data_type().clone())
+    })
+}
+
+fn children(kind: &DataType) -> Fields {
+    match kind {
+        DataType::Struct(fields) => fields.clone(),
+        DataType::List(element) => vec![element.clone()].into(),
+        DataType::Map(entries, _) => children(entries.data_type()),
+        _ => Fields::empty(),
+    }
 }

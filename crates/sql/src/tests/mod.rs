@@ -1,5 +1,6 @@
 //! What the SQL files under `tests/sql` cannot say: schemas, prepared statements, ingest, limits.
 
+mod alter;
 mod ingest;
 mod limits;
 mod parameters;

@@ -133,6 +133,11 @@ async fn a_value_means_what_a_literal_would() {
             "2; 3",
         ),
         (
+            "SELECT array($1, 2), CASE WHEN id = $1 THEN $2 END, substr(city, $1 + 1) FROM t ORDER BY id + $1 LIMIT $1",
+            vec![numbers([1]), texts(&["x"])],
+            "[1, 2] x slo",
+        ),
+        (
             "SELECT $1 + $1, $2",
             vec![numbers([2]), texts(&["it's ?"])],
             "4 it's ?",
@@ -196,6 +201,7 @@ async fn wrong_parameters_are_refused_by_name() {
             "2 parameters, and values are given for 1",
         ),
         ("SELECT 1", vec![numbers([1])], "0 parameters"),
+        ("SELECT [?]", vec![numbers([1])], "write array(?, ?)"),
         ("SELECT ?, $1", vec![numbers([1])], "all ? or all numbered"),
         ("SELECT $0", vec![numbers([1])], "$0 is not a parameter"),
         ("SELECT $4000000000", vec![numbers([1])], "at most"),
