@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch, StringArray, StringBuilder, StructArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -69,6 +69,8 @@ impl EncoderFactory for Exact {
         let encoder: Box<dyn Encoder> = match array.data_type() {
             DataType::Float32 | DataType::Float64 => Box::new(Floats(text()?)),
             DataType::Date32 => times(DAYS)?,
+            // Every such value has a year of four digits.
+            DataType::Timestamp(TimeUnit::Nanosecond, _) => return Ok(None),
             DataType::Timestamp(..) => times(MICROS)?,
             _ => return Ok(None),
         };
