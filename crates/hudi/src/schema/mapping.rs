@@ -66,7 +66,7 @@ impl Resolver<'_> {
             let column = &self.meta[index];
             return match column.name == RECORD_KEY && dialect.lacks_meta_columns {
                 true => self.built_key(),
-                false => self.stored(column, column),
+                false => self.stored(column, column, index),
             };
         };
         let column = &self.table.user_columns()[user_index];
@@ -75,12 +75,17 @@ impl Resolver<'_> {
         {
             return Ok(Source::Constant(value));
         }
-        let then = self.written.columns.iter().find(|it| it.id == column.id);
-        then.map_or(Ok(Source::Absent), |then| self.stored(then, column))
+        // A column is nearly always where it was, which spares a wide table the searches.
+        let written = &self.written.columns;
+        let mut then = written.get(user_index).into_iter().chain(written);
+        let then = then.find(|it| it.id == column.id);
+        then.map_or(Ok(Source::Absent), |then| self.stored(then, column, index))
     }
 
-    fn stored(&self, then: &Column, now: &Column) -> Result<Source> {
-        match position(self.rows.schema.fields(), &then.name) {
+    fn stored(&self, then: &Column, now: &Column, likely: usize) -> Result<Source> {
+        let fields = self.rows.schema.fields();
+        let in_place = fields.get(likely).filter(|it| *it.name() == then.name);
+        match (in_place.map(|_| likely)).or_else(|| position(fields, &then.name)) {
             Some(file_column) => Ok(Source::Stored {
                 file_column,
                 written: then.kind.clone(),
