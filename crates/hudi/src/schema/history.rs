@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use grebe_base::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Stored, TableSchema, avro, internal};
+use super::{Column, ColumnType, Stored, TableSchema, avro, internal};
 use crate::{Instant, InstantTime, State, TableConfig};
 
 pub(crate) const HISTORY_FOLDER: &str = ".hoodie/.schema";
@@ -140,11 +140,41 @@ impl TableSchema {
             ));
         };
         // Spark believes what these say of a file's types, so none can stand for an earlier one.
-        let next_id = self.0.stored.next_id;
-        let schemas = self.versions().rev();
-        let schemas: Vec<_> = schemas.map(|it| internal::to_json(it, next_id)).collect();
+        let (mut schemas, mut by_name) = (Vec::new(), None);
+        for version in self.versions().rev() {
+            let mut numbered = version.clone();
+            match by_name {
+                Some(known) => numbered.columns = namesakes(&version.columns, known),
+                None => {
+                    by_name = version
+                        .matches_older_files()
+                        .then_some(&version.columns[..])
+                }
+            }
+            schemas.push(internal::to_json(&numbered, self.0.stored.next_id));
+        }
         let name = format!("{}_{completed}{HISTORY_SUFFIX}", instant.requested);
         let text = serde_json::json!({"schemas": schemas}).to_string();
         Ok(vec![(format!("{HISTORY_FOLDER}/{name}"), text)])
     }
+}
+
+/// Those of `columns` that have a namesake in `known`, with its id.
+fn namesakes(columns: &[Column], known: &[Column]) -> Vec<Column> {
+    let namesake = |column: &Column| {
+        let known = (known.iter()).find(|it| it.name.eq_ignore_ascii_case(&column.name))?;
+        let mut children = namesakes(column.kind.children(), known.kind.children());
+        let kind = match &column.kind {
+            ColumnType::Struct(_) => ColumnType::Struct(children),
+            ColumnType::List(_) => ColumnType::List(Box::new(children.pop()?)),
+            ColumnType::Map(_) => ColumnType::Map(Box::new(children.pop()?)),
+            scalar => scalar.clone(),
+        };
+        Some(Column {
+            id: known.id,
+            kind,
+            ..column.clone()
+        })
+    };
+    columns.iter().filter_map(namesake).collect()
 }
