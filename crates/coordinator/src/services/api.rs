@@ -7,12 +7,37 @@ use grebe_base::{Error, Result};
 use grebe_hudi::{InstantTime, Savepoint};
 
 use super::{CleanOutcome, ClusteringOutcome, CompactionKind, CompactionRecord, Retention};
-use crate::partitions::{PartitionValues, matching};
+use crate::partitions::{PartitionValues, matching, path_of};
 use crate::table::Table;
-use crate::{Caller, Coordinator, Overwrite, TableName, WriteMode, WriteOutcome};
+use crate::{
+    Caller, Coordinator, LockMode, LockRequest, Overwrite, TableEntry, TableName, WriteMode,
+    WriteOutcome,
+};
 
 fn partitions_with(table: &Table, values: &PartitionValues) -> Result<BTreeSet<String>> {
     matching(&table.info(), values, table.view().partitions())
+}
+
+/// On just these partitions, if their values are sure to name their folders.
+fn exclusive_locks(
+    table: &TableEntry,
+    partitions: &[Vec<(String, Option<String>)>],
+) -> Vec<LockRequest> {
+    let whole = LockRequest::table(table.definition.name.clone(), LockMode::Exclusive);
+    let request = |values: &Vec<_>| {
+        let partition = Some(
+            path_of(&table.info, values)
+                .ok()
+                .filter(|_| !values.is_empty())?,
+        );
+        Some(LockRequest {
+            partition,
+            ..whole.clone()
+        })
+    };
+    let requests: Option<Vec<_>> = partitions.iter().map(request).collect();
+    let is_sure = !table.is_attached() && !table.info.config.table_wide_key;
+    requests.filter(|_| is_sure).unwrap_or_else(|| vec![whole])
 }
 
 impl Coordinator {
@@ -144,7 +169,8 @@ impl Coordinator {
         partitions: &[Vec<(String, Option<String>)>],
         if_exists: bool,
     ) -> Result<WriteOutcome> {
-        let (_, locks) = self.alone_with(caller, name).await?;
+        let requests = exclusive_locks(&*self.table(name).await?, partitions);
+        let locks = self.lock(caller, requests).await?;
         let (_, table) = self.writable(name).await?;
         let (view, mut dropped) = (table.view(), BTreeSet::new());
         for values in partitions {

@@ -94,6 +94,23 @@ impl Snapshot {
         }
     }
 
+    /// The table after its first commit, which is empty.
+    pub(crate) fn at_creation(term: &Term, table: Arc<Table>) -> Result<Self> {
+        let mut snapshot = Self::of(term, Arc::clone(&table));
+        let pin = {
+            let mut state = table.state.lock();
+            (state.past.baseline.commits <= 1).then(|| table.pin(&mut state, 1))
+        };
+        snapshot.pin = Arc::new(pin.ok_or_else(|| {
+            Error::aborted(format!(
+                "table {} was created after the transaction's snapshot, and has been cleaned since",
+                snapshot.entry.info.name
+            ))
+        })?);
+        snapshot.view = FileView::default();
+        Ok(snapshot)
+    }
+
     /// The same rows, for a later statement of a transaction: with the columns that `table` has now.
     pub(crate) fn carried_over_to(&self, term: &Term, table: &Arc<Table>) -> Result<Self> {
         if self.table.state.lock().restores != self.moment.restores {

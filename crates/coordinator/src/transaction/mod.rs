@@ -6,7 +6,8 @@
 mod commit;
 mod overlay;
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
@@ -40,6 +41,8 @@ enum State {
 
 pub(crate) struct Work {
     term: Arc<Term>,
+    /// Every table that there was at the first statement.
+    existing: BTreeSet<Uuid>,
     snapshots: BTreeMap<Uuid, Snapshot>,
     written: BTreeMap<Uuid, Written>,
 }
@@ -83,7 +86,15 @@ impl Transaction {
         self.lose_unless_in(Some(term.epoch()));
         let mut state = self.state.lock();
         if matches!(*state, State::Fresh) {
+            let existing = term
+                .directory
+                .read()
+                .tables
+                .values()
+                .map(|it| it.id())
+                .collect();
             *state = State::Open(Work {
+                existing,
                 term: Arc::clone(term),
                 snapshots: term.snapshot_of_all(),
                 written: BTreeMap::new(),
@@ -261,10 +272,19 @@ impl Transaction {
 }
 
 impl Work {
-    /// A table that was created, opened or attached later is taken as it is at its first use.
+    /// A table that Grebe created later was empty. Any other that the snapshot lacks, such as one
+    /// that is followed, is taken as it is at its first use.
     fn snapshot(&mut self, table: &Arc<Table>) -> Result<Snapshot> {
-        let present = || Snapshot::of(&self.term, Arc::clone(table));
-        let snapshot = self.snapshots.entry(table.id()).or_insert_with(present);
+        let entry = table.entry();
+        let is_new =
+            !(self.existing.contains(&table.id()) || entry.is_attached() || entry.is_followed());
+        let snapshot = match self.snapshots.entry(table.id()) {
+            Entry::Occupied(taken) => taken.into_mut(),
+            Entry::Vacant(place) if is_new => {
+                place.insert(Snapshot::at_creation(&self.term, Arc::clone(table))?)
+            }
+            Entry::Vacant(place) => place.insert(Snapshot::of(&self.term, Arc::clone(table))),
+        };
         *snapshot = snapshot.carried_over_to(&self.term, table)?;
         Ok(snapshot.clone())
     }

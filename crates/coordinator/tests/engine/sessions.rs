@@ -97,6 +97,33 @@ fn a_new_term_ends_them_too() {
 }
 
 #[test]
+fn dropping_a_partition_waits_only_for_a_lock_on_that_one() {
+    run_alone(async {
+        let lake = lake().await;
+        lake.upsert([row(1, 'a', 1), row(2, 'b', 1)]).await;
+        let (holder, part) = (lake.session(), |it: &str| {
+            vec![("part".to_owned(), Some(it.to_owned()))]
+        });
+        holder
+            .lock(&Caller::new(holder.id()), &table_name(), &part("a"), false)
+            .await
+            .unwrap();
+        let impatient = Caller {
+            session: 0,
+            lock_timeout: Duration::ZERO,
+        };
+        let drop = async |it| {
+            lake.coordinator()
+                .drop_partitions(&impatient, &table_name(), &[part(it)], false)
+                .await
+        };
+        assert_told(drop("a").await, "lock_timeout");
+        drop("b").await.unwrap();
+        assert_eq!(lake.rows().await.unwrap(), [row(1, 'a', 1)]);
+    });
+}
+
+#[test]
 fn an_abort_ends_a_commit_that_waits_for_a_lock() {
     run_alone(async {
         let lake = lake().await;

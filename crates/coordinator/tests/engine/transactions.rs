@@ -6,7 +6,7 @@ use grebe_hudi::{Action, Instant, InstantTime, State, TableType};
 use rand::Rng;
 
 use crate::dice::Dice;
-use crate::lake::{Lake, START_MILLIS, caller, let_background_work_run};
+use crate::lake::{Lake, Machine, START_MILLIS, caller, let_background_work_run};
 use crate::model::{Edit, Scope, Statement, upserts};
 use crate::rows::{KeyKind, Row, Shape, Stored, TABLE_TYPES, row, table_name};
 use crate::seeds;
@@ -198,6 +198,27 @@ fn the_snapshot_is_of_all_tables_at_the_first_statement_and_outlasts_a_clean() {
         commit(&session).await.unwrap();
         assert_eq!(seen_by(&lake, &session).await, [row(1, 'a', 4)]);
         assert!(lake.clean(1).await.unwrap().files_deleted > 0);
+    });
+}
+
+#[test]
+fn a_table_that_is_created_after_the_snapshot_is_empty_in_it() {
+    run_alone(async {
+        let lake = Machine::new(0).boot().await.unwrap();
+        let (loser, winner) = (begin(&lake).await, begin(&lake).await);
+        drop((loser.enter().await.unwrap(), winner.enter().await.unwrap()));
+        let spec = Shape::plain(TableType::MergeOnRead).spec();
+        lake.coordinator().create_table(&spec).await.unwrap();
+        lake.upsert([row(1, 'a', 1)]).await;
+        for (session, id) in [(&loser, 1), (&winner, 2)] {
+            lake.execute_in(session, &table_name(), &upserts([row(id, 'a', 2)]))
+                .await
+                .unwrap();
+            assert_eq!(seen_by(&lake, session).await, [row(id, 'a', 2)]);
+        }
+        assert_eq!(commit(&loser).await.unwrap_err().kind(), ErrorKind::Aborted);
+        commit(&winner).await.unwrap();
+        assert_eq!(lake.rows().await.unwrap(), [row(1, 'a', 1), row(2, 'a', 2)]);
     });
 }
 
