@@ -274,10 +274,12 @@ mod tests {
     fn every_flag_has_a_variable() {
         for command in Args::command().get_subcommands() {
             for flag in command.get_arguments().filter(|flag| !flag.is_positional()) {
-                let expected = format!(
-                    "GREBE_{}",
-                    flag.get_long().unwrap().to_uppercase().replace('-', "_")
-                );
+                let name = match (command.get_name(), flag.get_long().unwrap()) {
+                    // GREBE_FORMAT is for the output of `sql`, and one environment may serve both.
+                    ("load", "format") => "load-format",
+                    (_, name) => name,
+                };
+                let expected = format!("GREBE_{}", name.to_uppercase().replace('-', "_"));
                 assert_eq!(flag.get_env(), Some(expected.as_ref()));
             }
         }
