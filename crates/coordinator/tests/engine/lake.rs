@@ -260,7 +260,7 @@ impl Lake {
     }
 }
 
-fn mode_of(statement: &Statement) -> WriteMode {
+pub fn mode_of(statement: &Statement) -> WriteMode {
     match statement {
         Statement::Blind(_) | Statement::Merge(_) => WriteMode::Merge,
         Statement::Overwrite(scope, _) => WriteMode::Overwrite(match scope {
@@ -273,7 +273,7 @@ fn mode_of(statement: &Statement) -> WriteMode {
     }
 }
 
-async fn send(write: &mut Write, table: &TableEntry, statement: &Statement) -> Result<()> {
+pub async fn send(write: &mut Write, table: &TableEntry, statement: &Statement) -> Result<()> {
     let edits = match statement {
         Statement::Blind(edits) | Statement::Merge(edits) => edits.clone(),
         Statement::Overwrite(_, rows) => rows.iter().copied().map(Edit::Upsert).collect(),

@@ -23,6 +23,7 @@ mod service_faults;
 mod service_histories;
 mod services;
 mod sessions;
+mod simulation;
 mod subject;
 mod tended;
 mod transaction_faults;
@@ -32,8 +33,12 @@ mod trials;
 use std::ops::Range;
 
 fn seeds() -> Range<u64> {
+    seeds_or(0..1)
+}
+
+fn seeds_or(default: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("GREBE_TEST_SEEDS") else {
-        return 0..1;
+        return default;
     };
     let number = |text: &str| text.parse().expect("GREBE_TEST_SEEDS is N or N..M");
     let seeds = match text.split_once("..") {

@@ -13,7 +13,7 @@ use crate::model::{Contents, Statement};
 use crate::rows::{KeyKind, Row, Shape, TABLE_TYPES, table_name};
 use crate::seeds;
 use crate::subject::{Subject, assert_same};
-use crate::tended::SHORT_TIMELINE;
+use crate::tended::{SHORT_TIMELINE, replay_changes};
 use crate::trials::run_alone;
 
 const STEPS: usize = 60;
@@ -210,9 +210,13 @@ async fn check_history(subject: &Subject, savepoint: Option<InstantTime>) -> usi
             model.changes(after, None),
         )
         .await;
-        match lake
-            .replay_changes(&snapshot, after, rows(model.changes(None, after)))
-            .await
+        match replay_changes(
+            &lake.node.worker,
+            &snapshot,
+            after,
+            rows(model.changes(None, after)),
+        )
+        .await
         {
             Ok(replayed) => {
                 assert_eq!(replayed, rows(model.latest()), "the feed after {completed}")

@@ -10,7 +10,7 @@ use crate::lake::{Lake, ScanOptions, caller, eventually, slices, yield_times};
 use crate::model::{Edit, Statement};
 use crate::rows::{Row, Shape, TABLE_TYPES, row, table_name, upsert_batch};
 use crate::subject::{Subject, assert_same};
-use crate::tended::SHORT_TIMELINE;
+use crate::tended::{SHORT_TIMELINE, replay_changes};
 use crate::trials::run_alone;
 
 const HOUR: i64 = 60 * 60 * 1000;
@@ -42,15 +42,14 @@ async fn a_write_that_began_first_and_commits_last_is_in_the_next_range_once() {
         let (_, end) = subject.upsert(early).await;
         let lake = &subject.lake;
         assert_eq!(
-            lake.replay_changes(&lake.snapshot().await, None, vec![])
-                .await,
+            replay_changes(&lake.node.worker, &lake.snapshot().await, None, vec![]).await,
             Ok(vec![early])
         );
 
         slow.commit(&caller()).await.unwrap();
         let snapshot = lake.snapshot().await;
         assert_eq!(
-            lake.replay_changes(&snapshot, Some(end), vec![]).await,
+            replay_changes(&lake.node.worker, &snapshot, Some(end), vec![]).await,
             Ok(vec![late])
         );
         let kind = QueryKind::Incremental {

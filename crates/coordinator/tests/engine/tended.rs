@@ -1,11 +1,12 @@
 //! Calls and checks for tables that services work on.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
 use futures::TryStreamExt;
 use grebe_base::Result;
-use grebe_coordinator::{CleanOutcome, CompactionKind, QueryKind, Retention, Snapshot};
+use grebe_coordinator::{CleanOutcome, CompactionKind, QueryKind, Retention, Snapshot, Worker};
 use grebe_hudi::{
     Action, CommitMetadata, DataFileName, InstantTime, State, file_path, list_timeline,
 };
@@ -141,44 +142,42 @@ impl Lake {
         )
         .await;
     }
+}
 
-    /// Applies the change feed to `rows`, and checks each before image on the way.
-    pub async fn replay_changes(
-        &self,
-        snapshot: &Snapshot,
-        after: Option<InstantTime>,
-        mut rows: Vec<Row>,
-    ) -> Result<Vec<Row>> {
-        for request in snapshot.changes(after, None)? {
-            let batches: Vec<_> = self.node.worker.changes(request?).try_collect().await?;
-            for batch in batches {
-                let column = |at: usize| batch.column(at).as_string::<i32>();
-                for at in 0..batch.num_rows() {
-                    let image = |side: usize| {
-                        column(side)
-                            .is_valid(at)
-                            .then(|| parse(column(side).value(at)))
-                    };
-                    let (before, after) = (image(2), image(3));
-                    let op = match (before, after) {
-                        (None, Some(_)) => "i",
-                        (Some(_), Some(_)) => "u",
-                        _ => "d",
-                    };
-                    assert_eq!(column(0).value(at), op);
-                    if let Some(before) = before {
-                        let held = rows.iter().position(|row| *row == before);
-                        rows.swap_remove(
-                            held.unwrap_or_else(|| panic!("{before:?} was not there")),
-                        );
-                    }
-                    rows.extend(after);
+/// Applies the change feed to `rows`, and checks each before image on the way.
+pub async fn replay_changes(
+    worker: &Arc<Worker>,
+    snapshot: &Snapshot,
+    after: Option<InstantTime>,
+    mut rows: Vec<Row>,
+) -> Result<Vec<Row>> {
+    for request in snapshot.changes(after, None)? {
+        let batches: Vec<_> = worker.changes(request?).try_collect().await?;
+        for batch in batches {
+            let column = |at: usize| batch.column(at).as_string::<i32>();
+            for at in 0..batch.num_rows() {
+                let image = |side: usize| {
+                    column(side)
+                        .is_valid(at)
+                        .then(|| parse(column(side).value(at)))
+                };
+                let (before, after) = (image(2), image(3));
+                let op = match (before, after) {
+                    (None, Some(_)) => "i",
+                    (Some(_), Some(_)) => "u",
+                    _ => "d",
+                };
+                assert_eq!(column(0).value(at), op);
+                if let Some(before) = before {
+                    let held = rows.iter().position(|row| *row == before);
+                    rows.swap_remove(held.unwrap_or_else(|| panic!("{before:?} was not there")));
                 }
+                rows.extend(after);
             }
         }
-        rows.sort();
-        Ok(rows)
     }
+    rows.sort();
+    Ok(rows)
 }
 
 fn data_file(path: &str) -> Option<DataFileName> {

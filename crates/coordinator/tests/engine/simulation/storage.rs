@@ -1,0 +1,201 @@
+//! One bucket of object storage, as each process reaches it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use grebe_base::{Error, Result};
+use grebe_storage::{FileInfo, Location, Store, Stores, Upload};
+
+use super::world::{Process, Sabotage};
+
+const READ: f64 = 0.2;
+const CHANGE: f64 = 1.0;
+/// Few requests are decisions, and most is at stake in them.
+const DECISION: f64 = 8.0;
+
+#[derive(Debug)]
+pub struct Bucket {
+    pub objects: Arc<dyn Store>,
+    /// With none, nothing goes wrong and nothing waits.
+    pub process: Option<Arc<Process>>,
+}
+
+impl Stores for Bucket {
+    fn open(&self, location: &Location, _scratch: &str) -> Result<Arc<dyn Store>> {
+        Ok(Arc::new(Folder {
+            prefix: format!(
+                "{}/",
+                location.relative_to(self.objects.location()).unwrap()
+            ),
+            location: location.clone(),
+            objects: Arc::clone(&self.objects),
+            process: self.process.clone(),
+        }))
+    }
+
+    fn resolve(&self, location: &Location) -> Result<Location> {
+        Ok(location.clone())
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Folder {
+    location: Location,
+    prefix: String,
+    objects: Arc<dyn Store>,
+    process: Option<Arc<Process>>,
+}
+
+impl Folder {
+    async fn request<T: Send + 'static>(
+        &self,
+        verb: &str,
+        path: &str,
+        weight: f64,
+        effect: impl FnOnce(Arc<dyn Store>, String) -> BoxFuture<'static, Result<T>>,
+    ) -> Result<T> {
+        let path = format!("{}{path}", self.prefix);
+        let what = format!("{verb} {path}");
+        let effect = effect(Arc::clone(&self.objects), path);
+        match &self.process {
+            Some(process) => process.request(what, weight, effect).await,
+            None => effect.await,
+        }
+    }
+
+    fn is_sabotaged(&self, sabotage: Sabotage) -> bool {
+        (self.process.as_ref()).is_some_and(|it| it.world.sabotage == Some(sabotage))
+    }
+
+    /// A completed commit's name has two times.
+    fn is_roll_forward(&self, path: &str) -> bool {
+        let is_recovering =
+            (self.process.as_ref()).is_some_and(|it| it.is_recovering.load(Relaxed));
+        is_recovering && path.contains('_') && path.ends_with("commit")
+    }
+}
+
+#[async_trait]
+impl Store for Folder {
+    fn location(&self) -> &Location {
+        &self.location
+    }
+
+    async fn get(&self, path: &str) -> Result<Bytes> {
+        self.request("get", path, READ, |all, path| {
+            Box::pin(async move { all.get(&path).await })
+        })
+        .await
+    }
+
+    async fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let ranges = ranges.to_vec();
+        self.request("get", path, READ, |all, path| {
+            Box::pin(async move { all.get_ranges(&path, &ranges).await })
+        })
+        .await
+    }
+
+    async fn size(&self, path: &str) -> Result<Option<u64>> {
+        self.request("head", path, READ, |all, path| {
+            Box::pin(async move { all.size(&path).await })
+        })
+        .await
+    }
+
+    async fn put_all(&self, files: Vec<(String, Bytes)>) -> Result<()> {
+        for (path, content) in files {
+            if !(self.is_sabotaged(Sabotage::RollForward) && self.is_roll_forward(&path)) {
+                self.request("put", &path, CHANGE, |all, path| {
+                    Box::pin(async move { all.put(&path, content).await })
+                })
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn put_if_absent(&self, path: &str, content: Bytes) -> Result<bool> {
+        let overwrites = self.is_sabotaged(Sabotage::Fence);
+        self.request("create", path, DECISION, |all, path| {
+            Box::pin(async move {
+                match overwrites {
+                    true => all.put(&path, content).await.map(|()| true),
+                    false => all.put_if_absent(&path, content).await,
+                }
+            })
+        })
+        .await
+    }
+
+    async fn upload(&self, path: &str) -> Result<Box<dyn Upload>> {
+        Ok(Box::new(Pieces(self.clone(), path.to_owned(), Vec::new())))
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<FileInfo>> {
+        let list = self.request("list", folder, READ, |all, path| {
+            Box::pin(async move { all.list(path.trim_end_matches('/')).await })
+        });
+        let mut files = list.await?;
+        for file in &mut files {
+            file.path.drain(..self.prefix.len());
+        }
+        Ok(files)
+    }
+
+    async fn delete(&self, paths: &[String]) -> Result<()> {
+        self.delete_in_order(paths).await
+    }
+
+    async fn delete_in_order(&self, paths: &[String]) -> Result<()> {
+        for path in paths {
+            self.request("delete", path, READ, |all, path| {
+                Box::pin(async move { all.delete(&[path]).await })
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn delete_all(&self) -> Result<()> {
+        let files = self.list("").await?.into_iter();
+        self.delete(&Vec::from_iter(files.map(|file| file.path)))
+            .await
+    }
+
+    async fn sweep_scratch(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn sync_folder(&self, _folder: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn try_lock(&self, _path: &str) -> Result<Option<Box<dyn Send + Sync>>> {
+        Err(Error::internal("object storage has no locks"))
+    }
+
+    async fn try_lock_shared(&self, path: &str) -> Result<Option<Box<dyn Send + Sync>>> {
+        self.try_lock(path).await
+    }
+}
+
+struct Pieces(Folder, String, Vec<u8>);
+
+#[async_trait]
+impl Upload for Pieces {
+    async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.2.extend_from_slice(&bytes);
+        Ok(())
+    }
+
+    async fn finish(self: Box<Self>) -> Result<u64> {
+        let Self(folder, path, content) = *self;
+        let size = content.len() as u64;
+        folder.put(&path, content.into()).await.map(|()| size)
+    }
+}
