@@ -46,3 +46,21 @@ def test_a_leader_that_is_asked_to_stop_hands_over_and_loses_no_write(cluster, n
     failed = [it for it in load.writes if not it.is_acknowledged]
     assert all(it.is_refused or "(Unknown;" in it.error for it in failed), load.errors()
     assert cluster.leader_and_standby()[0] == standby
+
+
+def test_a_bucket_table_in_object_storage_is_detached_attached_and_written_again(cluster, name):
+    cluster.sql(
+        f"CREATE TABLE {name} (id BIGINT, ts BIGINT) CLUSTERED BY (id) INTO 4 BUCKETS "
+        "TBLPROPERTIES (type = 'mor', primaryKey = 'id', orderingFields = 'ts')"
+    )
+    cluster.sql(f"INSERT INTO {name} SELECT value, 5 FROM generate_series(1, 100)")
+    cluster.sql(f"INSERT INTO {name} VALUES (1, 6), (101, 5)")
+    cluster.sql(f"DETACH TABLE {name}")
+    cluster.sql(f"CREATE TABLE {name} USING hudi LOCATION 'default/{name}'")
+    totals = f"SELECT count(*) AS n, sum(ts) AS ts FROM {name}"
+    assert cluster.sql(totals) == [{"n": 101, "ts": 506}]
+
+    cluster.sql(f"UPDATE {name} SET ts = 1 WHERE id <= 10")
+    cluster.sql(f"ALTER TABLE {name} CLUSTERED BY (id) INTO 3 BUCKETS")
+    assert cluster.sql(totals) == [{"n": 101, "ts": 465}]
+    assert len(cluster.sql(f"SHOW FILES {name}")) == 3

@@ -204,6 +204,11 @@ def test_a_change_acts_on_every_copy_of_a_key(table, kind):
     table.in_grebe("INSERT INTO {t} VALUES (1, 7, 'A')")
     table.in_grebe("DELETE FROM {t} WHERE id = 2")
     table.expect([(1, 7, "A"), *untouched])
+    table.in_grebe(
+        "MERGE INTO {t} AS t USING (SELECT 5 AS id) AS s ON t.id = s.id "
+        "WHEN MATCHED THEN UPDATE SET v = 'F'"
+    )
+    table.expect([(1, 7, "A"), *(row for row in untouched if row[0] != 5), (5, 1, "F")])
 
 
 TIME_KEYS = {
