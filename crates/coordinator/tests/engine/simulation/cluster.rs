@@ -37,8 +37,10 @@ pub struct Cluster {
     pub objects: Arc<dyn Store>,
     leader: Mutex<Option<Arc<Lease>>>,
     coordinators: Mutex<Vec<(Arc<Process>, Coordinator)>>,
-    workers: Mutex<BTreeMap<WorkerId, (Arc<Lease>, Arc<Worker>)>>,
+    workers: Mutex<BTreeMap<WorkerId, Member>>,
 }
+
+type Member = (Arc<Lease>, Arc<Worker>);
 
 struct Lease {
     holder: Arc<Process>,
