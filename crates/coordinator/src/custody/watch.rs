@@ -72,6 +72,10 @@ impl Term {
             });
         }
         for instant in listed {
+            if table.state.lock().is_echo(&instant) {
+                table.delete_echo(&instant).await?;
+                continue;
+            }
             let may_be_own = completion(&instant).is_none() && self.is_own(table, instant).await?;
             if !may_be_own {
                 return Ok(Some(instant));

@@ -30,6 +30,10 @@ impl Term {
         let (term, table) = (Arc::clone(self), Arc::clone(table));
         let load = async move {
             let loaded = table.loaded.get_or_try_init(|| term.recover(&table)).await;
+            // A deposed leader finds its successor's changes, which are no damage.
+            if loaded.is_err() && !term.leads() {
+                return Err(Self::ended());
+            }
             let name = &table.info().name;
             loaded.map_err(|error| error.context(format!("table {name}")))?;
             term.resume_services(&table);
@@ -66,6 +70,10 @@ impl Term {
 
         let mut failed = Vec::new();
         for instant in pending {
+            if state.is_echo(&instant) {
+                table.delete_echo(&instant).await?;
+                continue;
+            }
             state.note_time(instant.requested);
             state.pending.insert(instant.requested, instant);
             if instant.action == Action::Compaction

@@ -107,6 +107,10 @@ impl Table {
         self.store.put_all(vec![requested, inflight]).await
     }
 
+    pub async fn delete_echo(&self, echo: &Instant) -> Result<()> {
+        self.store.delete(&pending_paths(echo)).await
+    }
+
     async fn undo_write(&self, rollback: &Rollback) -> Result<()> {
         // The files go first: without its instant, Hudi would one day take them as committed.
         self.store.delete(&rollback.files).await?;

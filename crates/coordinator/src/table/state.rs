@@ -190,6 +190,17 @@ impl TableState {
         self.compactions.remove(&requested);
     }
 
+    /// Whether a pending instant is only a file of an archived service, whose put was reported as
+    /// failed and landed much later. Archival never passes one that is really pending.
+    pub fn is_echo(&self, pending: &Instant) -> bool {
+        use Action::*;
+        let first_commit = self.active.values().find(|it| is_commit(&it.instant));
+        matches!(pending.action, Clean | Rollback | Restore | Compaction)
+            && completion(pending).is_none()
+            && first_commit.is_some_and(|it| pending.requested < it.instant.requested)
+            && !self.pending.contains_key(&pending.requested)
+    }
+
     /// The partition and id of each file group in a pending compaction.
     pub fn compacting_groups(&self) -> BTreeSet<(&str, &str)> {
         let operations = self.compactions.values().flat_map(|plan| &plan.operations);

@@ -13,6 +13,7 @@ use crate::lake::{Lake, Machine, ScanOptions, caller, eventually};
 use crate::model::{Model, upserts};
 use crate::rows::{Shape, TABLE_TYPES, row, table_name};
 use crate::subject::Subject;
+use crate::tended::SHORT_TIMELINE;
 use crate::trials::{at_every_step, run_alone};
 
 async fn attach(lake: &Lake) {
@@ -237,5 +238,41 @@ fn another_writers_pending_instant_refuses_a_write() {
         );
         subject.check_snapshot().await;
         assert_eq!(files(&subject.lake.machine).await, before);
+    });
+}
+
+#[test]
+fn a_late_file_of_an_archived_service_is_neither_another_writer_nor_a_plan() {
+    run_alone(async {
+        let shape = Shape::plain(TableType::MergeOnRead);
+        let mut subject = Subject::with_properties(0, shape, &SHORT_TIMELINE).await;
+        let store = subject.lake.machine.table_files();
+        let mut echoes = Vec::new();
+        for ts in 1..12 {
+            subject.execute(upserts([row(1, 'a', ts)])).await;
+            if ts == 2 {
+                subject.lake.compact(true).await.unwrap();
+                subject.lake.clean(1).await.unwrap();
+                for file in store.list(".hoodie/timeline").await.unwrap() {
+                    if file.path.ends_with("clean.requested")
+                        || file.path.ends_with("compaction.requested")
+                    {
+                        echoes.push((file.path.clone(), store.get(&file.path).await.unwrap()));
+                    }
+                }
+            }
+        }
+        subject.lake.clean(1).await.unwrap();
+        assert_eq!(echoes.len(), 2);
+        for (path, content) in &echoes {
+            assert!(store.put_if_absent(path, content.clone()).await.unwrap());
+        }
+
+        subject.lake = subject.lake.restart().await;
+        subject.execute(upserts([row(2, 'a', 1)])).await;
+        subject.check_snapshot().await;
+        for (path, _) in &echoes {
+            assert_eq!(store.size(path).await, Ok(None));
+        }
     });
 }
