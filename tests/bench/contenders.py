@@ -3,12 +3,14 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from orders import KEY, PARTITION, VERSION
+from server import Deployment, Server, create_table, ingest
 
 SUMMARY = f"""SELECT count(*) AS n, sum({VERSION}) AS versions, sum(o_totalprice) AS price
     FROM orders GROUP BY o_orderstatus"""
@@ -17,6 +19,8 @@ IS_NEWER = f"new.{VERSION} >= old.{VERSION}"
 
 
 class Contender(ABC):
+    has_compaction = True
+
     def prepare(self, rows: pa.Table) -> Any:
         """Rows in the form that `load` and `upsert` take. It is not timed."""
         return rows
@@ -59,49 +63,38 @@ class SqlContender(Contender):
 
 
 class Grebe(SqlContender):
-    def __init__(self, home: Path, table_type: str) -> None:
-        from server import Server
+    """Behind the stock ADBC driver. Closing it stops the deployment."""
 
-        self.server, self.table_type = Server(home), table_type
-
-    def load(self, rows: pa.Table) -> None:
-        options = {
-            "type": self.table_type,
+    def __init__(self, deployment: Deployment, table_type: str, auto_compact: bool = False) -> None:
+        self.deployment, self.cursor = deployment, deployment.connection.cursor()
+        self.has_compaction = table_type == "mor"
+        self.properties = {
+            "type": table_type,
             "primaryKey": KEY,
             "orderingFields": VERSION,
-            "no_auto_compaction": "true",
+            "no_auto_compaction": str(not auto_compact).lower(),
         }
-        kinds = {
-            pa.int64(): "BIGINT",
-            pa.int32(): "INT",
-            pa.string(): "STRING",
-            pa.date32(): "DATE",
-        }
-        columns = ", ".join(
-            f"{it.name} {kinds.get(it.type, 'DECIMAL(15,2)')}" for it in rows.schema
-        )
-        properties = ", ".join(f"'{name}' = '{value}'" for name, value in options.items())
-        self.query(
-            f"CREATE TABLE orders ({columns}) PARTITIONED BY ({PARTITION}) "
-            f"TBLPROPERTIES ({properties})"
-        )
+
+    def load(self, rows: pa.Table) -> None:
+        self.query(create_table("orders", rows.schema, self.properties, PARTITION))
         self.upsert(rows)
 
     def upsert(self, rows: pa.Table) -> None:
-        with self.server.connection.cursor() as cursor:
-            cursor.adbc_ingest("orders", rows.to_reader(16_384), mode="append")
+        ingest(self.deployment.connection, "orders", rows)
 
     def query(self, sql: str) -> pa.Table:
-        from server import query
-
-        return query(self.server.connection, sql)
+        self.cursor.execute(sql)
+        rows: pa.Table = self.cursor.fetch_arrow_table()
+        return rows
 
     def compact(self) -> None:
-        if self.table_type == "mor":
-            self.query("ALTER TABLE orders COMPACT 'major' AND WAIT")
+        self.query("ALTER TABLE orders COMPACT 'major' AND WAIT")
 
     def close(self) -> None:
-        self.server.stop()
+        try:
+            self.cursor.close()
+        finally:
+            self.deployment.stop()
 
 
 class DeltaRs(SqlContender):
@@ -216,6 +209,7 @@ class HudiOnSpark(SqlContender):
             builder = builder.config(f"spark.{name}", value)
         self.spark, self.home, self.inputs = builder.getOrCreate(), home, 0
         self.table_type, self.path = table_type, home / "rehearsal"
+        self.has_compaction = table_type == "MERGE_ON_READ"
         self.tuning = {
             "hoodie.compact.inline.max.delta.commits": "1",
             "hoodie.metadata.enable": "false",
@@ -265,21 +259,26 @@ class HudiOnSpark(SqlContender):
         return pa.Table.from_batches(self.spark.sql(sql)._collect_as_arrow())
 
     def compact(self) -> None:
-        if self.table_type == "MERGE_ON_READ":
-            options = ",".join(f"{name}={value}" for name, value in self.tuning.items())
-            arguments = f"op => 'scheduleandexecute', path => '{self.path}', options => '{options}'"
-            self.spark.sql(f"CALL run_compaction({arguments})").collect()
+        options = ",".join(f"{name}={value}" for name, value in self.tuning.items())
+        arguments = f"op => 'scheduleandexecute', path => '{self.path}', options => '{options}'"
+        self.spark.sql(f"CALL run_compaction({arguments})").collect()
 
     def close(self) -> None:
         self.spark.stop()
 
 
-CONTENDERS: dict[str, Callable[[Path], Contender]] = {
-    "grebe-mor": lambda home: Grebe(home, "mor"),
-    "grebe-cow": lambda home: Grebe(home, "cow"),
-    "delta-rs": DeltaRs,
-    "lance": Lance,
-    "ducklake": DuckLake,
-    "spark-mor": lambda home: HudiOnSpark(home, "MERGE_ON_READ"),
-    "spark-cow": lambda home: HudiOnSpark(home, "COPY_ON_WRITE"),
+@dataclass(frozen=True)
+class Entry:
+    start: Callable[[Path], Contender]
+    modules: tuple[str, ...] = ()
+
+
+ENTRIES = {
+    "grebe-mor": Entry(lambda home: Grebe(Server(home), "mor")),
+    "grebe-cow": Entry(lambda home: Grebe(Server(home), "cow")),
+    "delta-rs": Entry(DeltaRs, ("deltalake",)),
+    "lance": Entry(Lance, ("lance",)),
+    "ducklake": Entry(DuckLake, ("duckdb_extensions", "duckdb_extension_ducklake")),
+    "spark-mor": Entry(lambda home: HudiOnSpark(home, "MERGE_ON_READ"), ("pyspark",)),
+    "spark-cow": Entry(lambda home: HudiOnSpark(home, "COPY_ON_WRITE"), ("pyspark",)),
 }

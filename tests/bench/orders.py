@@ -1,11 +1,9 @@
 """TPC-H's `orders` and a stream of changes to it, with the answers that follow from them."""
 
 import hashlib
-import pickle
-import subprocess
-import sys
-import tempfile
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +11,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from cache import cached, generate_tpch
+from options import Options
 
-KEY, VERSION, PARTITION = "o_orderkey", "ts", "o_year"
+KEY, VERSION, PARTITION, PRICE = "o_orderkey", "ts", "o_year", "o_totalprice"
 LARGE_UPSERTS, SMALL_UPSERTS, SMALL_ROWS, LOOKUPS = 10, 20, 100, 10
+# Above TPC-H's keys at any scale that fits in memory.
+UNUSED_KEYS = 10**10
+
+
+class WrongAnswer(Exception):
+    pass
+
+
+def check(what: str, found: object, expected: object) -> None:
+    if found != expected:
+        raise WrongAnswer(f"{what} gave {found}, not {expected}")
 
 
 @dataclass(frozen=True)
@@ -26,94 +37,104 @@ class Totals:
 
     @staticmethod
     def of(table: pa.Table) -> "Totals":
-        price = pc.sum(table["o_totalprice"]).as_py()
+        price = pc.sum(table[PRICE]).as_py()
         return Totals(len(table), pc.sum(table[VERSION]).as_py(), int(price * 100))
 
-
-@dataclass
-class Workload:
-    initial: pa.Table
-    large: list[pa.Table]
-    after_large: Totals
-    small: list[pa.Table]
-    after_small: Totals
-    probes: list[Any]
-
-    def save(self, path: Path) -> None:
-        with path.open("wb") as file:
-            pickle.dump(self, file, protocol=5)
+    @staticmethod
+    def of_summary(groups: pa.Table) -> "Totals":
+        rows, versions, price = (pc.sum(groups[it]).as_py() for it in ("n", "versions", "price"))
+        return Totals(int(rows), int(versions), int(price * 100))
 
     @staticmethod
-    def load(path: Path) -> "Workload":
-        with path.open("rb") as file:
-            workload: Workload = pickle.load(file)
-        return workload
+    def after(initial: pa.Table, upserts: Iterable[pa.Table]) -> "Totals":
+        """The versions of a key must rise from one upsert to the next."""
+        columns = [KEY, VERSION, PRICE]
+        changes = pa.concat_tables(rows.select(columns) for rows in upserts)
+        changes = changes.append_column("at", pa.array(np.arange(len(changes))))
+        last = changes.group_by(KEY).aggregate([("at", "max")])
+        kept = initial.select(columns).filter(pc.invert(pc.is_in(initial[KEY], last[KEY])))
+        return Totals.of(pa.concat_tables([kept, changes.select(columns).take(last["at_max"])]))
+
+
+class Workload:
+    """Reads a folder that `generate` filled."""
+
+    def __init__(self, folder: Path) -> None:
+        self.initial = pq.read_table(folder / "initial.parquet")
+        self.large = [pq.read_table(folder / f"large{n}.parquet") for n in range(LARGE_UPSERTS)]
+        self.small = [pq.read_table(folder / f"small{n}.parquet") for n in range(SMALL_UPSERTS)]
+        answers = json.loads((folder / "answers.json").read_text())
+        self.after_large, self.after_small = Totals(**answers["large"]), Totals(**answers["small"])
+        self.probes: list[int | str] = answers["probes"]
+
+
+def workload_folder(options: Options, growth: int = 1) -> Path:
+    scale = options.scale * growth
+    name = f"orders-{scale:g}{'-uuid' if options.uuid_keys else ''}"
+    return cached(options.data / name, generate, scale, options.uuid_keys)
 
 
 def with_column(table: pa.Table, name: str, values: Any) -> pa.Table:
     return table.set_column(table.column_names.index(name), name, values)
 
 
-def generate_orders(scale: float) -> pa.Table:
-    with tempfile.TemporaryDirectory() as folder:
-        tool = Path(sys.executable).parent / "tpchgen-cli"
-        flags = ["--tables=orders", f"--scale-factor={scale}", f"--output-dir={folder}"]
-        subprocess.run([tool, "parquet", *flags], check=True, capture_output=True)
-        orders = pq.read_table(Path(folder) / "orders.parquet")
-    columns: dict[str, Any] = {
-        name: column.cast(pa.string()) if column.type == pa.string_view() else column
-        for name, column in zip(orders.column_names, orders.columns, strict=True)
-    }
-    columns[VERSION] = pa.repeat(0, len(orders))
-    columns[PARTITION] = pc.year(orders["o_orderdate"]).cast(pa.int32())
-    return pa.table(columns).combine_chunks()
+def as_text(keys: Any) -> Any:
+    """32 hexadecimal digits each, in no order."""
+    digests = (hashlib.md5(str(key).encode()).hexdigest() for key in keys)
+    return pa.array(digests, pa.string(), size=len(keys))
+
+
+def without_views(table: pa.Table) -> pa.Table:
+    """With plain strings and nullable columns, which every contender takes."""
+    kinds = [pa.string() if it == pa.string_view() else it for it in table.schema.types]
+    return table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
 
 
 class Changes:
     """Nine rows in ten change a random order's status and price, and the tenth is a new order."""
 
-    def __init__(self, orders: pa.Table) -> None:
-        self.orders, self.random = orders, np.random.default_rng(1)
-        self.next_key = pc.max(orders[KEY]).as_py() + 1
-        self.made: list[pa.Table] = []
+    def __init__(self, orders: pa.Table, first_new_key: int, seed: int) -> None:
+        self.orders, self.random = orders.combine_chunks(), np.random.default_rng(seed)
+        self.next_key, self.version = first_new_key, 0
 
     def batch(self, size: int) -> pa.Table:
         chosen = self.random.choice(len(self.orders), size, replace=False)
         rows, new = self.orders.take(chosen), size // 10
-        new_keys = np.arange(self.next_key, self.next_key + new)
+        numbers = np.arange(self.next_key, self.next_key + new)
+        new_keys = as_text(numbers) if rows[KEY].type == pa.string() else pa.array(numbers)
         self.next_key += new
+        self.version += 1
         for name, values in {
-            KEY: np.concatenate([new_keys, rows[KEY].to_numpy()[new:]]),
-            "o_orderstatus": self.random.choice(["F", "O", "P"], size),
-            "o_totalprice": rows["o_totalprice"].take(self.random.permutation(size)),
-            VERSION: np.full(size, len(self.made) + 1),
+            KEY: pa.concat_arrays([new_keys, *rows[KEY][new:].chunks]),
+            "o_orderstatus": pa.array(self.random.choice(["F", "O", "P"], size)),
+            PRICE: rows[PRICE].take(self.random.permutation(size)),
+            VERSION: pa.array(np.full(size, self.version)),
         }.items():
-            rows = with_column(rows, name, pa.array(values))
-        self.made.append(rows)
+            rows = with_column(rows, name, values)
         return rows
 
-    def totals(self) -> Totals:
-        versions = pa.concat_tables(
-            table.select([KEY, VERSION, "o_totalprice"]).cast(
-                self.orders.select([KEY, VERSION, "o_totalprice"]).schema
-            )
-            for table in [*reversed(self.made), self.orders]
-        )
-        _, newest = np.unique(versions[KEY].to_numpy(), return_index=True)
-        return Totals.of(versions.take(newest))
 
+def generate(folder: Path, scale: float, uuid_keys: bool) -> None:
+    generate_tpch(folder, scale, ["orders"])
+    orders = without_views(pq.read_table(folder / "orders.parquet"))
+    (folder / "orders.parquet").unlink()
+    orders = orders.append_column(VERSION, pa.repeat(0, len(orders)))
+    orders = orders.append_column(PARTITION, pc.year(orders["o_orderdate"]).cast(pa.int32()))
+    first_new_key = pc.max(orders[KEY]).as_py() + 1
+    if uuid_keys:
+        orders = with_column(orders, KEY, as_text(orders[KEY].to_numpy()))
+    pq.write_table(orders, folder / "initial.parquet")
 
-def make_workload(scale: float, uuid_keys: bool) -> Workload:
-    def keyed(table: pa.Table) -> pa.Table:
-        if not uuid_keys:
-            return table
-        digests = (hashlib.md5(str(key).encode()).hexdigest() for key in table[KEY].to_numpy())
-        return with_column(table, KEY, pa.array(digests, pa.string(), size=len(table)))
-
-    orders = generate_orders(scale)
-    changes = Changes(orders)
-    large = [keyed(changes.batch(len(orders) // 100)) for _ in range(LARGE_UPSERTS)]
-    after_large = changes.totals()
-    small = [keyed(changes.batch(SMALL_ROWS)) for _ in range(SMALL_UPSERTS)]
-    probes = keyed(orders.take(changes.random.choice(len(orders), LOOKUPS)))[KEY].to_pylist()
-    return Workload(keyed(orders), large, after_large, small, changes.totals(), probes)
+    changes = Changes(orders, first_new_key, seed=1)
+    large = [changes.batch(len(orders) // 100) for _ in range(LARGE_UPSERTS)]
+    small = [changes.batch(SMALL_ROWS) for _ in range(SMALL_UPSERTS)]
+    for kind, batches in ("large", large), ("small", small):
+        for number, rows in enumerate(batches):
+            pq.write_table(rows, folder / f"{kind}{number}.parquet")
+    probed = changes.random.choice(len(orders), LOOKUPS, replace=False)
+    answers = {
+        "large": asdict(Totals.after(orders, large)),
+        "small": asdict(Totals.after(orders, large + small)),
+        "probes": orders[KEY].take(probed).to_pylist(),
+    }
+    (folder / "answers.json").write_text(json.dumps(answers))

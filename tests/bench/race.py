@@ -1,106 +1,90 @@
-"""One stream of changes, replayed on Grebe and its peers, with every answer checked.
+"""One stream of changes, replayed on Grebe and its peers."""
 
-    GREBE=path/to/release/grebe python tests/bench/race.py [--peers delta-rs,lance,ducklake]
-
-Prints Markdown. Each contender runs in a process of its own, one after another.
-"""
-
-import argparse
-import json
-import statistics
-import subprocess
-import sys
+import os
 import tempfile
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-from contenders import CONTENDERS, Contender
-from orders import KEY, Totals, Workload, make_workload
+from contenders import ENTRIES
+from isolation import announce, isolated
+from options import Options
+from orders import Workload, workload_folder
+from report import Columns, Report, Target
+from steps import medians, run_steps
 
-
-def median_seconds(
-    step: Callable[..., Any],
-    runs: Iterable[tuple[Any, ...]],
-    is_right: Callable[..., bool] = lambda *_: True,
-) -> float:
-    seconds = []
-    for arguments in runs:
-        started = time.perf_counter()
-        answer = step(*arguments)
-        seconds.append(time.perf_counter() - started)
-        if not is_right(answer, *arguments):
-            raise SystemExit(f"{step.__qualname__} gave a wrong answer")
-    return statistics.median(seconds)
-
-
-def totals_of(summary: pa.Table) -> Totals:
-    rows, versions, price = (pc.sum(summary[name]).as_py() for name in ("n", "versions", "price"))
-    return Totals(int(rows), int(versions), int(price * 100))
-
-
-def run_steps(contender: Contender, work: Workload) -> dict[str, float]:
-    def write(step: Callable[[Any], None], batches: list[pa.Table]) -> float:
-        return median_seconds(step, [(contender.prepare(rows),) for rows in batches])
-
-    def aggregate(times: int, expected: Totals) -> float:
-        return median_seconds(contender.summary, [()] * times, lambda it: totals_of(it) == expected)
-
-    return {
-        "load": write(contender.load, [work.initial]),
-        "upsert_1pct": write(contender.upsert, work.large),
-        "aggregate_first": aggregate(1, work.after_large),
-        "aggregate": aggregate(3, work.after_large),
-        "scan": median_seconds(
-            contender.scan, [()] * 3, lambda it: Totals.of(it) == work.after_large
-        ),
-        "lookup": median_seconds(
-            contender.lookup,
-            [(key,) for key in work.probes],
-            lambda found, key: bool(found[KEY].to_pylist() == [key]),
-        ),
-        "commit_100": write(contender.upsert, work.small),
-        "compact": median_seconds(contender.compact, [()]),
-        "aggregate_compacted": aggregate(3, work.after_small),
-    }
+MOR, COW = "grebe-mor", "grebe-cow"
+SPARK = {MOR: "spark-mor", COW: "spark-cow"}
+PEERS = [name for name in ENTRIES if name not in (MOR, COW)]
+# Grebe's time for a step is at most this multiple of the fastest rival's.
+BOUNDS = [
+    ("commit_100", [MOR], PEERS, 1 / 20),
+    ("upsert_1pct", [MOR], PEERS, 1 / 6),
+    ("lookup", [MOR, COW], PEERS, 1 / 5),
+    ("aggregate", [MOR], PEERS, 1),
+    ("aggregate_first", [MOR], PEERS, 1.5),
+    ("compact", [MOR], ["lance", "ducklake"], 1),
+    ("load", [MOR, COW], PEERS, 1.5),
+    ("scan", [MOR, COW], PEERS, 1.5),
+    ("upsert_1pct", [COW], ["delta-rs"], 1),
+    ("commit_100", [COW], ["delta-rs"], 1 / 2),
+]
+BOUND_BY_SPARK, BOUND_ON_READ_PENALTY = 1 / 8, 1.25
 
 
-def compete(name: str, folder: Path) -> None:
-    work = Workload.load(folder / "workload")
-    with tempfile.TemporaryDirectory() as home:
-        contender = CONTENDERS[name](Path(home))
-        try:
-            (folder / name).write_text(json.dumps(run_steps(contender, work)))
-        finally:
-            contender.close()
+def compete(name: str, folder: Path) -> dict[str, float]:
+    work = Workload(folder)
+    with tempfile.TemporaryDirectory() as home, closing(ENTRIES[name].start(Path(home))) as it:
+        return dict(run_steps(it, work))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1, help="1 is 1.5 million rows")
-    parser.add_argument("--uuid-keys", action="store_true", help="text keys in no order")
-    parser.add_argument("--peers", default="", help=f"of {', '.join(list(CONTENDERS)[2:])}")
-    parser.add_argument("--compete", nargs=2, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.compete:
-        compete(arguments.compete[0], Path(arguments.compete[1]))
-        return
-    names = ["grebe-mor", "grebe-cow", *filter(None, arguments.peers.split(","))]
-    if unknown := set(names) - set(CONTENDERS):
-        parser.error(f"no such peer: {', '.join(sorted(unknown))}")
-
-    with tempfile.TemporaryDirectory() as folder:
-        make_workload(arguments.scale, arguments.uuid_keys).save(Path(folder) / "workload")
-        for name in names:
-            subprocess.run([sys.executable, __file__, "--compete", name, folder], check=True)
-        results = [json.loads((Path(folder) / name).read_text()) for name in names]
-    print(f"| Seconds | {' | '.join(names)} |\n|---|{'---|' * len(names)}")
-    for step in results[0]:
-        print(f"| `{step}` | {' | '.join(f'{times[step]:.3g}' for times in results)} |")
+def why_left_out(name: str, options: Options) -> str | None:
+    if name not in options.contenders:
+        return "not asked for"
+    if missing := [module for module in ENTRIES[name].modules if not find_spec(module)]:
+        return f"{missing[0]} is not installed"
+    if name in SPARK.values() and "HUDI_JAR" not in os.environ:
+        return "HUDI_JAR does not name Hudi's Spark bundle"
+    return None
 
 
-if __name__ == "__main__":
-    main()
+def against(seconds: Columns, step: str, ours: str, rivals: Sequence[str], bound: float) -> Target:
+    ran = {name: seconds[name][step] for name in rivals if name in seconds}
+    if not ran:
+        return Target(f"{step}: {ours} / {rivals[0] if len(rivals) == 1 else 'peer'}", None, bound)
+    best = min(ran, key=ran.__getitem__)
+    return Target(f"{step}: {ours} / {best}", seconds[ours][step] / ran[best], bound)
+
+
+def targets(seconds: Columns) -> Iterator[Target]:
+    for step, tables, rivals, bound in BOUNDS:
+        yield from (against(seconds, step, it, rivals, bound) for it in tables if it in seconds)
+    if MOR in seconds:
+        penalty = seconds[MOR]["aggregate"] / seconds[MOR]["aggregate_compacted"]
+        yield Target(f"{MOR}: aggregate / aggregate_compacted", penalty, BOUND_ON_READ_PENALTY)
+    for ours, spark in SPARK.items():
+        if ours in seconds and spark in seconds:
+            yield from (against(seconds, it, ours, [spark], BOUND_BY_SPARK) for it in seconds[ours])
+        else:
+            yield Target(f"every step: {ours} / {spark}", None, BOUND_BY_SPARK)
+
+
+def measure(options: Options) -> Report:
+    folder, report = workload_folder(options), Report()
+    reasons = {name: why_left_out(name, options) for name in ENTRIES}
+    rounds: dict[str, list[dict[str, float]]] = {it: [] for it in ENTRIES if not reasons[it]}
+    quick = [name for name in rounds if name not in SPARK.values()]
+    for name in quick * options.rounds + [name for name in rounds if name not in quick]:
+        announce(f"race: {name}")
+        rounds[name].append(isolated(compete, name, folder))
+
+    seconds = {name: medians(runs) for name, runs in rounds.items()}
+    if options.rounds > 1:
+        report.notes.append(f"Medians of {options.rounds} interleaved rounds; Spark runs once.")
+    if left_out := [f"{name} ({reason})" for name, reason in reasons.items() if reason]:
+        report.notes.append(f"Left out: {', '.join(left_out)}.")
+    report.tables["Seconds"] = seconds
+    report.targets += targets(seconds)
+    report.samples["rounds"] = rounds
+    return report

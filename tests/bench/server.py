@@ -3,11 +3,26 @@
 import os
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import pyarrow as pa
 from adbc_driver_flightsql import dbapi
+
+SQL_TYPES = {
+    pa.int64(): "BIGINT",
+    pa.int32(): "INT",
+    pa.string(): "STRING",
+    pa.date32(): "DATE",
+    pa.decimal128(15, 2): "DECIMAL(15,2)",
+}
+
+
+class Deployment(Protocol):
+    connection: dbapi.Connection
+
+    def stop(self) -> None: ...
 
 
 class Server:
@@ -18,19 +33,26 @@ class Server:
     def start(self) -> None:
         command = [os.environ["GREBE"], "serve", "--warehouse", str(self.warehouse), *self.flags]
         self.process = subprocess.Popen(
-            [*command, "--listen", "127.0.0.1:0"], stdout=subprocess.PIPE, text=True
+            [*command, "--listen", "127.0.0.1:0"],
+            stdout=subprocess.PIPE,
+            text=True,
+            env={"GREBE_LOG": "warn", **os.environ},
         )
         assert self.process.stdout is not None
-        self.url = self.process.stdout.readline().split()[-1]
+        if not (greeting := self.process.stdout.readline()):
+            raise RuntimeError(f"grebe serve ended with status {self.process.wait()}")
+        self.url = greeting.split()[-1]
         self.connection = self.connect()
 
     def connect(self) -> dbapi.Connection:
         return dbapi.connect(self.url, autocommit=True)
 
     def stop(self) -> None:
-        self.connection.close()
-        self.process.terminate()
-        self.process.wait()
+        try:
+            self.connection.close()
+        finally:
+            self.process.terminate()
+            self.process.wait()
 
     def restart_seconds(self) -> float:
         self.stop()
@@ -48,3 +70,17 @@ def query(connection: dbapi.Connection, sql: str) -> pa.Table:
     with connection.cursor() as cursor:
         cursor.execute(sql)
         return pa.table(cursor.fetch_arrow_table())
+
+
+def ingest(connection: dbapi.Connection, table: str, rows: pa.Table) -> None:
+    with connection.cursor() as cursor:
+        cursor.adbc_ingest(table, rows.to_reader(16_384), mode="append")
+
+
+def create_table(
+    name: str, schema: pa.Schema, properties: Mapping[str, str], partition: str | None = None
+) -> str:
+    columns = ", ".join(f"{it.name} {SQL_TYPES[it.type]}" for it in schema)
+    partitioning = f"PARTITIONED BY ({partition})" if partition else ""
+    pairs = ", ".join(f"'{key}' = '{value}'" for key, value in properties.items())
+    return f"CREATE TABLE {name} ({columns}) {partitioning} TBLPROPERTIES ({pairs})"
