@@ -3,14 +3,15 @@
 
 use std::fmt::Debug;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 use uuid::Uuid;
 
@@ -55,6 +56,14 @@ impl Clock for ManualClock {
 
 /// Called with the name of each step at which a test may want the process to fail.
 pub type FaultHook = Arc<dyn Fn(&'static str) + Send + Sync>;
+
+/// Work on fewer bytes than this takes less time than handing it to another thread is worth.
+const SMALL_WORK_BYTES: usize = 512 << 10;
+
+/// One thread for each core. More would only evict each other's caches, and each would keep memory
+/// of its own in the allocator.
+static COMPUTE_THREADS: LazyLock<std::io::Result<Runtime>> =
+    LazyLock::new(|| Builder::new_multi_thread().thread_name("compute").build());
 
 #[derive(Clone)]
 pub struct Env {
@@ -137,7 +146,7 @@ impl Env {
         Task(tokio::spawn(work))
     }
 
-    /// Starts computation or file I/O away from the threads that serve requests.
+    /// Starts work that waits, such as file I/O, away from the threads that serve requests.
     #[expect(clippy::disallowed_methods, reason = "this is the replacement")]
     pub fn blocking<T: Send + 'static>(
         &self,
@@ -146,6 +155,29 @@ impl Env {
         match self.threads {
             Some(_) => Task(tokio::task::spawn_blocking(work)),
             None => self.spawn(async move { work() }),
+        }
+    }
+
+    /// Queues a computation for the threads that do nothing else. It must not wait for anything.
+    pub fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Task<T> {
+        match self.threads.and_then(|_| COMPUTE_THREADS.as_ref().ok()) {
+            Some(threads) => Task(threads.spawn(async move { work() })),
+            None => self.blocking(work),
+        }
+    }
+
+    /// As [`Self::compute`], but work on few `bytes` is done at once, on the caller's thread.
+    pub async fn compute_over<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        match bytes < SMALL_WORK_BYTES {
+            true => work(),
+            false => self.compute(work).await,
         }
     }
 }

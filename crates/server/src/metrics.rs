@@ -64,6 +64,8 @@ fn memory(registry: &mut Registry, worker: &Worker) {
     }
     for (name, help, bytes) in [
         ("cache_bytes", "The size of the cache", cache.bytes),
+        ("index_bytes", "Key indexes in the cache", cache.index_bytes),
+        ("index_keys", "The keys in those", cache.index_keys),
         ("memory_bytes", "Queries and staged rows", memory.taken()),
         ("memory_limit_bytes", "The --memory flag", memory.limit()),
     ] {

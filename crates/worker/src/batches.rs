@@ -1,8 +1,10 @@
 //! Measuring, cutting and joining record batches.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, UInt32Array,
+};
 use arrow::buffer::{Buffer, OffsetBuffer};
-use arrow::compute::{concat_batches, take_record_batch};
+use arrow::compute::{concat_batches, take_arrays};
 use arrow::datatypes::DataType;
 use async_stream::try_stream;
 use futures::{Stream, TryStreamExt};
@@ -27,12 +29,20 @@ pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
     columns.map(|column| array_bytes(column)).sum()
 }
 
+pub(crate) fn bundle_bytes(batches: &[RecordBatch]) -> usize {
+    batches.iter().map(batch_bytes).sum()
+}
+
 fn array_bytes(array: &dyn Array) -> usize {
     let of_children = |offsets: &[i32], children: &dyn Array| {
         let (first, last) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
         size_of_val(offsets) + array_bytes(&children.slice(first, last - first))
     };
     match array.data_type() {
+        DataType::Utf8 if array.nulls().is_none() => {
+            let offsets = array.as_string::<i32>().value_offsets();
+            4 * array.len() + (offsets[array.len()] - offsets[0]) as usize
+        }
         DataType::List(_) => {
             let list = array.as_list::<i32>();
             of_children(list.value_offsets(), list.values())
@@ -42,8 +52,11 @@ fn array_bytes(array: &dyn Array) -> usize {
             let fields = array.as_struct().columns().iter();
             fields.map(|field| array_bytes(field)).sum()
         }
-        _ => (array.to_data().get_slice_memory_size())
-            .unwrap_or_else(|_| array.get_buffer_memory_size()),
+        other => match other.primitive_width().filter(|_| array.nulls().is_none()) {
+            Some(width) => width * array.len(),
+            None => (array.to_data().get_slice_memory_size())
+                .unwrap_or_else(|_| array.get_buffer_memory_size()),
+        },
     }
 }
 
@@ -58,6 +71,37 @@ pub(crate) fn repeat_text(text: &str, rows: usize) -> ArrayRef {
     std::sync::Arc::new(StringArray::new(offsets, values, None))
 }
 
+/// One text as a column of any length. Columns of about the same length share their memory.
+pub(crate) struct RepeatedText {
+    text: String,
+    longest: ArrayRef,
+}
+
+impl RepeatedText {
+    pub fn new(text: &str, rows: usize) -> Self {
+        Self {
+            text: text.to_owned(),
+            longest: repeat_text(text, rows),
+        }
+    }
+
+    pub fn column(&self, rows: usize) -> ArrayRef {
+        match (rows..=rows * 2).contains(&self.longest.len()) {
+            true => self.longest.slice(0, rows),
+            false => repeat_text(&self.text, rows),
+        }
+    }
+
+    /// As [`Self::column`], for a caller that will ask for more of that length.
+    pub fn next_column(&mut self, rows: usize) -> ArrayRef {
+        let column = self.column(rows);
+        if rows > self.longest.len() {
+            self.longest = column.clone();
+        }
+        column
+    }
+}
+
 /// Rows with meta columns, as they go into the file `name`.
 pub(crate) fn with_file_name(rows: RecordBatch, name: &str) -> Result<RecordBatch> {
     let (schema, mut columns, count) = rows.into_parts();
@@ -70,7 +114,9 @@ pub(crate) fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBat
     if rows.iter().copied().eq(0..batch.num_rows() as u32) {
         return Ok(batch.clone());
     }
-    take_record_batch(batch, &UInt32Array::from(rows)).or_internal()
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+    let columns = take_arrays(batch.columns(), &UInt32Array::from(rows), None).or_internal()?;
+    RecordBatch::try_new_with_options(batch.schema(), columns, &options).or_internal()
 }
 
 pub(crate) fn concat(batches: &[RecordBatch]) -> Result<RecordBatch> {

@@ -11,6 +11,7 @@ use grebe_hudi::InstantTime;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use crate::index::BaseIndex;
 use crate::memory::Memory;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +27,16 @@ pub(crate) enum Item {
         offset: u64,
     },
 }
+
+impl Item {
+    /// A scan passes over these once, and would push out the indexes that every write needs.
+    fn holds_rows(self) -> bool {
+        matches!(self, Self::LogBlock { .. })
+    }
+}
+
+/// Rows give way to the other items until they have one part in this many of the cache.
+const ROWS_SHARE: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
@@ -49,11 +60,17 @@ struct Entry {
 }
 
 #[derive(Debug, Default)]
+struct Shelf {
+    by_last_use: BTreeMap<u64, Key>,
+    bytes: usize,
+}
+
+#[derive(Debug, Default)]
 struct Entries {
     by_key: BTreeMap<Key, Entry>,
-    by_last_use: BTreeMap<u64, Key>,
+    rows: Shelf,
+    others: Shelf,
     uses: u64,
-    bytes: usize,
     hits: u64,
     misses: u64,
     evictions: u64,
@@ -62,6 +79,9 @@ struct Entries {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CacheStats {
     pub bytes: usize,
+    /// Of the base files whose key index is in the cache.
+    pub index_keys: usize,
+    pub index_bytes: usize,
     pub hits: u64,
     /// Each is one load from files.
     pub misses: u64,
@@ -70,10 +90,22 @@ pub struct CacheStats {
 }
 
 impl Entries {
+    fn bytes(&self) -> usize {
+        self.rows.bytes + self.others.bytes
+    }
+
+    fn shelf_of(&mut self, key: &Key) -> &mut Shelf {
+        match key.item.holds_rows() {
+            true => &mut self.rows,
+            false => &mut self.others,
+        }
+    }
+
     fn remove(&mut self, key: &Key) {
         if let Some(entry) = self.by_key.remove(key) {
-            self.by_last_use.remove(&entry.last_use);
-            self.bytes -= entry.bytes;
+            let shelf = self.shelf_of(key);
+            shelf.by_last_use.remove(&entry.last_use);
+            shelf.bytes -= entry.bytes;
         }
     }
 }
@@ -90,16 +122,22 @@ impl Cache {
         let entry = entries.by_key.get_mut(key)?;
         entries.hits += 1;
         entries.uses += 1;
-        entries.by_last_use.remove(&entry.last_use);
-        entries.by_last_use.insert(entries.uses, key.clone());
-        entry.last_use = entries.uses;
-        Arc::clone(&entry.value).downcast().ok()
+        let (now, value) = (entries.uses, Arc::clone(&entry.value));
+        let before = std::mem::replace(&mut entry.last_use, now);
+        let by_last_use = &mut entries.shelf_of(key).by_last_use;
+        by_last_use.remove(&before);
+        by_last_use.insert(now, key.clone());
+        value.downcast().ok()
     }
 
     pub fn shrink_to(&self, bytes: usize) {
         let mut entries = self.entries.lock();
-        while entries.bytes > bytes {
-            let Some((_, oldest)) = entries.by_last_use.pop_first() else {
+        while entries.bytes() > bytes {
+            let shelf = match entries.rows.bytes > bytes / ROWS_SHARE {
+                true => &mut entries.rows,
+                false => &mut entries.others,
+            };
+            let Some((_, oldest)) = shelf.by_last_use.pop_first() else {
                 break;
             };
             entries.remove(&oldest);
@@ -128,8 +166,12 @@ impl Cache {
 impl Memory {
     pub fn cache_stats(&self) -> CacheStats {
         let entries = self.cache.entries.lock();
+        let values = entries.by_key.values();
+        let indexes = values.filter_map(|entry| entry.value.downcast_ref::<BaseIndex>());
         CacheStats {
-            bytes: entries.bytes,
+            bytes: entries.bytes(),
+            index_keys: indexes.clone().map(|it| it.entries.len()).sum(),
+            index_bytes: indexes.map(BaseIndex::memory_bytes).sum(),
             hits: entries.hits,
             misses: entries.misses,
             evictions: entries.evictions,
@@ -141,9 +183,10 @@ impl Memory {
         let mut entries = self.cache.entries.lock();
         entries.remove(&key);
         entries.uses += 1;
-        entries.bytes += bytes;
         let last_use = entries.uses;
-        entries.by_last_use.insert(last_use, key.clone());
+        let shelf = entries.shelf_of(&key);
+        shelf.bytes += bytes;
+        shelf.by_last_use.insert(last_use, key.clone());
         let entry = Entry {
             value,
             bytes,

@@ -1,5 +1,6 @@
 //! Ordering values in a form that compares as Hudi compares the fields themselves.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
@@ -44,21 +45,30 @@ impl Orderings {
         Ok(packed)
     }
 
+    #[inline]
     pub fn get(&self, row: usize) -> OrderingKey {
         if self.ends.is_empty() {
             return OrderingKey::Number(self.numbers[row]);
         }
-        let start = row.checked_sub(1).map_or(0, |before| self.ends[before]);
-        OrderingKey::Bytes(Arc::new(self.bytes[start..self.ends[row]].to_vec()))
+        OrderingKey::Bytes(Arc::new(self.bytes_of(row).to_vec()))
     }
 
-    pub fn push(&mut self, key: &OrderingKey) {
-        match key {
-            OrderingKey::Number(number) => self.numbers.push(*number),
-            OrderingKey::Bytes(bytes) => {
-                self.bytes.extend_from_slice(bytes);
-                self.ends.push(self.bytes.len());
+    fn bytes_of(&self, row: usize) -> &[u8] {
+        let start = row.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.bytes[start..self.ends[row]]
+    }
+
+    /// `expected` is how many rows there will be in the end.
+    pub fn extend_from(&mut self, other: &Self, rows: Range<usize>, expected: usize) {
+        if other.ends.is_empty() {
+            if self.numbers.is_empty() && !rows.is_empty() {
+                self.numbers.reserve_exact(expected);
             }
+            return self.numbers.extend_from_slice(&other.numbers[rows]);
+        }
+        for row in rows {
+            self.bytes.extend_from_slice(other.bytes_of(row));
+            self.ends.push(self.bytes.len());
         }
     }
 

@@ -6,8 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, StringArray};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{BooleanArray, RecordBatch, StringArray};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use async_stream::try_stream;
@@ -18,7 +17,7 @@ use parquet::file::metadata::ParquetMetaData;
 use roaring::RoaringBitmap;
 
 use crate::base::BATCH_ROWS;
-use crate::batches::{OrInternal, bundle, concat, text_column};
+use crate::batches::{OrInternal, bundle, concat, take_rows, text_column};
 use crate::index::{BlockRows, MergedView};
 use crate::protocol::Batches;
 use crate::table::{COMMIT_TIME_COLUMN, TableInfo};
@@ -170,32 +169,32 @@ impl Worker {
             let columns = file.columns(&request.table, &request.columns)?;
             let kept = request.row_groups.as_deref();
             let kept = kept.map(|it| file.row_groups_kept_by(&request.table, it)).transpose()?;
+            let mut to_read = Vec::new();
             for row_group in request.part.of(file.row_groups()) {
-                let rows = file.rows_of(row_group);
                 let selected: Option<Vec<u32>> = keyed.map(|keyed| {
-                    let current = keyed.range(rows.clone()).filter(|it| !view.toggled.contains(*it));
-                    current.collect()
+                    let rows = keyed.range(file.rows_of(row_group));
+                    rows.filter(|it| !view.toggled.contains(*it)).collect()
                 });
                 if kept.as_ref().is_some_and(|kept| kept.get(row_group) == Some(&false))
                     || selected.as_ref().is_some_and(Vec::is_empty)
                     || earliest.is_some_and(|time| file.was_written_before(row_group, *time))
                 {
                     counters.row_groups_pruned.fetch_add(1, Relaxed);
-                    continue;
+                } else {
+                    to_read.push((row_group, selected));
                 }
-                let batches = file.fetch(row_group, &columns, selected.as_deref()).await?;
+            }
+            let (file, columns) = (&file, &columns);
+            let fetch = |(row_group, selected): (usize, Option<Vec<u32>>)| async move {
+                let rows = file.fetch(row_group, columns, selected.as_deref()).await?;
+                Result::<_>::Ok(if selected.is_some() { rows } else { rows.without(&view.toggled) })
+            };
+            let mut fetched = stream::iter(to_read).map(fetch).buffered(file.read_ahead()).boxed();
+            while let Some(batches) = fetched.try_next().await? {
                 counters.row_groups_read.fetch_add(1, Relaxed);
                 counters.bytes_read.fetch_add(batches.fetched_bytes, Relaxed);
-                let mut start = rows.start;
                 for batch in batches {
-                    let batch = batch?;
-                    let rows = start..start + batch.num_rows() as u32;
-                    start = rows.end;
-                    if selected.is_some() || view.toggled.range_cardinality(rows.clone()) == 0 {
-                        yield batch;
-                    } else {
-                        yield filter(&batch, !&bits_in(&view.toggled, rows))?;
-                    }
+                    yield batch?;
                 }
             }
         }
@@ -244,7 +243,10 @@ impl Worker {
             return (self.blend(table, slice, view, &numbers, columns).await).map(Some);
         }
         let stored = self.stored_log_rows(table, slice, block, columns).await?;
-        let rows = filter(&stored.rows, bits_in(visible, block.rows.clone()))?;
+        let rows = take_rows(
+            &stored.rows,
+            numbers().map(|row| row - block.rows.start).collect(),
+        )?;
         let rows = stored.mapping.apply(&rows);
         rows.map(Some).map_err(|it| block.damaged(table, slice, it))
     }
@@ -282,16 +284,4 @@ pub(crate) struct StoredLogRows {
     pub rows: RecordBatch,
     pub mapping: ColumnMapping,
     pub is_partial: bool,
-}
-
-fn bits_in(bitmap: &RoaringBitmap, rows: Range<u32>) -> BooleanBuffer {
-    let mut bits = BooleanBufferBuilder::new(rows.len());
-    bits.append_n(rows.len(), false);
-    let first = rows.start;
-    (bitmap.range(rows)).for_each(|row| bits.set_bit((row - first) as usize, true));
-    bits.finish()
-}
-
-fn filter(batch: &RecordBatch, keep: BooleanBuffer) -> Result<RecordBatch> {
-    filter_record_batch(batch, &BooleanArray::new(keep, None)).or_internal()
 }

@@ -16,7 +16,7 @@ use grebe_base::{Error, Result};
 use grebe_hudi::{IS_DELETED, KeyGenerator, PARTITION_PATH, RECORD_KEY};
 use uuid::Uuid;
 
-use crate::batches::{OrInternal, bundle, concat, take_rows, text_column};
+use crate::batches::{OrInternal, batch_bytes, bundle, concat, take_rows, text_column};
 use crate::place::{ROUTING_BYTES, ROUTING_ROWS};
 use crate::protocol::{Change, Run, StageReceipt, StageRequest, TABLE_WIDE_LANE};
 use crate::table::TableInfo;
@@ -86,7 +86,7 @@ impl Worker {
         request: StageRequest,
         rows: RecordBatch,
     ) -> Result<StageReceipt> {
-        let job = request.job;
+        let (job, bytes) = (request.job, batch_bytes(&rows));
         let sort = move || {
             let table = &request.table;
             let checked = match request.change {
@@ -97,7 +97,7 @@ impl Worker {
                 checked.map_err(|error| error.context(format!("table {}", table.name)))?;
             Ok((checked.written_partitions(), checked.into_lanes(table)?))
         };
-        let (partitions, lanes) = self.env.blocking(sort).await?;
+        let (partitions, lanes) = self.env.compute_over(bytes, sort).await?;
         let mut runs = BTreeMap::new();
         for (lane, batch) in lanes {
             let run = self.spool.append(job, &lane, batch).await?;

@@ -1,17 +1,16 @@
 //! The last step of a write on a worker: one new file for one file group.
 
-use std::fmt::Write as _;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, StringArray, StringBuilder};
+use arrow::array::{Array, ArrayRef, OffsetBufferBuilder, RecordBatch, StringArray};
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::Result;
-use grebe_hudi::{FileSlice, InstantTime, TableType, WriteStat, base_file_name};
+use grebe_hudi::{DataFile, FileSlice, InstantTime, TableType, WriteStat, base_file_name};
 use roaring::RoaringBitmap;
 
 use crate::base::{Edits, Replacements};
-use crate::batches::{OrInternal, repeat_text, text_column};
+use crate::batches::{OrInternal, RepeatedText, text_column};
 use crate::log::LogWriter;
 use crate::place::positions_of;
 use crate::protocol::{Run, WriteTask};
@@ -48,7 +47,9 @@ impl Worker {
         let is_new = slice.files().next().is_none();
         let file = if !is_new && task.table.config.table_type == TableType::MergeOnRead {
             let _working_space = self.memory.admit(input).await;
-            self.write_log(&task).await?
+            let log = self.write_log(&task).await?;
+            self.merge_ahead(&task, &log);
+            log
         } else {
             let _working_space = self.memory.admit(input + slice.bytes()).await;
             self.copy_on_write(&task).await?
@@ -72,6 +73,25 @@ impl Worker {
         log.add_rows(rows, move |routed| stamp.apply(routed))
             .await?;
         log.finish().await
+    }
+
+    /// Merges a new log while its commit is being decided, so that the next write or query finds
+    /// that done. Readers of older snapshots undo it, and should the commit fail, the next write
+    /// merges the slice anew.
+    fn merge_ahead(self: &Arc<Self>, task: &WriteTask, log: &WrittenFile) {
+        let (worker, table) = (Arc::clone(self), Arc::clone(&task.table));
+        // Other writers' partial rows cannot be undone.
+        if table.config.dialect.attached {
+            return;
+        }
+        let mut slice = FileSlice::clone(&task.slice);
+        slice.logs.push(Arc::new(DataFile {
+            name: log.name.clone(),
+            instant: task.instant,
+            size: log.size,
+            rows: log.rows,
+        }));
+        (self.env).spawn(async move { worker.advance_merge(&table, &slice).await });
     }
 
     async fn copy_on_write(self: &Arc<Self>, task: &Arc<WriteTask>) -> Result<WrittenFile> {
@@ -104,10 +124,10 @@ impl Worker {
 /// Gives routed rows their meta columns.
 pub(crate) struct Stamp {
     schema: SchemaRef,
-    commit_time: String,
+    commit_time: RepeatedText,
     sequence_prefix: String,
-    partition: String,
-    file_name: String,
+    partition: RepeatedText,
+    file_name: RepeatedText,
     next_row: u64,
 }
 
@@ -121,10 +141,10 @@ impl Stamp {
     ) -> Self {
         Self {
             schema: Arc::clone(table.schema.with_meta()),
-            commit_time: instant.to_string(),
+            commit_time: RepeatedText::new(&instant.to_string(), 0),
             sequence_prefix: format!("{instant}_{task_number}_"),
-            partition: slice.partition.clone(),
-            file_name: file_name.to_owned(),
+            partition: RepeatedText::new(&slice.partition, 0),
+            file_name: RepeatedText::new(file_name, 0),
             next_row: 0,
         }
     }
@@ -145,7 +165,7 @@ impl Stamp {
     pub fn apply(&mut self, routed: &RecordBatch) -> Result<RecordBatch> {
         let rows = routed.num_rows();
         let user_columns = routed.num_columns().saturating_sub(2);
-        let sequence = self.sequence_numbers(rows);
+        let sequence = self.sequence_numbers(rows)?;
         let mut keys = text_column(routed, user_columns)?.clone();
         if keys.null_count() > 0 {
             // A generated key has the form of the sequence number, and is as unique.
@@ -153,26 +173,38 @@ impl Stamp {
             keys = given_or_generated.collect();
         }
         let mut columns: Vec<ArrayRef> = vec![
-            repeat_text(&self.commit_time, rows),
+            self.commit_time.next_column(rows),
             Arc::new(sequence),
             Arc::new(keys),
-            repeat_text(&self.partition, rows),
-            repeat_text(&self.file_name, rows),
+            self.partition.next_column(rows),
+            self.file_name.next_column(rows),
         ];
         columns.extend_from_slice(&routed.columns()[..user_columns]);
         RecordBatch::try_new(Arc::clone(&self.schema), columns).or_internal()
     }
 
-    fn sequence_numbers(&mut self, rows: usize) -> StringArray {
-        let bytes = rows * (self.sequence_prefix.len() + 7);
-        let mut numbers = StringBuilder::with_capacity(rows, bytes);
-        let mut digits = itoa::Buffer::new();
-        for row in self.next_row..self.next_row + rows as u64 {
-            // Writing to a builder cannot fail.
-            let _ = numbers.write_str(&self.sequence_prefix);
-            numbers.append_value(digits.format(row));
+    fn sequence_numbers(&mut self, rows: usize) -> Result<StringArray> {
+        let mut number = format!("{}{}", self.sequence_prefix, self.next_row).into_bytes();
+        let mut text = Vec::with_capacity(rows * (number.len() + 1));
+        let mut ends = OffsetBufferBuilder::new(rows);
+        for _ in 0..rows {
+            text.extend_from_slice(&number);
+            ends.push_length(number.len());
+            count_up(&mut number, self.sequence_prefix.len());
         }
         self.next_row += rows as u64;
-        numbers.finish()
+        StringArray::try_new(ends.finish(), text.into(), None).or_internal()
     }
+}
+
+/// Adds one to the decimal number that starts at `start`.
+fn count_up(text: &mut Vec<u8>, start: usize) {
+    for digit in text[start..].iter_mut().rev() {
+        if *digit < b'9' {
+            *digit += 1;
+            return;
+        }
+        *digit = b'0';
+    }
+    text.insert(start, b'1');
 }

@@ -18,10 +18,10 @@ const MURMUR_HASH: u8 = 1;
 /// It ends with the number of parts.
 const DYNAMIC_HEADER_BYTES: usize = 25;
 
-/// About one false positive in a thousand. Spark's default, 43 bits and 30 hashes, is five times
+/// About one false positive in 400 when full. Spark's default, 43 bits and 30 hashes, is ten times
 /// the work to fill.
-const BITS_PER_KEY: u64 = 16;
-const HASHES: u32 = 6;
+const BITS_PER_KEY: u64 = 20;
+const HASHES: u32 = 3;
 const MAX_HASHES: u32 = 255;
 /// Keeps the footer below the 100 MB that Java's Parquet reader accepts.
 const MAX_BITS: u64 = 1 << 28;

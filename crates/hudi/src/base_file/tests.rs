@@ -66,7 +66,7 @@ fn false_positives_are_rare_at_capacity() {
     let filter = filter_of(&even);
     assert_eq!(filter.capacity(), 20_000);
     let false_positives = odd.iter().filter(|key| filter.may_contain(key)).count();
-    assert!(false_positives < 50, "{false_positives}");
+    assert!(false_positives < 75, "{false_positives}");
 }
 
 #[test]

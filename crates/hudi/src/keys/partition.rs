@@ -1,12 +1,12 @@
 //! Partition paths: a folder for each field, `value` or `field=value`.
 
-use std::collections::HashMap;
 use std::fmt::Write;
 
 use arrow::array::{ArrayRef, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use grebe_base::{Error, Result};
+use hashbrown::HashMap;
 
 use super::text::TextColumn;
 use super::{KeyField, Role, TimeFolders, excerpt, refuse, resolve};
@@ -69,10 +69,11 @@ impl PathFormat {
             column.check_dates(first_row)?;
         }
         let mut paths: Vec<String> = Vec::new();
-        let mut indices: Vec<u32> = Vec::with_capacity(rows);
+        let (combinations, first_rows) = number_combinations(&columns, rows);
+        let mut indices: Vec<u32> = Vec::with_capacity(first_rows.len());
         let mut index_by_path = HashMap::<String, u32>::new();
         let (mut path, mut value) = (String::new(), String::new());
-        for row in 0..rows {
+        for row in first_rows {
             let refuse = |column: &TextColumn, value: &str, reason: &str| {
                 let reason = format!("{} cannot name a partition: {reason}", excerpt(value));
                 refuse(column.field, first_row + row as u64, reason)
@@ -90,9 +91,8 @@ impl PathFormat {
                 self.push_folder(column.field, &value, &mut path)
                     .map_err(|reason| refuse(column, &value, reason))?;
             }
-            // Rows often come sorted by partition, which saves hashing their paths.
-            let previous = indices.last().filter(|&&it| paths[it as usize] == path);
-            let index = match previous.or_else(|| index_by_path.get(&path)) {
+            // A null and an empty text share their folder.
+            let index = match index_by_path.get(&path) {
                 Some(&index) => index,
                 None => {
                     let index = paths.len() as u32;
@@ -103,7 +103,8 @@ impl PathFormat {
             };
             indices.push(index);
         }
-        Ok((paths, indices))
+        let of_rows = combinations.into_iter().map(|it| indices[it as usize]);
+        Ok((paths, of_rows.collect()))
     }
 
     fn push_folder(
@@ -198,6 +199,23 @@ impl PathFormat {
         });
         values.collect()
     }
+}
+
+/// Numbers the distinct combinations of values as they first appear. Gives the number of each row,
+/// and the first row of each number.
+fn number_combinations(columns: &[TextColumn], rows: usize) -> (Vec<u32>, Vec<usize>) {
+    let (mut numbers, mut first_rows) = (vec![0; rows], Vec::new());
+    for column in columns {
+        let mut known = HashMap::new();
+        first_rows.clear();
+        for (row, number) in numbers.iter_mut().enumerate() {
+            *number = *known.entry((*number, column.raw(row))).or_insert_with(|| {
+                first_rows.push(row);
+                first_rows.len() as u32 - 1
+            });
+        }
+    }
+    (numbers, first_rows)
 }
 
 impl TableConfig {

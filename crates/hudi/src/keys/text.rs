@@ -33,6 +33,14 @@ enum Values<'a> {
     Decimal(&'a [i128], u8),
 }
 
+/// Equal for two rows of a column exactly if their values are.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum RawValue<'a> {
+    Null,
+    Number(i128),
+    Text(&'a str),
+}
+
 impl<'a> TextColumn<'a> {
     pub fn all(fields: &'a [KeyField], arrays: &'a [ArrayRef]) -> Result<Vec<Self>> {
         if fields.len() != arrays.len() || arrays.iter().any(|it| it.len() != arrays[0].len()) {
@@ -102,6 +110,20 @@ impl<'a> TextColumn<'a> {
             }
             None => Ok(()),
         }
+    }
+
+    #[inline]
+    pub fn raw(&self, row: usize) -> RawValue<'a> {
+        RawValue::Number(match self.values {
+            _ if self.is_null(row) => return RawValue::Null,
+            Values::String(values) => return RawValue::Text(values.value(row)),
+            Values::Boolean(values) => values.value(row).into(),
+            Values::Int8(values) => values[row].into(),
+            Values::Int16(values) => values[row].into(),
+            Values::Int32(values) | Values::Date(values) => values[row].into(),
+            Values::Int64(values) => values[row].into(),
+            Values::Decimal(values, _) => values[row],
+        })
     }
 
     /// Appends nothing for a null.

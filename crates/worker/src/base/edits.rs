@@ -90,6 +90,18 @@ impl InPlace {
         &self.replaced[before(rows.start)..before(rows.end)]
     }
 
+    /// Each position that changes, and the batch and row that go there unless it is removed.
+    pub fn in_order(&self) -> Vec<(u32, Option<(usize, usize)>)> {
+        let replaced = self
+            .replaced
+            .iter()
+            .filter(|(at, _)| !self.removed.contains(*at));
+        let mut changes: Vec<_> = replaced.map(|(at, source)| (*at, Some(*source))).collect();
+        changes.extend(self.removed.iter().map(|at| (at, None)));
+        changes.sort_by_key(|(at, _)| *at);
+        changes
+    }
+
     /// Where each remaining row of `rows` comes from: a batch of the edits, or, as the batch
     /// after those, the old rows.
     pub fn sources(&self, rows: std::ops::Range<u32>) -> impl Iterator<Item = (usize, usize)> {

@@ -1,11 +1,19 @@
 //! Base files: reading them by row group, and writing the next one of a file group.
 
+mod chunk;
+mod constant;
+mod decode;
 mod edits;
+mod encode;
+mod flat;
 mod read;
 mod rewrite;
 mod row_group;
+#[cfg(test)]
+mod tests;
+mod values;
 mod write;
 
 pub(crate) use edits::{Edits, Replacements};
+pub(crate) use encode::encoded_row_bytes;
 pub(crate) use read::{BATCH_ROWS, BaseFile};
-pub(crate) use write::encoded_row_bytes;

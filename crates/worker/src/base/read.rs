@@ -1,21 +1,20 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
-use bytes::Bytes;
+use arrow::datatypes::{Schema, SchemaRef};
 use grebe_base::{Error, Result};
 use grebe_hudi::{
     COMMIT_TIME, ColumnMapping, DataFile, InstantTime, KeyFilter, StoredRows, file_path,
 };
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowSelection,
-};
-use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
+use parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
+use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 
+use super::chunk::StoredChunk;
+use super::decode::{FetchedRows, StoredRowGroup};
 use crate::cache::{Item, Key};
 use crate::scan::RowGroupFilter;
 use crate::source::Source;
@@ -23,12 +22,14 @@ use crate::table::{COMMIT_TIME_COLUMN, TableInfo};
 use crate::worker::Worker;
 
 pub(crate) const BATCH_ROWS: usize = 8192;
+const READ_AHEAD_BYTES: u64 = 8 << 20;
 
 /// It is cached across changes of the schema, so each reader brings the table as it knows it.
 pub(crate) struct BaseFile {
     source: Source,
     partition: String,
     instant: InstantTime,
+    size: u64,
     metadata: ArrowReaderMetadata,
     /// The first row of each row group, then the number of rows.
     boundaries: Vec<u32>,
@@ -77,6 +78,7 @@ impl BaseFile {
         Ok(Self {
             partition: partition.to_owned(),
             instant: base.instant,
+            size: base.size,
             metadata: source.decode(|| ArrowReaderMetadata::try_new(footer, options))?,
             source,
             boundaries,
@@ -86,6 +88,14 @@ impl BaseFile {
 
     pub fn path(&self) -> &str {
         &self.source.path
+    }
+
+    pub(super) fn source(&self) -> &Source {
+        &self.source
+    }
+
+    pub(super) fn schema(&self) -> &SchemaRef {
+        self.metadata.schema()
     }
 
     pub fn footer(&self) -> &ParquetMetaData {
@@ -157,25 +167,19 @@ impl BaseFile {
     /// Reads the bytes of a row group, or of just the `selected` rows of the file, which ascend.
     /// Decoding is left to whoever takes the batches.
     pub async fn fetch(
-        &self,
+        self: &Arc<Self>,
         row_group: usize,
         columns: &Arc<ColumnMapping>,
         selected: Option<&[u32]>,
     ) -> Result<FetchedRows> {
-        let rows = self.rows_of(row_group);
-        let roots = columns.file_columns().iter().copied();
-        let mut builder = ParquetPushDecoderBuilder::new_with_metadata(self.metadata.clone())
-            .with_row_groups(vec![row_group])
-            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), roots))
-            .with_batch_size(BATCH_ROWS);
-        if let Some(selected) = selected {
-            let offsets = selected.iter().map(|row| (row - rows.start) as usize);
-            let selection = offsets.map(|offset| offset..offset + 1);
-            builder = builder
-                .with_row_selection(RowSelection::from_consecutive_ranges(selection, rows.len()));
+        let (source, roots) = (&self.source, columns.file_columns());
+        if selected.is_none() {
+            return self
+                .fetch_chunks(row_group, Some(roots))
+                .await?
+                .decode(columns, None);
         }
-        let source = self.source.clone();
-        let mut decoder = source.decode(|| builder.build())?;
+        let mut decoder = source.decode(|| self.decoder(row_group, roots, selected))?;
         let mut fetched_bytes = 0;
         let reader = loop {
             match source.decode(|| decoder.try_next_reader())? {
@@ -188,48 +192,79 @@ impl BaseFile {
                 }
             }
         };
-        Ok(FetchedRows {
-            source,
-            reader,
-            columns: Arc::clone(columns),
-            rows_left: selected.map_or(rows.len(), <[u32]>::len),
-            fetched_bytes,
+        let mut rows = FetchedRows::new(self, row_group, columns, selected, reader)?;
+        rows.fetched_bytes = fetched_bytes;
+        Ok(rows)
+    }
+
+    /// The stored bytes of the top-level columns `roots`, which ascend, or of all columns.
+    pub async fn fetch_chunks(
+        self: &Arc<Self>,
+        row_group: usize,
+        roots: Option<&[usize]>,
+    ) -> Result<StoredRowGroup> {
+        let (leaves, ranges): (Vec<_>, Vec<_>) =
+            self.extents(row_group, roots)?.into_iter().unzip();
+        let data = match ranges.is_empty() {
+            true => Vec::new(),
+            false => self.source.read(&ranges).await?,
+        };
+        let chunks = ranges.iter().zip(data).map(|(range, bytes)| StoredChunk {
+            start: range.start,
+            bytes,
+        });
+        Ok(StoredRowGroup {
+            file: Arc::clone(self),
+            number: row_group,
+            chunks: leaves.into_iter().zip(chunks).collect(),
         })
     }
 
-    /// The stored bytes of each column chunk of a row group.
-    pub async fn fetch_chunks(&self, row_group: usize) -> Result<Vec<Bytes>> {
-        let chunks = self.footer().row_group(row_group).columns().iter();
-        let extents = chunks.map(|chunk| chunk.byte_range());
-        let ranges = || Ok::<Vec<_>, Error>(extents.map(|(at, len)| at..at + len).collect());
-        self.source.read(&self.source.decode(ranges)?).await
-    }
-}
-
-/// Gives exactly the rows asked for, or an error: positions depend on it.
-pub(crate) struct FetchedRows {
-    source: Source,
-    reader: Option<ParquetRecordBatchReader>,
-    columns: Arc<ColumnMapping>,
-    rows_left: usize,
-    pub fetched_bytes: u64,
-}
-
-impl Iterator for FetchedRows {
-    type Item = Result<RecordBatch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        if self.rows_left == 0 {
-            return None;
-        }
-        let read = || self.reader.as_mut().and_then(Iterator::next).transpose();
-        let batch = self.source.decode(read).and_then(|batch| match batch {
-            Some(batch) if batch.num_rows() <= self.rows_left => {
-                self.source.decode(|| self.columns.apply(&batch))
-            }
-            _ => Err(self.source.damaged("its pages disagree with its footer")),
+    /// Each leaf under `roots`, and where its chunk lies.
+    fn extents(
+        &self,
+        row_group: usize,
+        roots: Option<&[usize]>,
+    ) -> Result<Vec<(usize, Range<u64>)>> {
+        let layout = self.metadata.parquet_schema();
+        let is_wanted = |leaf: &usize| {
+            roots.is_none_or(|roots| {
+                roots
+                    .binary_search(&layout.get_column_root_idx(*leaf))
+                    .is_ok()
+            })
+        };
+        let extents = (0..layout.num_columns()).filter(is_wanted).map(|leaf| {
+            let (start, length) = self.footer().row_group(row_group).column(leaf).byte_range();
+            (leaf, start..start + length)
         });
-        self.rows_left -= batch.as_ref().map_or(self.rows_left, RecordBatch::num_rows);
-        Some(batch)
+        self.source.decode(|| Ok::<_, Error>(extents.collect()))
+    }
+
+    /// How many row groups a scan may fetch at once.
+    pub fn read_ahead(&self) -> usize {
+        let row_group_bytes = self.size / self.row_groups().max(1) as u64;
+        (READ_AHEAD_BYTES / row_group_bytes.max(1)).clamp(1, 4) as usize
+    }
+
+    pub(super) fn decoder(
+        &self,
+        row_group: usize,
+        roots: &[usize],
+        selected: Option<&[u32]>,
+    ) -> Result<ParquetPushDecoder, ParquetError> {
+        let rows = self.rows_of(row_group);
+        let mask = ProjectionMask::roots(self.metadata.parquet_schema(), roots.iter().copied());
+        let mut builder = ParquetPushDecoderBuilder::new_with_metadata(self.metadata.clone())
+            .with_row_groups(vec![row_group])
+            .with_projection(mask)
+            .with_batch_size(selected.map_or(BATCH_ROWS, |it| it.len().clamp(1, BATCH_ROWS)));
+        if let Some(selected) = selected {
+            let offsets = selected.iter().map(|row| (row - rows.start) as usize);
+            let selection = offsets.map(|offset| offset..offset + 1);
+            builder = builder
+                .with_row_selection(RowSelection::from_consecutive_ranges(selection, rows.len()));
+        }
+        builder.build()
     }
 }

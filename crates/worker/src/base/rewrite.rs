@@ -17,7 +17,7 @@ use super::BaseFile;
 use super::edits::{Edits, InPlace};
 use super::row_group::{Rewrite, RowGroup};
 use super::write::{BaseWriter, ROW_GROUP_BYTES, ROW_GROUP_ROWS};
-use crate::batches::{OrInternal, bundle};
+use crate::batches::{OrInternal, RepeatedText, bundle};
 use crate::index::{BaseIndex, IndexEntries};
 use crate::table::TableInfo;
 use crate::worker::Worker;
@@ -68,7 +68,7 @@ impl Worker {
         let (mut writer, encoder) = BaseWriter::new(table, upload)?;
         let rewrite = Arc::new(Rewrite {
             table: Arc::clone(table),
-            file_name: name.to_owned(),
+            file_name: RepeatedText::new(name, old_rows.min(ROW_GROUP_ROWS as u64) as usize),
             encoder,
             edits: in_place,
             rebuilds_filter,
@@ -110,7 +110,7 @@ impl Worker {
         if let Some(old_index) = old_index {
             let hasher = self.key_hasher;
             let carry = move || rewrite.index(&old_index, old_rows, &appended_entries, &hasher);
-            let index = self.env.blocking(carry).await?;
+            let index = self.env.compute(carry).await?;
             let (key, bytes) = (BaseIndex::cache_key(table, &path), index.memory_bytes());
             self.memory.remember(key, Arc::new(index), bytes);
         }
@@ -132,18 +132,19 @@ impl Worker {
                 let mut closed = old.row_groups();
                 if appends && closed > 0 && is_half_empty(&old, closed - 1) {
                     closed -= 1;
-                    let decode = rewrite.read_whole(&old, closed).await?;
-                    open_tail = Some(self.env.blocking(decode).await?);
+                    let (stored, rewrite) = (old.fetch_chunks(closed, None).await?, rewrite.clone());
+                    open_tail = Some(self.env.compute(move || rewrite.read_whole(&stored)).await?);
                 }
                 for row_group in 0..closed {
-                    yield self.env.blocking(rewrite.carry_over(&old, row_group).await?);
+                    let (stored, rewrite) = (old.fetch_chunks(row_group, None).await?, rewrite.clone());
+                    yield self.env.compute(move || rewrite.carry_over(&stored));
                 }
             }
             let tail = stream::iter(open_tail.map(Ok)).chain(appended);
             let mut tail = std::pin::pin!(bundle(tail, ROW_GROUP_ROWS, ROW_GROUP_BYTES));
             while let Some(batches) = tail.try_next().await? {
                 let rewrite = Arc::clone(rewrite);
-                yield self.env.blocking(move || rewrite.encode(&batches));
+                yield self.env.compute(move || rewrite.encode(&batches));
             }
         }
     }

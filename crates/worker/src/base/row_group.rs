@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch, StringArray, UInt32Array};
+use arrow::array::{Array, RecordBatch, StringArray};
 use grebe_base::Result;
 
-use super::BaseFile;
+use super::chunk::Chunk;
+use super::decode::StoredRowGroup;
 use super::edits::InPlace;
-use super::write::{Chunk, Encoder};
-use crate::batches::{OrInternal, concat, repeat_text, text_column};
+use super::encode::{Encoder, PAGE_ROWS};
+use crate::batches::{OrInternal, RepeatedText, concat, take_rows, text_column};
 use crate::index::{BaseIndex, IndexEntries, KeyHasher};
 use crate::table::{FILE_NAME_COLUMN, KEY_COLUMN, TableInfo};
 
@@ -22,13 +23,11 @@ pub(super) struct RowGroup {
 
 pub(super) struct Rewrite {
     pub table: Arc<TableInfo>,
-    pub file_name: String,
+    pub file_name: RepeatedText,
     pub encoder: Encoder,
     pub edits: InPlace,
     pub rebuilds_filter: bool,
 }
-
-type Work<T> = Box<dyn FnOnce() -> Result<T> + Send>;
 
 impl Rewrite {
     pub fn encode(&self, batches: &[RecordBatch]) -> Result<RowGroup> {
@@ -41,72 +40,53 @@ impl Rewrite {
         })
     }
 
-    /// Reads an old row group. The work gives its rows with the edits applied.
-    pub async fn read_whole(
-        self: &Arc<Self>,
-        old: &BaseFile,
-        at: usize,
-    ) -> Result<Work<RecordBatch>> {
-        let columns = old.columns(&self.table, &self.table.stored_columns())?;
-        let fetched = old.fetch(at, &columns, None).await?;
-        let (rewrite, rows) = (Arc::clone(self), old.rows_of(at));
-        Ok(Box::new(move || {
-            let old = concat(&fetched.collect::<Result<Vec<_>>>()?)?;
-            let sources: Vec<_> = rewrite.edits.sources(rows).collect();
-            let merge = |(at, old)| match at {
-                FILE_NAME_COLUMN => Ok(repeat_text(&rewrite.file_name, sources.len())),
-                _ => rewrite.edits.merge_column(at, Some(old), &sources),
-            };
-            let columns = old.columns().iter().enumerate().map(merge);
-            RecordBatch::try_new(old.schema(), columns.collect::<Result<_>>()?).or_internal()
-        }))
+    fn read(
+        &self,
+        old: &StoredRowGroup,
+        columns: &[usize],
+        selected: Option<&[u32]>,
+    ) -> Result<RecordBatch> {
+        let batches = old.decode(&old.file.columns(&self.table, columns)?, selected)?;
+        concat(&batches.collect::<Result<Vec<_>>>()?)
     }
 
-    /// Reads what is needed of an old row group. The work gives the new one.
-    pub async fn carry_over(
-        self: &Arc<Self>,
-        old: &Arc<BaseFile>,
-        at: usize,
-    ) -> Result<Work<RowGroup>> {
-        let (rewrite, rows) = (Arc::clone(self), old.rows_of(at));
+    /// The rows of an old row group, with the edits applied.
+    pub fn read_whole(&self, old: &StoredRowGroup) -> Result<RecordBatch> {
+        let sources: Vec<_> = self.edits.sources(old.file.rows_of(old.number)).collect();
+        let old = self.read(old, &self.table.stored_columns(), None)?;
+        let merge = |(at, old)| match at {
+            FILE_NAME_COLUMN => Ok(self.file_name.column(sources.len())),
+            _ => self.edits.merge_column(at, Some(old), &sources),
+        };
+        let columns = old.columns().iter().enumerate().map(merge);
+        RecordBatch::try_new(old.schema(), columns.collect::<Result<_>>()?).or_internal()
+    }
+
+    /// The new row group that stands for an old one.
+    pub fn carry_over(&self, old: &StoredRowGroup) -> Result<RowGroup> {
+        let rows = old.file.rows_of(old.number);
         let removed = self.edits.removed.range_cardinality(rows.clone());
         if removed == rows.len() as u64 {
-            return Ok(Box::new(|| Ok(RowGroup::default())));
+            return Ok(RowGroup::default());
         }
-        let old_leaves = old.footer().file_metadata().schema_descr().columns();
-        let mapping = old.columns(&self.table, &self.table.stored_columns())?;
+        let old_leaves = old.file.footer().file_metadata().schema_descr().columns();
+        let mapping = old
+            .file
+            .columns(&self.table, &self.table.stored_columns())?;
         if removed > 0 || !mapping.is_identity() || old_leaves != self.encoder.leaves.columns() {
-            let read = self.read_whole(old, at).await?;
-            return Ok(Box::new(move || rewrite.encode(&[read()?])));
+            return self.encode(&[self.read_whole(old)?]);
         }
-
-        let mut keys = None;
+        let chunks = match self.edits.replaced_in(&rows) {
+            [] => (0..old_leaves.len())
+                .filter_map(|it| old.copy(it))
+                .collect(),
+            _ => self.replace_columns(old)?,
+        };
+        let mut keys = Vec::new();
         if self.rebuilds_filter {
-            keys = Some(
-                old.fetch(at, &old.columns(&self.table, &[KEY_COLUMN])?, None)
-                    .await?,
-            );
+            keys.push(text_column(&self.read(old, &[KEY_COLUMN], None)?, 0)?.clone());
         }
-        let mut edited = None;
-        if !self.edits.replaced_in(&rows).is_empty() {
-            let columns = old.columns(&self.table, &self.edited_columns())?;
-            edited = Some(old.fetch(at, &columns, None).await?);
-        }
-        let (stored, old) = (old.fetch_chunks(at).await?, Arc::clone(old));
-        Ok(Box::new(move || {
-            let copy = |leaf: usize| Chunk::copied(old.footer(), at, leaf, stored[leaf].clone());
-            let chunks = match edited {
-                None => (0..stored.len()).map(copy).collect(),
-                Some(edited) => {
-                    let edited = concat(&edited.collect::<Result<Vec<_>>>()?)?;
-                    rewrite.replace_columns(&edited, rows, copy)?
-                }
-            };
-            let keys = keys.into_iter().flatten();
-            let keys = keys.map(|batch| text_column(&batch?, 0).cloned());
-            let keys = keys.collect::<Result<_>>()?;
-            Ok(RowGroup { chunks, keys })
-        }))
+        Ok(RowGroup { chunks, keys })
     }
 
     /// Those in which a replacement can differ from the old row, the file's name aside.
@@ -116,36 +96,43 @@ impl Rewrite {
         columns
     }
 
-    fn replace_columns(
-        &self,
-        old: &RecordBatch,
-        rows: std::ops::Range<u32>,
-        copy: impl Fn(usize) -> Chunk,
-    ) -> Result<Vec<Chunk>> {
-        let replaced = self.edits.replaced_in(&rows);
-        let old_rows = UInt32Array::from_iter_values(replaced.iter().map(|it| it.0 - rows.start));
-        let new_rows: Vec<_> = replaced.iter().map(|(_, source)| *source).collect();
-        let sources: Vec<_> = self.edits.sources(rows).collect();
+    /// Encodes the columns in which a replacement differs from its old row, and copies the others.
+    fn replace_columns(&self, old: &StoredRowGroup) -> Result<Vec<Chunk>> {
+        let rows = old.file.rows_of(old.number);
+        let (positions, new_rows): (Vec<_>, Vec<_>) =
+            self.edits.replaced_in(&rows).iter().copied().unzip();
         let edited = self.edited_columns();
+        // A few rows leave most pages alone, which then need no decoding to compare them.
+        let (whole, before) = if positions.len() <= rows.len() / PAGE_ROWS {
+            (None, self.read(old, &edited, Some(&positions))?)
+        } else {
+            let whole = self.read(old, &edited, None)?;
+            let before = take_rows(&whole, positions.iter().map(|it| it - rows.start).collect())?;
+            (Some(whole), before)
+        };
+        let sources: Vec<_> = self.edits.sources(rows).collect();
         let column = |at| {
             if at == FILE_NAME_COLUMN {
-                return Ok(Some(vec![repeat_text(&self.file_name, sources.len())]));
+                return Ok(Some(vec![self.file_name.column(sources.len())]));
             }
             let Ok(read_at) = edited.binary_search(&at) else {
                 return Ok(None);
             };
-            let old = old.column(read_at);
-            let before = arrow::compute::take(old, &old_rows, None).or_internal()?;
-            if before.to_data() == self.edits.merge_column(at, None, &new_rows)?.to_data() {
+            let after = self.edits.merge_column(at, None, &new_rows)?;
+            if before.column(read_at).to_data() == after.to_data() {
                 return Ok(None);
             }
+            let values = match &whole {
+                Some(whole) => whole.column(read_at).clone(),
+                None => self.read(old, &[at], None)?.remove_column(0),
+            };
             Ok(Some(vec![self.edits.merge_column(
                 at,
-                Some(old),
+                Some(&values),
                 &sources,
             )?]))
         };
-        self.encoder.row_group(column, |leaf| Some(copy(leaf)))
+        self.encoder.row_group(column, |leaf| old.copy(leaf))
     }
 
     pub fn index(
@@ -159,11 +146,21 @@ impl Rewrite {
         let entries_of =
             |rows: &RecordBatch| IndexEntries::of(&rows.project(&columns).or_internal()?, hasher);
         let edited = (self.edits.batches.iter().map(entries_of)).collect::<Result<Vec<_>>>()?;
-        let mut entries = IndexEntries::default();
-        for (batch, row) in self.edits.sources(0..old_rows as u32) {
-            entries.push_from(edited.get(batch).unwrap_or(&old.entries), row);
+        let (removed, mut next) = (&self.edits.removed, 0);
+        let rows = old_rows.saturating_sub(removed.len()) as usize + appended.len();
+        let mut entries = IndexEntries::with_capacity(rows);
+        for (position, source) in self.edits.in_order() {
+            entries.extend_from(&old.entries, next..position as usize);
+            if let Some((batch, row)) = source {
+                entries.extend_from(&edited[batch], row..row + 1);
+            }
+            next = position as usize + 1;
         }
+        entries.extend_from(&old.entries, next..old_rows as usize);
         entries.extend(appended);
-        Ok(BaseIndex::new(entries))
+        Ok(match removed.is_empty() {
+            true => old.followed_by(entries),
+            false => BaseIndex::new(entries),
+        })
     }
 }

@@ -1,13 +1,13 @@
 //! The keys of one base file: 22 bytes for each, and its ordering value.
 
-use std::hash::BuildHasher;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, RecordBatch, UInt32Array};
 use grebe_base::{Error, Result};
 use grebe_hudi::{FileSlice, file_path};
-use hashbrown::DefaultHashBuilder;
 
+use super::slots::Slots;
 use super::{KeyHasher, KeyId, Keys};
 use crate::base::BaseFile;
 use crate::batches::text_column;
@@ -36,6 +36,18 @@ impl IndexEntries {
         })
     }
 
+    pub fn with_capacity(rows: usize) -> Self {
+        Self {
+            ids: Vec::with_capacity(rows),
+            orderings: Orderings::default(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    #[inline]
     pub fn ordering(&self, row: usize) -> OrderingKey {
         self.orderings.get(row)
     }
@@ -44,56 +56,49 @@ impl IndexEntries {
         (self.ids, self.orderings)
     }
 
-    pub fn push_from(&mut self, other: &Self, row: usize) {
-        self.ids.push(other.ids[row]);
-        self.orderings.push(&other.ordering(row));
+    pub fn extend_from(&mut self, other: &Self, rows: Range<usize>) {
+        self.ids.extend_from_slice(&other.ids[rows.clone()]);
+        self.orderings
+            .extend_from(&other.orderings, rows, self.ids.capacity());
     }
 
     pub fn extend(&mut self, other: &Self) {
-        (0..other.ids.len()).for_each(|row| self.push_from(other, row));
+        self.extend_from(other, 0..other.len());
     }
 }
 
 pub(crate) struct BaseIndex {
     pub entries: IndexEntries,
-    /// Row numbers, by open addressing, two thirds full. A general hash table would round its
-    /// size up to a power of two.
-    slots: Vec<u32>,
-    hasher: DefaultHashBuilder,
+    slots: Slots,
     repeats_keys: OnceLock<bool>,
 }
 
-const EMPTY: u32 = u32::MAX;
+/// How many keys are searched for side by side.
+const KEYS_AT_ONCE: usize = 256;
 
 impl BaseIndex {
-    pub fn new(mut entries: IndexEntries) -> Self {
+    pub fn new(entries: IndexEntries) -> Self {
+        Self::filling(Slots::with_room_for(entries.len()), entries, 0)
+    }
+
+    /// The index of a file that starts with the keys of this one, in their order.
+    pub fn followed_by(&self, entries: IndexEntries) -> Self {
+        match self.slots.can_hold(entries.len()) {
+            true => Self::filling(self.slots.clone(), entries, self.entries.len()),
+            false => Self::new(entries),
+        }
+    }
+
+    fn filling(mut slots: Slots, mut entries: IndexEntries, first_row: usize) -> Self {
         entries.ids.shrink_to_fit();
         entries.orderings.shrink_to_fit();
-        let mut index = Self {
-            slots: vec![EMPTY; entries.ids.len() * 3 / 2 + 1],
-            hasher: DefaultHashBuilder::default(),
-            repeats_keys: OnceLock::new(),
-            entries,
-        };
-        for row in 0..index.entries.ids.len() {
-            let mut slot = index.first_slot(index.entries.ids[row]);
-            while index.slots[slot] != EMPTY {
-                slot = index.next_slot(slot);
-            }
-            index.slots[slot] = row as u32;
+        for (row, id) in entries.ids.iter().enumerate().skip(first_row) {
+            slots.insert(*id, row as u32);
         }
-        index
-    }
-
-    fn first_slot(&self, id: KeyId) -> usize {
-        ((u128::from(self.hasher.hash_one(id)) * self.slots.len() as u128) >> 64) as usize
-    }
-
-    fn next_slot(&self, slot: usize) -> usize {
-        if slot + 1 == self.slots.len() {
-            0
-        } else {
-            slot + 1
+        Self {
+            entries,
+            slots,
+            repeats_keys: OnceLock::new(),
         }
     }
 
@@ -104,12 +109,7 @@ impl BaseIndex {
 
     /// Ascending. There are several where another writer inserted a key again.
     fn positions(&self, id: KeyId) -> impl Iterator<Item = u32> {
-        let slots =
-            std::iter::successors(Some(self.first_slot(id)), |it| Some(self.next_slot(*it)));
-        let rows = slots
-            .map(|slot| self.slots[slot])
-            .take_while(|row| *row != EMPTY);
-        rows.filter(move |row| self.entries.ids[*row as usize] == id)
+        (self.slots.candidates(id)).filter(move |row| self.entries.ids[*row as usize] == id)
     }
 
     /// The rows with this key after the first.
@@ -136,9 +136,29 @@ impl BaseIndex {
         Some((row, self.entries.ordering(row as usize)))
     }
 
+    /// As [`Self::find`] for each. A large index is slow to reach, so all keys take each step
+    /// together, and wait for memory at the same time.
+    pub fn find_all(&self, ids: &[KeyId]) -> Vec<Option<(u32, OrderingKey)>> {
+        let mut found = Vec::with_capacity(ids.len());
+        for ids in ids.chunks(KEYS_AT_ONCE) {
+            self.slots.touch(ids);
+            let likely: Vec<_> = ids
+                .iter()
+                .map(|id| self.slots.candidates(*id).next())
+                .collect();
+            found.extend(ids.iter().zip(likely).map(|(id, row)| match row {
+                Some(row) if self.entries.ids[row as usize] == *id => {
+                    Some((row, self.entries.ordering(row as usize)))
+                }
+                _ => self.find(*id),
+            }));
+        }
+        found
+    }
+
     pub fn memory_bytes(&self) -> usize {
         size_of_val(&*self.entries.ids)
-            + size_of_val(&*self.slots)
+            + self.slots.memory_bytes()
             + self.entries.orderings.memory_bytes()
     }
 
@@ -205,16 +225,22 @@ impl Worker {
         keys: &Keys,
     ) -> Result<UInt32Array> {
         let index = self.base_index_for(table, slice, keys).await?;
-        Ok(keys
-            .ids
-            .iter()
-            .map(|id| index.as_ref()?.position(*id))
-            .collect())
+        let Some(index) = index else {
+            return Ok(UInt32Array::new_null(keys.ids.len()));
+        };
+        let found = index.find_all(&keys.ids).into_iter();
+        Ok(found.map(|it| Some(it?.0)).collect())
     }
 
-    async fn build_index(&self, table: &TableInfo, file: &BaseFile) -> Result<(BaseIndex, usize)> {
+    async fn build_index(
+        &self,
+        table: &TableInfo,
+        file: &Arc<BaseFile>,
+    ) -> Result<(BaseIndex, usize)> {
         let columns = file.columns(table, &table.index_columns()?)?;
-        let mut entries = IndexEntries::default();
+        // The count is the file's own claim, until its rows have been read.
+        let expected = u64::from(file.rows()).min(self.memory.group_rows());
+        let mut entries = IndexEntries::with_capacity(expected as usize);
         for row_group in 0..file.row_groups() {
             let batches = file.fetch(row_group, &columns, None).await?;
             let hasher = self.key_hasher;
@@ -224,9 +250,9 @@ impl Worker {
                 }
                 Ok(entries)
             };
-            entries = self.env.blocking(add).await?;
+            entries = self.env.compute(add).await?;
         }
-        let index = self.env.blocking(|| Ok(BaseIndex::new(entries))).await?;
+        let index = self.env.compute(|| Ok(BaseIndex::new(entries))).await?;
         let bytes = index.memory_bytes();
         Ok((index, bytes))
     }
@@ -252,6 +278,9 @@ mod tests {
             let expected = (row < rows).then_some(row as u32);
             assert_eq!(index.position(hasher.id(&key(row))), expected);
         }
+        let ids: Vec<_> = (0..2 * rows).map(|row| hasher.id(&key(row))).collect();
+        let one_by_one: Vec<_> = ids.iter().map(|id| index.find(*id)).collect();
+        assert_eq!(index.find_all(&ids), one_by_one);
         assert!(index.memory_bytes() <= 32 * rows as usize);
     }
 }

@@ -36,17 +36,13 @@ impl KeyHasher {
         Self(SipHasher13::new_with_key(&secret))
     }
 
+    #[inline]
     pub fn id(&self, key: &str) -> KeyId {
-        const HASHED: u8 = 0xff;
-        let mut bytes = [0; 16];
-        if key.len() < bytes.len() {
-            bytes[..key.len()].copy_from_slice(key.as_bytes());
-            bytes[15] = key.len() as u8;
-        } else {
-            bytes = self.0.hash(key.as_bytes()).as_bytes();
-            bytes[15] = HASHED;
-        }
-        let whole = u128::from_le_bytes(bytes);
+        const HASHED: u128 = 0xff;
+        let whole = match key.len() {
+            length @ ..16 => packed(key.as_bytes()) | (length as u128) << 120,
+            _ => self.0.hash(key.as_bytes()).as_u128() | HASHED << 120,
+        };
         KeyId(whole as u64, (whole >> 64) as u64)
     }
 
@@ -59,9 +55,32 @@ impl KeyHasher {
     }
 }
 
+/// Up to 16 bytes as a little-endian number. Two loads that overlap cost far less than a copy.
+#[inline]
+fn packed(bytes: &[u8]) -> u128 {
+    if let Some((first, last)) = bytes.first_chunk().zip(bytes.last_chunk()) {
+        let [first, last] = [*first, *last].map(|it| u128::from(u64::from_le_bytes(it)));
+        first | last << (8 * (bytes.len() - 8))
+    } else if let Some((first, last)) = bytes.first_chunk().zip(bytes.last_chunk()) {
+        let [first, last] = [*first, *last].map(|it| u64::from(u32::from_le_bytes(it)));
+        (first | last << (8 * (bytes.len() - 4))).into()
+    } else {
+        (bytes.iter().rev()).fold(0, |whole, byte| whole << 8 | u128::from(*byte))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn packing_keeps_every_byte_in_its_place() {
+        for length in 0..=16 {
+            let bytes: [u8; 16] =
+                std::array::from_fn(|at| if at < length { 0xf1 - at as u8 } else { 0 });
+            assert_eq!(packed(&bytes[..length]), u128::from_le_bytes(bytes));
+        }
+    }
 
     #[test]
     fn keys_that_differ_only_in_length_or_last_byte_stay_apart() {

@@ -9,6 +9,7 @@ use grebe_hudi::FileSlice;
 use roaring::RoaringBitmap;
 
 use super::{KeyId, Keys, MergedView};
+use crate::ordering::OrderingKey;
 use crate::protocol::{CurrentSlice, Hit, LookupRequest};
 use crate::table::TableInfo;
 use crate::worker::Worker;
@@ -20,6 +21,9 @@ impl Worker {
         keys: StringArray,
     ) -> Result<Vec<Vec<Hit>>> {
         let keys = Arc::new(self.key_hasher.identify(keys));
+        if let [slice] = request.slices.as_slice() {
+            return Ok(vec![self.hits_in(&request.table, slice, &keys).await?]);
+        }
         let look_up = |slice| {
             let (worker, table, keys) = (self.clone(), request.table.clone(), keys.clone());
             let hits = async move { worker.hits_in(&table, &slice, &keys).await };
@@ -43,7 +47,10 @@ impl Worker {
         if base.is_none() && merged.is_none() {
             return Ok(Vec::new());
         }
-        let hit = |key: u32, id: KeyId| match merged.as_ref().and_then(|it| it.get(id)) {
+        let hit = |key, id, in_base: Option<(u32, OrderingKey)>| match merged
+            .as_ref()
+            .and_then(|it| it.get(id))
+        {
             Some(logged) => Some(Hit {
                 key,
                 copies: 0,
@@ -54,7 +61,7 @@ impl Worker {
                     false => logged.base.as_ref().map(|(_, ordering)| ordering.clone()),
                 },
             }),
-            None => base.as_ref()?.find(id).map(|(position, ordering)| Hit {
+            None => in_base.map(|(position, ordering)| Hit {
                 key,
                 copies: 0,
                 current: Some(ordering.clone()),
@@ -63,12 +70,16 @@ impl Worker {
             }),
         };
         let repeats = base.as_ref().filter(|index| index.repeats_keys(table));
-        let with_copies = |(key, id): (u32, &KeyId)| {
-            let copies = repeats.iter().flat_map(|index| index.copies(*id));
-            let copies = copies.filter_map(|copy| hit(key, copy));
-            Some(copies.fold(hit(key, *id)?, add_copy))
+        let with_copies = |((key, id), in_base): ((u32, &KeyId), _)| {
+            let copies = repeats.iter().flat_map(|index| {
+                (index.copies(*id)).filter_map(move |copy| hit(key, copy, index.find(copy)))
+            });
+            Some(copies.fold(hit(key, *id, in_base)?, add_copy))
         };
-        Ok((0..).zip(&keys.ids).filter_map(with_copies).collect())
+        let in_base = base.iter().flat_map(|index| index.find_all(&keys.ids));
+        let in_base = in_base.chain(std::iter::repeat(None));
+        let keys = (0..).zip(&keys.ids).zip(in_base);
+        Ok(keys.filter_map(with_copies).collect())
     }
 
     /// The merged view of a slice, and a superset of the rows in it that have one of `keys`.

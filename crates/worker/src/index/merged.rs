@@ -111,10 +111,14 @@ impl MergedSlice {
         let is_partial = records.is_partial();
         self.has_partial_rows |= is_partial;
         let toggled = Arc::make_mut(&mut self.toggled);
+        let in_base = records
+            .base
+            .as_ref()
+            .map(|it| it.find_all(&records.keys.ids));
         for (at, id) in records.keys.ids.iter().enumerate() {
             let (mut unlogged, mut is_new) = (None, false);
             let key = self.keys.entry(*id).or_insert_with(|| {
-                let base = records.base.as_ref().and_then(|index| index.find(*id));
+                let base = in_base.as_ref().and_then(|found| found[at].clone());
                 (unlogged, is_new) = (base.as_ref().map(|(position, _)| *position), true);
                 LoggedKey {
                     peak: base.as_ref().map(|(_, ordering)| ordering.clone()),
@@ -157,7 +161,33 @@ fn flip(bitmap: &mut RoaringBitmap, row: u32) {
     }
 }
 
+/// A log compaction changes the first log, so readers of the older list keep their own state.
+fn cache_key(table: &TableInfo, slice: &FileSlice) -> Key {
+    let anchor = slice.logs.first().map_or(&slice.file_id, |it| &it.name);
+    let base = slice.base.as_ref().map(|it| it.instant);
+    let path = file_path(&slice.partition, anchor);
+    Key::new(table.index_id(), &path, Item::MergedSlice { base })
+}
+
 impl Worker {
+    /// Brings a slice's merged state up to its last log, if that state is in use and just short
+    /// of it.
+    pub(crate) async fn advance_merge(
+        &self,
+        table: &Arc<TableInfo>,
+        slice: &FileSlice,
+    ) -> Result<()> {
+        let state = self
+            .memory
+            .cache
+            .get::<Mutex<MergedSlice>>(&cache_key(table, slice));
+        let is_next = |state: &MergedSlice| state.logs.len() + 1 == slice.logs.len();
+        if state.is_some_and(|it| it.try_lock().is_ok_and(|state| is_next(&state))) {
+            self.merged_slice(table, slice, false).await?;
+        }
+        Ok(())
+    }
+
     /// The merged state of a slice, with at least its logs; with exactly those if `exact`.
     pub(crate) async fn merged_slice(
         &self,
@@ -165,11 +195,7 @@ impl Worker {
         slice: &FileSlice,
         exact: bool,
     ) -> Result<OwnedMutexGuard<MergedSlice>> {
-        // A log compaction changes the first log, so readers of the older list keep their own state.
-        let anchor = slice.logs.first().map_or(&slice.file_id, |it| &it.name);
-        let base = slice.base.as_ref().map(|it| it.instant);
-        let path = file_path(&slice.partition, anchor);
-        let key = Key::new(table.index_id(), &path, Item::MergedSlice { base });
+        let key = cache_key(table, slice);
         let empty = async { Ok((Mutex::new(MergedSlice::default()), 0)) };
         let shared = self.memory.cached(key.clone(), empty).await?;
         let mut state = Arc::clone(&shared).lock_owned().await;

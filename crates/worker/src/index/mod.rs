@@ -9,6 +9,7 @@ mod logged_key;
 mod lookup;
 mod merged;
 mod records;
+mod slots;
 
 pub(crate) use base_index::{BaseIndex, IndexEntries};
 pub(crate) use key_id::{KeyHasher, KeyId, Keys};

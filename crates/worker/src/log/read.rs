@@ -91,7 +91,7 @@ impl Worker {
                 bytes = read_committed(&*store, &path, offset..offset + stored_bytes).await?;
             }
             bytes.truncate(stored_bytes as usize);
-            let decoded = self.env.blocking(move || decode_block(&bytes)).await;
+            let decoded = self.env.compute(move || decode_block(&bytes)).await;
             let block = LogBlock {
                 decoded: decoded.map_err(damaged)?,
                 stored_bytes,

@@ -10,7 +10,7 @@ use grebe_hudi::{
 use grebe_storage::Upload;
 
 use super::LogBlock;
-use crate::batches::{bundle, concat, take_rows, text_column};
+use crate::batches::{bundle, bundle_bytes, concat, take_rows, text_column};
 use crate::place::positions_of;
 use crate::protocol::Batches;
 use crate::table::TableInfo;
@@ -93,10 +93,10 @@ impl<'a> LogWriter<'a> {
     ) -> Result<()> {
         let mut bundles = std::pin::pin!(bundle(records, BLOCK_ROWS, BLOCK_BYTES));
         while let Some(batches) = bundles.try_next().await? {
-            let blocks = Arc::clone(&self.blocks);
+            let (blocks, bytes) = (Arc::clone(&self.blocks), bundle_bytes(&batches));
             let encode = move || Ok((blocks.of(&concat(&batches)?, &mut content)?, content));
             let encoded;
-            (encoded, content) = self.worker.env.blocking(encode).await?;
+            (encoded, content) = self.worker.env.compute_over(bytes, encode).await?;
             for (bytes, content) in encoded {
                 self.write(bytes, content).await?;
             }

@@ -4,11 +4,13 @@
 //! the key's tombstone. So only the last of the greatest can matter, and the outcome is the same
 //! whether writes share an instant or follow one another.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringBuilder};
 use grebe_base::{Error, Result};
-use hashbrown::{HashMap, HashSet};
+use hashbrown::hash_table::Entry;
+use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 
 use crate::index::{KeyHasher, KeyId, Keys};
 use crate::ordering::{OrderingKey, Orderings};
@@ -21,8 +23,8 @@ pub(super) struct Candidate {
     pub row: u32,
     pub deletes: bool,
     pub ordering: OrderingKey,
-    /// Known only in the table-wide lane.
-    pub partition: Option<Arc<String>>,
+    /// By position in [`Folded::partitions`].
+    pub partition: u32,
 }
 
 #[derive(Default)]
@@ -62,8 +64,11 @@ pub(super) struct Fold {
     hasher: KeyHasher,
     ordering_columns: Vec<usize>,
     table_wide: bool,
-    partitions: HashSet<Arc<String>>,
-    numbers: HashMap<KeyId, u32>,
+    partitions: Vec<Arc<String>>,
+    partition_numbers: HashMap<String, u32>,
+    /// Positions in `key_ids`. Without the keys, the table stays in the processor's cache.
+    numbers: HashTable<u32>,
+    id_hasher: DefaultHashBuilder,
     key_text: StringBuilder,
     key_ids: Vec<KeyId>,
     changes: Vec<KeyChanges>,
@@ -75,22 +80,26 @@ pub(super) struct Folded {
     pub keys: Keys,
     /// In the order of `keys`.
     pub changes: Vec<KeyChanges>,
+    /// The lane's own name, then the partitions of a table-wide lane.
+    pub partitions: Vec<Arc<String>>,
     /// Upserts that lost to an earlier staged row.
     pub ignored: u64,
 }
 
 impl Fold {
-    pub fn new(request: &PlaceRequest, hasher: KeyHasher) -> Result<Self> {
+    pub fn new(request: &PlaceRequest, hasher: KeyHasher, expected_keys: usize) -> Result<Self> {
         let table = &request.table;
         Ok(Self {
             hasher,
             ordering_columns: table.user_columns(&table.config.ordering_fields)?,
             table_wide: request.lane == TABLE_WIDE_LANE,
-            partitions: HashSet::new(),
-            numbers: HashMap::new(),
-            key_text: StringBuilder::new(),
-            key_ids: Vec::new(),
-            changes: Vec::new(),
+            partitions: vec![Arc::new(request.lane.clone())],
+            partition_numbers: HashMap::new(),
+            numbers: HashTable::with_capacity(expected_keys),
+            id_hasher: DefaultHashBuilder::default(),
+            key_text: StringBuilder::with_capacity(expected_keys, 8 * expected_keys),
+            key_ids: Vec::with_capacity(expected_keys),
+            changes: Vec::with_capacity(expected_keys),
             rows: 0,
             ignored: 0,
         })
@@ -107,32 +116,52 @@ impl Fold {
 
         for (at, key) in staged.keys.iter().enumerate() {
             let Some(key) = key else { continue };
-            let id = self.hasher.id(key);
-            let number = *self.numbers.entry(id).or_insert_with(|| {
-                self.key_text.append_value(key);
-                self.key_ids.push(id);
-                self.changes.push(KeyChanges::default());
-                self.changes.len() as u32 - 1
-            });
+            let number = self.number_of(key);
             let intent = staged.intent(at);
             let row = Candidate {
                 row: first + at as u32,
                 deletes: intent.deletes(),
                 ordering: orderings.get(at),
-                partition: (self.table_wide).then(|| self.intern(staged.partitions.value(at))),
+                partition: match self.table_wide {
+                    true => self.intern(staged.partitions.value(at)),
+                    false => 0,
+                },
             };
-            if !self.changes[number as usize].add(intent, row) && intent == Intent::Upsert {
+            if !self.changes[number].add(intent, row) && intent == Intent::Upsert {
                 self.ignored += 1;
             }
         }
         Ok(())
     }
 
-    fn intern(&mut self, partition: &str) -> Arc<String> {
-        Arc::clone(
-            self.partitions
-                .get_or_insert(Arc::new(partition.to_owned())),
-        )
+    #[inline]
+    fn number_of(&mut self, key: &str) -> usize {
+        let (id, ids) = (self.hasher.id(key), &self.key_ids);
+        let entry = self.numbers.entry(
+            self.id_hasher.hash_one(id),
+            |number| ids[*number as usize] == id,
+            |number| self.id_hasher.hash_one(ids[*number as usize]),
+        );
+        match entry {
+            Entry::Occupied(known) => *known.get() as usize,
+            Entry::Vacant(new) => {
+                new.insert(self.key_ids.len() as u32);
+                self.key_text.append_value(key);
+                self.key_ids.push(id);
+                self.changes.push(KeyChanges::default());
+                self.changes.len() - 1
+            }
+        }
+    }
+
+    fn intern(&mut self, partition: &str) -> u32 {
+        if let Some(number) = self.partition_numbers.get(partition) {
+            return *number;
+        }
+        let number = self.partitions.len() as u32;
+        self.partitions.push(Arc::new(partition.to_owned()));
+        self.partition_numbers.insert(partition.to_owned(), number);
+        number
     }
 
     pub fn finish(mut self) -> Folded {
@@ -142,6 +171,7 @@ impl Fold {
                 ids: self.key_ids,
             },
             changes: self.changes,
+            partitions: self.partitions,
             ignored: self.ignored,
         }
     }

@@ -23,7 +23,7 @@ pub(crate) use self::route::positions_of;
 use self::route::{Router, Target};
 use self::verdict::Verdicts;
 use crate::base::encoded_row_bytes;
-use crate::batches::{bundle, concat, take_rows};
+use crate::batches::{bundle, bundle_bytes, concat, take_rows};
 use crate::protocol::{BucketRows, Hit, LookupRequest, PlaceRequest, Placement, Run, Unplaced};
 use crate::stage::StagedRows;
 use crate::worker::Worker;
@@ -67,14 +67,20 @@ impl Worker {
     ) -> Result<()> {
         let bundles =
             || bundle(self.read_runs(staged.to_vec()), ROUTING_ROWS, ROUTING_BYTES).boxed();
-        let mut fold = Fold::new(request, self.key_hasher)?;
+        let rows: u64 = staged.iter().map(Run::row_count).sum();
+        let expected_keys = match request.table.config.key_fields.is_empty() {
+            true => 0,
+            false => rows.min(self.memory.fold_rows()),
+        };
+        let mut fold = Fold::new(request, self.key_hasher, expected_keys as usize)?;
         let mut batches = bundles();
         while let Some(batches) = batches.try_next().await? {
+            let bytes = bundle_bytes(&batches);
             let add = move || {
                 batches.iter().try_for_each(|batch| fold.add(batch))?;
                 Ok(fold)
             };
-            fold = self.env.blocking(add).await?;
+            fold = self.env.compute_over(bytes, add).await?;
         }
         let folded = fold.finish();
         let hits = self.ask_owners(request, &folded.keys.text).await?;
@@ -207,7 +213,7 @@ impl Worker {
         let sample: Vec<RecordBatch> = sample.unwrap_or_default();
         (self
             .env
-            .blocking(move || encoded_row_bytes(&concat(&sample)?)))
+            .compute(move || encoded_row_bytes(&concat(&sample)?)))
         .await
     }
 }

@@ -105,12 +105,16 @@ impl Router {
         let first = verdicts.next_row;
         verdicts.next_row += batch.num_rows() as u32;
         let count = (verdicts.routings).partition_point(|it| it.row < verdicts.next_row);
-        let mut targets = Targets::new();
+        let mut ways = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
         for routing in verdicts.routings.drain(..count) {
-            let (rows, positions) = targets.entry(routing.target).or_default();
+            let (rows, positions) = ways.entry(routing.way).or_default();
             rows.push(routing.row - first);
             positions.push(routing.position);
         }
+        let targets = ways
+            .into_iter()
+            .map(|(way, rows)| (verdicts.target_of(way), rows));
+        let mut targets: Targets = targets.collect();
         let appended = (0..batch.num_rows()).filter(|row| staged.intent(*row) == Intent::Append);
         let appended: Vec<_> = appended.map(|row| row as u32).collect();
         if !appended.is_empty() {

@@ -17,15 +17,24 @@ use crate::index::KeyId;
 use crate::ordering::OrderingKey;
 use crate::protocol::{GroupChanges, Hit, PlaceRequest};
 
+/// As [`Target`], but small and without a count of references: there is one for each row.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Way {
+    Slice(u32),
+    Partition(u32),
+    Tombstones,
+}
+
 /// A staged row, and where it goes.
 pub(super) struct Routing {
     pub row: u32,
-    pub target: Target,
+    pub way: Way,
     pub position: Option<u32>,
 }
 
 pub(super) struct Verdicts {
     pub keys: StringArray,
+    partitions: Vec<Arc<String>>,
     /// By row.
     pub routings: VecDeque<Routing>,
     /// By slice: each key's number, and its position in the base file.
@@ -47,6 +56,7 @@ impl Verdicts {
     ) -> Self {
         let mut verdicts = Self {
             keys: folded.keys.text,
+            partitions: folded.partitions,
             routings: VecDeque::with_capacity(folded.changes.len()),
             deleted: BTreeMap::new(),
             counts: BTreeMap::new(),
@@ -54,7 +64,6 @@ impl Verdicts {
             ignored: folded.ignored,
             next_row: 0,
         };
-        let lane = Arc::new(request.lane.clone());
         // With no ordering field the later write wins, and a tombstone would hold off nothing.
         let keeps_tombstones = !request.table.config.ordering_fields.is_empty();
         hits.sort_by_key(|(_, hit)| hit.key);
@@ -65,16 +74,13 @@ impl Verdicts {
             let hits;
             (hits, later_hits) = later_hits.split_at(count);
             if let Some(event) = changes.tombstone.as_ref().filter(|_| keeps_tombstones) {
-                verdicts.send(event.row, Target::Tombstones, None);
+                verdicts.send(event.row, Way::Tombstones, None);
             }
             let stored = hits.iter().filter_map(|(_, hit)| hit.current.as_ref());
             let stored = stored.max().filter(|_| !request.overwrites);
             match verdicts.winner(changes, stored, tombstones.get(id)) {
                 Some(winner) if winner.deletes => verdicts.delete_copies(hits, None),
-                Some(mut winner) => {
-                    let partition = winner.partition.take().unwrap_or_else(|| lane.clone());
-                    verdicts.put(request, &winner, partition, hits);
-                }
+                Some(winner) => verdicts.put(request, &winner, hits),
                 None => {}
             }
         }
@@ -97,13 +103,19 @@ impl Verdicts {
         changes.forced.map(|forced| *forced)
     }
 
-    fn put(
-        &mut self,
-        request: &PlaceRequest,
-        row: &Candidate,
-        partition: Arc<String>,
-        hits: &[(usize, Hit)],
-    ) {
+    pub fn target_of(&self, way: Way) -> Target {
+        match way {
+            Way::Slice(slice) => Target::Rows(slice as usize),
+            Way::Partition(at) => Target::Unplaced(Arc::clone(&self.partitions[at as usize])),
+            Way::Tombstones => Target::Tombstones,
+        }
+    }
+
+    fn put(&mut self, request: &PlaceRequest, row: &Candidate, hits: &[(usize, Hit)]) {
+        if hits.is_empty() {
+            return self.send(row.row, Way::Partition(row.partition), None);
+        }
+        let partition = Arc::clone(&self.partitions[row.partition as usize]);
         let merges = request.table.config.table_type == TableType::MergeOnRead;
         let is_local =
             |(slice, _): &&(usize, Hit)| request.slices[*slice].1.slice.partition == *partition;
@@ -115,7 +127,7 @@ impl Verdicts {
         let Some((slice, hit)) = home else {
             let unfit = hits.iter().filter(is_local).map(|(slice, _)| *slice);
             self.barred.extend(unfit);
-            return self.send(row.row, Target::Unplaced(partition), None);
+            return self.send(row.row, Way::Partition(row.partition), None);
         };
         let counts = self.counts.entry(*slice).or_default();
         match &hit.current {
@@ -127,7 +139,7 @@ impl Verdicts {
             let deleted = self.deleted.entry(*slice).or_default();
             deleted.push((hit.key, hit.position));
         }
-        self.send(row.row, Target::Rows(*slice), hit.position);
+        self.send(row.row, Way::Slice(*slice as u32), hit.position);
     }
 
     fn delete_copies(&mut self, hits: &[(usize, Hit)], except: Option<usize>) {
@@ -140,11 +152,7 @@ impl Verdicts {
         }
     }
 
-    fn send(&mut self, row: u32, target: Target, position: Option<u32>) {
-        self.routings.push_back(Routing {
-            row,
-            target,
-            position,
-        });
+    fn send(&mut self, row: u32, way: Way, position: Option<u32>) {
+        self.routings.push_back(Routing { row, way, position });
     }
 }

@@ -1,0 +1,118 @@
+//! Text, stored as a length of four bytes and then the value.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringArray};
+use arrow::buffer::OffsetBuffer;
+
+use super::{Gather, Wanted};
+
+/// Entries up to this long are copied as a block of this size, which takes no call and no branch.
+const BLOCK: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Text {
+    /// The dictionary's page, and a block of padding.
+    dictionary: Vec<u8>,
+    /// The start and the length of each entry.
+    entries: Vec<(u32, u32)>,
+    longest_entry: usize,
+    rows: usize,
+    bytes: Vec<u8>,
+    ends: Vec<i32>,
+    is_too_long: bool,
+}
+
+fn take_value<'a>(page: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (length, rest) = page.split_first_chunk()?;
+    let value;
+    (value, *page) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    Some(value)
+}
+
+impl Text {
+    /// Makes room for the rest of the batch, if it is like these rows.
+    fn expect(&mut self, bytes: usize, rows: usize) {
+        if self.bytes.capacity() - self.bytes.len() < bytes + BLOCK {
+            let rows_left = self.rows + 1 - self.ends.len();
+            let expected = bytes * rows_left.div_ceil(rows.max(1)).min(4);
+            (self.bytes).reserve_exact(expected + expected / 32 + BLOCK);
+        }
+    }
+}
+
+impl Gather for Text {
+    fn set_dictionary(&mut self, page: &[u8], count: usize) -> Option<()> {
+        let mut rest = page;
+        let entry = |_| {
+            let length = take_value(&mut rest)?.len();
+            let start = u32::try_from(page.len() - rest.len() - length).ok()?;
+            Some((start, length as u32))
+        };
+        self.entries = (0..count).map(entry).collect::<Option<_>>()?;
+        self.longest_entry = self.entries.iter().map(|it| it.1).max().unwrap_or(0) as usize;
+        self.dictionary = [page, &[0; BLOCK]].concat();
+        Some(())
+    }
+
+    fn begin(&mut self, rows: usize) {
+        self.rows = rows;
+        self.ends.reserve_exact(rows + 1);
+        self.ends.push(0);
+    }
+
+    fn push_entries(&mut self, entries: &[u32]) {
+        let lengths = entries
+            .iter()
+            .map(|it| self.entries[*it as usize].1 as usize);
+        let (mut end, added) = (self.bytes.len(), lengths.sum::<usize>());
+        if i32::try_from(end + added).is_err() {
+            self.is_too_long = true;
+            return;
+        }
+        self.expect(added, entries.len());
+        let total = end + added;
+        self.bytes.resize(total + BLOCK, 0);
+        let (bytes, dictionary) = (self.bytes.as_mut_slice(), self.dictionary.as_slice());
+        let places = entries.iter().map(|it| self.entries[*it as usize]);
+        let places = places.map(|(start, length)| (start as usize, length as usize));
+        if self.longest_entry <= BLOCK {
+            self.ends.extend(places.map(move |(start, length)| {
+                bytes[end..end + BLOCK].copy_from_slice(&dictionary[start..start + BLOCK]);
+                end += length;
+                end as i32
+            }));
+        } else {
+            self.ends.extend(places.map(move |(start, length)| {
+                bytes[end..end + length].copy_from_slice(&dictionary[start..start + length]);
+                end += length;
+                end as i32
+            }));
+        }
+        self.bytes.truncate(total);
+    }
+
+    fn push_plain(&mut self, page: &[u8], wanted: Wanted) -> Option<usize> {
+        let share = page.len() / wanted.left_in_page * wanted.rows.len();
+        self.expect(share, wanted.rows.len());
+        let (mut rest, mut next) = (page, 0);
+        for at in wanted.offsets() {
+            for _ in next..at {
+                take_value(&mut rest)?;
+            }
+            self.bytes.extend_from_slice(take_value(&mut rest)?);
+            self.ends.push(self.bytes.len().try_into().ok()?);
+            next = at + 1;
+        }
+        for _ in next..wanted.of {
+            take_value(&mut rest)?;
+        }
+        Some(page.len() - rest.len())
+    }
+
+    fn finish(&mut self) -> Option<ArrayRef> {
+        let ends = OffsetBuffer::new(std::mem::take(&mut self.ends).into());
+        let text = StringArray::try_new(ends, std::mem::take(&mut self.bytes).into(), None);
+        Some(Arc::new(text.ok().filter(|_| !self.is_too_long)?))
+    }
+}
