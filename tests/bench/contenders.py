@@ -62,21 +62,25 @@ class SqlContender(Contender):
         return self.query(f"SELECT * FROM orders WHERE {KEY} = {key!r}")
 
 
+def create_orders(schema: pa.Schema, table_type: str, auto_compact: bool = False) -> str:
+    properties = {
+        "type": table_type,
+        "primaryKey": KEY,
+        "orderingFields": VERSION,
+        "no_auto_compaction": str(not auto_compact).lower(),
+    }
+    return create_table("orders", schema, properties, PARTITION)
+
+
 class Grebe(SqlContender):
     """Behind the stock ADBC driver. Closing it stops the deployment."""
 
-    def __init__(self, deployment: Deployment, table_type: str, auto_compact: bool = False) -> None:
+    def __init__(self, deployment: Deployment, table_type: str) -> None:
         self.deployment, self.cursor = deployment, deployment.connection.cursor()
-        self.has_compaction = table_type == "mor"
-        self.properties = {
-            "type": table_type,
-            "primaryKey": KEY,
-            "orderingFields": VERSION,
-            "no_auto_compaction": str(not auto_compact).lower(),
-        }
+        self.table_type, self.has_compaction = table_type, table_type == "mor"
 
     def load(self, rows: pa.Table) -> None:
-        self.query(create_table("orders", rows.schema, self.properties, PARTITION))
+        self.query(create_orders(rows.schema, self.table_type))
         self.upsert(rows)
 
     def upsert(self, rows: pa.Table) -> None:

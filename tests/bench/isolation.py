@@ -5,9 +5,9 @@ import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import ParamSpec, TypeVar
+from typing import TypeVar, TypeVarTuple
 
-P = ParamSpec("P")
+Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
 
 
@@ -20,11 +20,19 @@ def keep_off_the_report() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
 
-def isolated(work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
+def portably(work: Callable[..., T], *arguments: object) -> T:
+    """The errors of ADBC and gRPC cannot be passed from one process to another as they are."""
+    try:
+        return work(*arguments)
+    except Exception as error:
+        raise RuntimeError(f"{type(error).__name__}: {error}") from error
+
+
+def isolated(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     # Otherwise the first fsync could pay for what an earlier process left unwritten.
     os.sync()
     with new_processes(1) as process:
-        return process.submit(work, *arguments, **named).result()
+        return process.submit(portably, work, *arguments).result()
 
 
 def announce(text: str) -> None:

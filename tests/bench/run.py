@@ -39,6 +39,15 @@ class Part:
 
 PARTS = {
     "race": Part("loads, upserts and queries, against the peers"),
+    "growth": Part("ten times the rows in 1 GiB, the key index's size, and restarts"),
+    "writers": Part("one client against sixteen", modules=("grebe",)),
+    "freshness": Part("from an acknowledgement to a subscriber", modules=("grebe",)),
+    "cluster": Part("the race on etcd, MinIO and three workers", programs=("etcd", "minio")),
+    "tpch": Part(
+        "the 22 queries, against plain DataFusion",
+        modules=("datafusion", "duckdb", "duckdb_extension_tpch"),
+    ),
+    "plot": Part("draws the race's saved figures", modules=("matplotlib",)),
 }
 PACKAGES = {"adbc-driver-flightsql", "datafusion", "deltalake", "duckdb", "pylance", "pyspark"}
 
@@ -62,7 +71,12 @@ def parse_arguments() -> tuple[list[str], Options]:
         default=",".join(ENTRIES),
         help="of the race (%(default)s)",
     )
-    add("--rounds", type=int, default=1, help="of the race, but for Spark (%(default)s)")
+    add(
+        "--rounds",
+        type=int,
+        default=1,
+        help="of the race but for Spark, and of growth's base (%(default)s)",
+    )
     add("--seconds", type=float, default=5, help="for which writers write (%(default)s)")
     add("--commits", type=int, default=1000, help="that a subscriber follows (%(default)s)")
     arguments = vars(parser.parse_args())

@@ -4,6 +4,8 @@ import os
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Protocol
 
@@ -64,6 +66,26 @@ class Server:
         """`VmRSS` is what is resident now, and `VmHWM` its peak."""
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+    def metrics(self) -> dict[str, float]:
+        lines = http_get(self.url.removeprefix("grpc://"), "/metrics").splitlines()
+        samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, value in samples}
+
+
+def http_get(address: str, path: str) -> str:
+    with closing(HTTPConnection(address, timeout=30)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        if response.status != 200:
+            raise ConnectionError(f"{address}{path} gave status {response.status}")
+        return response.read().decode()
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time of all the threads that the process has had."""
+    after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def query(connection: dbapi.Connection, sql: str) -> pa.Table:
