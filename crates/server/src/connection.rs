@@ -23,6 +23,7 @@ use tower::ServiceExt;
 
 use crate::api::{self, ApiContext};
 use crate::auth::{self, Gate, PeerHost};
+use crate::cork::Cork;
 use crate::flight::Flight;
 use crate::request_body::RequestBody;
 use crate::sessions::{ConnectionSessions, Sessions, with_session};
@@ -162,17 +163,17 @@ pub async fn serve_http(
         .max_concurrent_streams(calls_at_once)
         .keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_INTERVAL);
-    let mut connection = pin!(http.serve_connection(TokioIo::new(io), service));
-
-    let outcome = match stopping.run_until_cancelled(connection.as_mut()).await {
-        Some(outcome) => outcome,
-        None => {
-            connection.as_mut().graceful_shutdown();
-            let drained = tokio::time::timeout(DRAIN_TIME, connection).await;
-            drained.unwrap_or_else(|late| Err(late.into()))
+    let io = Cork::new(io);
+    let serve = async {
+        let mut connection = pin!(http.serve_connection(TokioIo::new(io.clone()), service));
+        if let Some(outcome) = stopping.run_until_cancelled(connection.as_mut()).await {
+            return outcome;
         }
+        connection.as_mut().graceful_shutdown();
+        let drained = tokio::time::timeout(DRAIN_TIME, connection).await;
+        drained.unwrap_or_else(|late| Err(late.into()))
     };
-    if let Err(cause) = outcome {
+    if let Err(cause) = (io.around(serve).await).unwrap_or_else(|cause| Err(cause.into())) {
         tracing::debug!("a connection ended: {cause}");
     }
 }

@@ -9,6 +9,7 @@ mod auth;
 mod cluster;
 mod connection;
 mod console;
+mod cork;
 mod flight;
 mod limits;
 mod metrics;

@@ -28,6 +28,7 @@ use grebe_worker::Memory;
 use crate::error::Classify;
 use crate::memory::QueryMemory;
 use crate::plan::{CheckedArithmetic, OperandTypes, StructFields};
+use crate::scan::{is_lookup, lookup_rules};
 use crate::syntax::Explain;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -37,6 +38,8 @@ pub(crate) struct Runtime {
     pub expression_planners: Vec<Arc<dyn ExprPlanner>>,
     /// The same, but it joins by sorting, which can spill where a hash join cannot.
     spilling_state: SessionState,
+    /// The same, with the few rules that matter to a [lookup](is_lookup).
+    lookup_state: SessionState,
     task: Arc<TaskContext>,
     analyzer: Analyzer,
     overflow_checks: Analyzer,
@@ -65,6 +68,10 @@ impl Runtime {
         *builder.table_factories() = None;
         let state = builder.build();
 
+        let lookup_state = SessionStateBuilder::new_from_existing(state.clone())
+            .with_optimizer_rules(lookup_rules())
+            .with_physical_optimizer_rules(Vec::new())
+            .build();
         let mut spilling_state = state.clone();
         let options = spilling_state.config_mut().options_mut();
         options.optimizer.prefer_hash_join = false;
@@ -81,6 +88,7 @@ impl Runtime {
             state,
             expression_planners,
             spilling_state,
+            lookup_state,
             task,
             analyzer,
             overflow_checks,
@@ -156,11 +164,21 @@ impl Runtime {
         rules.optimize(plan, &execution, |_, _| {}).classify()
     }
 
+    async fn plan(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Arc<dyn ExecutionPlan>)> {
+        let state = match is_lookup(&plan) {
+            true => &self.lookup_state,
+            false => &self.state,
+        };
+        let logical = self.apply(state.optimizer(), plan, self.now())?;
+        let physical = physical_plan(state, &logical).await?;
+        Ok((logical, physical))
+    }
+
     /// Runs an analysed plan whose tables have their snapshots.
     pub async fn run(self: &Arc<Self>, plan: LogicalPlan) -> Result<Batches> {
-        let plan = self.optimize(plan)?;
+        let (plan, physical) = self.plan(plan).await?;
         let joins = has_join(&plan)?;
-        let mut batches = self.start(physical_plan(&self.state, &plan).await?)?;
+        let mut batches = self.start(physical)?;
         if !joins {
             return Ok(batches);
         }
@@ -188,8 +206,7 @@ impl Runtime {
     }
 
     pub async fn explain(&self, plan: LogicalPlan, explain: Explain) -> Result<RecordBatch> {
-        let logical = self.optimize(plan)?;
-        let physical = physical_plan(&self.state, &logical).await?;
+        let (logical, physical) = self.plan(plan).await?;
         if explain.analyze {
             self.start(Arc::clone(&physical))?
                 .try_for_each(|_| async { Ok(()) })

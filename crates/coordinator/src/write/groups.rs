@@ -7,6 +7,7 @@ use grebe_base::{Env, Error, Result};
 use grebe_hudi::{FileSlice, bucket_file_id, bucket_of, new_file_id};
 use grebe_worker::{GroupChanges, Run, TableInfo, Unplaced};
 
+use super::balance::Balance;
 use super::placing::Placed;
 use super::sizing::{Candidate, Destination, Limits, distribute};
 
@@ -23,10 +24,11 @@ pub(super) struct Assigner<'a> {
     pub table: &'a TableInfo,
     pub env: &'a Env,
     pub group_rows: u64,
+    pub balance: Balance<'a>,
 }
 
 impl Assigner<'_> {
-    pub fn assign(&self, Placed { slices, placement }: Placed) -> Result<Vec<GroupWork>> {
+    pub fn assign(&mut self, Placed { slices, placement }: Placed) -> Result<Vec<GroupWork>> {
         let mut changed = placement.changed;
         let mut work = Vec::new();
         let mut add =
@@ -41,10 +43,20 @@ impl Assigner<'_> {
         let needs_new_group = |at: &usize| placement.unmergeable.contains(at);
         for (partition, mut unplaced) in placement.unplaced {
             for (at, count) in self.shares(&partition, &unplaced, &slices, &changed) {
-                let rows = Some(unplaced.rows.split_off(count));
+                let rows = unplaced.rows.split_off(count);
                 match at {
-                    Some(at) => add(&slices[at], changed.remove(&at), rows, needs_new_group(&at)),
-                    None => add(&self.new_group(&partition, None), None, rows, false),
+                    Some(at) => add(
+                        &slices[at],
+                        changed.remove(&at),
+                        Some(rows),
+                        needs_new_group(&at),
+                    ),
+                    None => add(
+                        &self.new_group(&partition, None, &rows),
+                        None,
+                        Some(rows),
+                        false,
+                    ),
                 }
             }
         }
@@ -64,7 +76,7 @@ impl Assigner<'_> {
                     add(&slices[*at], changed.remove(at), rows, replaces);
                 }
                 None => add(
-                    &self.new_group(&new.partition, Some(new.bucket)),
+                    &self.new_group(&new.partition, Some(new.bucket), &new.rows),
                     None,
                     rows,
                     false,
@@ -113,8 +125,11 @@ impl Assigner<'_> {
         shares.map(share).collect()
     }
 
-    fn new_group(&self, partition: &str, bucket: Option<u32>) -> Arc<FileSlice> {
-        Arc::new(FileSlice::empty(partition, fresh_file_id(self.env, bucket)))
+    fn new_group(&mut self, partition: &str, bucket: Option<u32>, rows: &Run) -> Arc<FileSlice> {
+        let id = self
+            .balance
+            .id_for(rows, || fresh_file_id(self.env, bucket));
+        Arc::new(FileSlice::empty(partition, id))
     }
 }
 

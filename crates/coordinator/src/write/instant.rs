@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures::future::{OptionFuture, join};
 use grebe_base::{Error, ErrorKind, Result};
 use grebe_cluster::Membership;
 use grebe_hudi::{
@@ -12,6 +13,7 @@ use grebe_hudi::{
 use grebe_worker::{GroupOverlay, RebucketTask, ServiceTask, TableInfo, Uncommitted, WriteTask};
 use uuid::Uuid;
 
+use super::balance::Balance;
 use super::changes::Changes;
 use super::groups::{Assigner, GroupWork, successor_id};
 use super::placing::Placer;
@@ -131,11 +133,11 @@ impl Attempt<'_> {
         // Only placing shows whether a group must be replaced, and so which action this is.
         let may_replace = config.table_type == TableType::MergeOnRead
             && (config.buckets.is_some() || self.entry.is_attached());
-        if !may_replace {
-            self.begin().await?;
-        }
         let (mut outcome, mut tombstones) = Default::default();
-        let work = self.place(&mut outcome, &mut tombstones).await?;
+        let begin = OptionFuture::from((!may_replace).then(|| self.begin()));
+        let (begun, work) = join(begin, self.place(&mut outcome, &mut tombstones)).await;
+        begun.transpose()?;
+        let work = work?;
         if work.iter().any(|group| group.replaces) {
             self.instant.action = Action::ReplaceCommit;
             let pending = &mut self.table.state.lock().pending;
@@ -200,10 +202,11 @@ impl Attempt<'_> {
             job: self.job,
             previews: false,
         };
-        let assigner = Assigner {
+        let mut assigner = Assigner {
             table: &self.entry.info,
             env: &self.term.env,
             group_rows: self.membership.group_rows,
+            balance: Balance::new(&self.membership, &self.view),
         };
         let mut work = Vec::new();
         for mut placed in placer.place(&self.changes).await? {

@@ -3,6 +3,7 @@
 //! Rows are staged under no instant and no lock, so a slow or dead client holds up nobody and a
 //! bad write fails alone. Only a complete write joins its table's queue.
 
+mod balance;
 mod changes;
 mod groups;
 mod instant;

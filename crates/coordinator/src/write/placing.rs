@@ -41,7 +41,7 @@ impl Placer<'_> {
             // The owner of the lane's first group is the likeliest to be asked about its keys.
             let placer = match request.slices.first() {
                 Some((owner, _)) => owner,
-                None => self.membership.owner(&request.lane)?,
+                None => self.worker_in_turn(request.number)?,
             };
             let (placer, previews) = (self.term.worker(placer)?, self.previews);
             let placement = self.term.env.spawn(async move {
@@ -58,6 +58,18 @@ impl Placer<'_> {
         };
         let tasks = self.requests(changes)?.into_iter().map(place).collect();
         all(tasks, SMALL_TASKS_AT_ONCE).await
+    }
+
+    /// Consecutive lanes go to consecutive workers, from one that differs with each write.
+    fn worker_in_turn(&self, lane: u32) -> Result<&WorkerId> {
+        let first = self.membership.owner(&self.job.to_string())?;
+        let mut in_turn = self
+            .membership
+            .workers
+            .iter()
+            .cycle()
+            .skip_while(|it| *it != first);
+        Ok(in_turn.nth(lane as usize).unwrap_or(first))
     }
 
     fn requests(&self, changes: &Changes) -> Result<Vec<PlaceRequest>> {

@@ -47,23 +47,35 @@ impl RowEncoder {
         let rows = rows.map_err(Error::internal)?;
         let idle = self.idle.lock().take();
         let mut encoder = idle.map_or_else(|| new_encoder(&self.schema), Ok)?;
-        encoder.encode(&rows).map_err(Error::internal)?;
-        let datums = encoder.flush();
-        out.reserve(datums.bytes().len() + 4 * datums.len() + 16);
         out.put_u32(rows.num_rows() as u32);
-        for ends in datums.offsets().windows(2) {
-            let datum = &datums.bytes()[ends[0]..ends[1]];
-            out.put_u32(datum.len() as u32);
-            out.put_slice(datum);
+        let mut largest = 0;
+        for start in (0..rows.num_rows()).step_by(ROWS_AT_ONCE) {
+            let rows_left = rows.num_rows() - start;
+            let some = rows.slice(start, rows_left.min(ROWS_AT_ONCE));
+            encoder.encode(&some).map_err(Error::internal)?;
+            let datums = encoder.flush();
+            let bytes = datums.bytes().len() + 4 * datums.len();
+            if out.capacity() - out.len() < bytes {
+                out.reserve(bytes + (bytes * rows_left / some.num_rows()).min(MAX_GUESS_BYTES));
+            }
+            for ends in datums.offsets().windows(2) {
+                let datum = &datums.bytes()[ends[0]..ends[1]];
+                out.put_u32(datum.len() as u32);
+                out.put_slice(datum);
+            }
+            largest = largest.max(bytes);
         }
         // An encoder keeps the buffer that it grew.
-        if datums.bytes().len() <= MAX_IDLE_BYTES {
+        if largest <= MAX_IDLE_BYTES {
             *self.idle.lock() = Some(encoder);
         }
         Ok(())
     }
 }
 
+/// So few that the encoder's buffer is reused, and stays in the processor's cache.
+const ROWS_AT_ONCE: usize = 128;
+const MAX_GUESS_BYTES: usize = 8 << 20;
 const MAX_IDLE_BYTES: usize = 256 << 10;
 
 impl std::fmt::Debug for RowEncoder {

@@ -6,6 +6,7 @@
 
 mod equalities;
 mod exec;
+mod lookup;
 mod partitions;
 mod row_groups;
 mod spread;
@@ -33,6 +34,7 @@ use self::equalities::Equalities;
 pub(crate) use self::equalities::in_place;
 use self::exec::Scan;
 pub(crate) use self::exec::ScanExec;
+pub(crate) use self::lookup::{is_lookup, lookup_rules};
 pub(crate) use self::partitions::PartitionFilter;
 use self::row_groups::StatisticsFilter;
 pub(crate) use self::travel::DivisibleScans;
@@ -83,7 +85,10 @@ impl TableProvider for TableSnapshot {
             let equalities = Equalities::of(table, &predicate);
             keys = equalities.keys(&generator).map(Arc::new);
             buckets = equalities.buckets(&generator);
-            row_groups = StatisticsFilter::new(predicate, self.schema()).map(Arc::new);
+            // The index tells where keys are, and statistics could add little to that.
+            if keys.is_none() || table.config.dialect.lacks_meta_columns {
+                row_groups = StatisticsFilter::new(predicate, self.schema()).map(Arc::new);
+            }
         }
         let in_wanted_bucket = |slice: &Arc<FileSlice>| {
             (buckets.as_ref().zip(bucket_of(&slice.file_id)))

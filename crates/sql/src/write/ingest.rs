@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use futures::TryStreamExt;
+use futures::future::try_join;
+use futures::{FutureExt, TryStreamExt};
 use grebe_base::{Error, ErrorKind, Result};
 use grebe_coordinator::{
     Alteration, Change, Overwrite, TableDefinition, TableEntry, TableName, WriteMode,
@@ -195,9 +196,11 @@ async fn load(
         return Err(invalid(table, "the rows have no columns"));
     }
     let mut write = context.begin_write(table, mode).await?;
-    (write.push(change, RecordBatch::new_empty(rows.schema))).await?;
-    while let Some(batch) = rows.batches.try_next().await? {
-        write.push(change, batch).await?;
+    let mut next = Some(RecordBatch::new_empty(rows.schema));
+    while let Some(batch) = next {
+        // The next batch is decoded meanwhile. Its failure must not cut this one's staging short.
+        let receive = rows.batches.try_next().map(Ok);
+        next = try_join(write.push(change, batch), receive).await?.1?;
     }
     Ok(write.commit(&context.caller).await?.rows_sent)
 }

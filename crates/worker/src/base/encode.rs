@@ -23,6 +23,7 @@ use crate::table::{KEY_COLUMN, SEQUENCE_COLUMN};
 
 /// Small pages and dictionaries keep down what a lookup of one row must decompress.
 pub(super) const PAGE_ROWS: usize = 4096;
+const PAGE_BYTES: usize = 32 << 10;
 const DICTIONARY_BYTES: usize = 32 << 10;
 
 /// Wider decimals are mostly leading zeros, which are worth compressing.
@@ -103,6 +104,7 @@ fn general_properties() -> WriterPropertiesBuilder {
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_data_page_row_count_limit(PAGE_ROWS)
+        .set_data_page_size_limit(PAGE_BYTES)
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
 }
 

@@ -9,6 +9,7 @@ use super::{Gather, Wanted};
 
 /// Entries up to this long are copied as a block of this size, which takes no call and no branch.
 const BLOCK: usize = 32;
+const MAX_GUESS: usize = 2 << 20;
 
 #[derive(Default)]
 pub(super) struct Text {
@@ -35,7 +36,8 @@ impl Text {
     fn expect(&mut self, bytes: usize, rows: usize) {
         if self.bytes.capacity() - self.bytes.len() < bytes + BLOCK {
             let rows_left = self.rows + 1 - self.ends.len();
-            let expected = bytes * rows_left.div_ceil(rows.max(1)).min(4);
+            // One long value says little about the rows after it.
+            let expected = (bytes * rows_left / rows.max(1)).min(bytes + MAX_GUESS);
             (self.bytes).reserve_exact(expected + expected / 32 + BLOCK);
         }
     }
@@ -93,7 +95,8 @@ impl Gather for Text {
     }
 
     fn push_plain(&mut self, page: &[u8], wanted: Wanted) -> Option<usize> {
-        let share = page.len() / wanted.left_in_page * wanted.rows.len();
+        let share = page.len().saturating_sub(4 * wanted.left_in_page) * wanted.rows.len()
+            / wanted.left_in_page;
         self.expect(share, wanted.rows.len());
         let (mut rest, mut next) = (page, 0);
         for at in wanted.offsets() {
