@@ -1,5 +1,7 @@
 //! Measuring, cutting and joining record batches.
 
+use std::ops::Range;
+
 use arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, UInt32Array,
 };
@@ -119,6 +121,14 @@ pub(crate) fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBat
     RecordBatch::try_new_with_options(batch.schema(), columns, &options).or_internal()
 }
 
+/// Spares the whole batch a new handle on each of its columns.
+pub(crate) fn slice(batch: RecordBatch, rows: Range<usize>) -> RecordBatch {
+    match rows.len() == batch.num_rows() {
+        true => batch,
+        false => batch.slice(rows.start, rows.len()),
+    }
+}
+
 pub(crate) fn concat(batches: &[RecordBatch]) -> Result<RecordBatch> {
     match batches {
         [] => Err(Error::internal("no batches to join")),
@@ -142,7 +152,7 @@ pub(crate) fn bundle(
             while start < batch.num_rows() {
                 let room = (max_rows - rows).min((max_bytes - bytes).div_ceil(row_bytes));
                 let taken = room.min(batch.num_rows() - start);
-                bundled.push(batch.slice(start, taken));
+                bundled.push(slice(batch.clone(), start..start + taken));
                 start += taken;
                 rows += taken;
                 bytes += taken * row_bytes;

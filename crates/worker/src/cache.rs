@@ -23,6 +23,9 @@ pub(crate) enum Item {
         base: Option<InstantTime>,
     },
     Tombstones,
+    LogColumns {
+        offset: u64,
+    },
     LogBlock {
         offset: u64,
     },
@@ -31,7 +34,7 @@ pub(crate) enum Item {
 impl Item {
     /// A scan passes over these once, and would push out the indexes that every write needs.
     fn holds_rows(self) -> bool {
-        matches!(self, Self::LogBlock { .. })
+        matches!(self, Self::LogColumns { .. } | Self::LogBlock { .. })
     }
 }
 
@@ -130,6 +133,10 @@ impl Cache {
         value.downcast().ok()
     }
 
+    pub fn count_miss(&self) {
+        self.entries.lock().misses += 1;
+    }
+
     pub fn shrink_to(&self, bytes: usize) {
         let mut entries = self.entries.lock();
         while entries.bytes() > bytes {
@@ -212,7 +219,7 @@ impl Memory {
         if let Some(value) = self.cache.get(&key) {
             return Ok(value);
         }
-        self.cache.entries.lock().misses += 1;
+        self.cache.count_miss();
         let (value, bytes) = load.await?;
         let value = Arc::new(value);
         self.remember(key, Arc::clone(&value), bytes);

@@ -92,10 +92,15 @@ impl Memory {
         self.task_slots.acquire().await.ok()
     }
 
+    /// What one task may use to tell keys apart.
+    pub(crate) fn fold_bytes(&self) -> u64 {
+        (self.limit / 4).min(TASK_BYTES).max(self.limit / 16) as u64
+    }
+
     /// How many keys one task may fold at a time.
     pub(crate) fn fold_rows(&self) -> u64 {
-        const BYTES_PER_KEY: usize = 160;
-        ((self.limit / 4).min(TASK_BYTES).max(self.limit / 16) / BYTES_PER_KEY) as u64
+        const BYTES_PER_KEY: u64 = 160;
+        self.fold_bytes() / BYTES_PER_KEY
     }
 
     /// The most that a sort holds before it spills.

@@ -12,7 +12,7 @@ use arrow::datatypes::SchemaRef;
 use async_stream::try_stream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use grebe_base::{Error, Result};
-use grebe_hudi::{BlockContent, ColumnMapping, FileSlice, InstantTime, StoredRows};
+use grebe_hudi::{FileSlice, InstantTime};
 use parquet::file::metadata::ParquetMetaData;
 use roaring::RoaringBitmap;
 
@@ -250,38 +250,4 @@ impl Worker {
         let rows = stored.mapping.apply(&rows);
         rows.map(Some).map_err(|it| block.damaged(table, slice, it))
     }
-
-    pub(crate) async fn stored_log_rows(
-        &self,
-        table: &TableInfo,
-        slice: &FileSlice,
-        block: &BlockRows,
-        columns: &[usize],
-    ) -> Result<StoredLogRows> {
-        let read = self.log_block(table, &slice.partition, &block.log, block.offset);
-        let read = read.await?;
-        let damaged = |cause| block.damaged(table, slice, cause);
-        let rows = match &read.decoded.content {
-            BlockContent::Rows(rows) if rows.num_rows() == block.rows.len() => rows,
-            _ => return Err(damaged(Error::data_loss("it changed after it was read"))),
-        };
-        let origin = StoredRows {
-            schema: rows.schema_ref(),
-            partition: &slice.partition,
-            instant: block.log.instant,
-        };
-        let mapping = table.mapping(origin, columns).map_err(damaged)?;
-        Ok(StoredLogRows {
-            rows: rows.project(mapping.file_columns()).or_internal()?,
-            mapping,
-            is_partial: read.decoded.is_partial,
-        })
-    }
-}
-
-/// The columns of a block that a mapping reads.
-pub(crate) struct StoredLogRows {
-    pub rows: RecordBatch,
-    pub mapping: ColumnMapping,
-    pub is_partial: bool,
 }

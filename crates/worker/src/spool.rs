@@ -10,7 +10,7 @@ use grebe_base::{Env, Error, Result};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use crate::batches::batch_bytes;
+use crate::batches::{batch_bytes, slice};
 use crate::memory::{Memory, StagedBytes};
 use crate::protocol::{Batches, Run, WorkerId};
 use crate::spill::SpillFile;
@@ -47,6 +47,8 @@ enum Chunk {
         file: Arc<SpillFile>,
         extent: Range<u64>,
     },
+    /// Staged rows that are read as new rows of a file group.
+    Forwarded(Run),
 }
 
 impl Spool {
@@ -74,22 +76,37 @@ impl Spool {
                 self.env.blocking(spill).await?
             }
         };
+        Ok(self.add(job, name, chunk, rows, bytes as u64))
+    }
+
+    /// As [`Self::append`], for rows that stay in the run `staged`, which must outlive the job.
+    pub fn forward(&self, job: Uuid, name: &str, staged: &Run) -> Run {
+        let chunk = Chunk::Forwarded(staged.clone());
+        self.add(job, name, chunk, staged.row_count(), staged.bytes)
+    }
+
+    fn add(&self, job: Uuid, name: &str, chunk: Chunk, rows: u64, bytes: u64) -> Run {
         let mut jobs = self.jobs.lock();
         let runs = &mut jobs.entry(job).or_default().runs;
         let run = runs.entry(name.to_owned()).or_default();
         run.chunks.push((run.rows..run.rows + rows, chunk.into()));
         run.rows += rows;
-        run.bytes += bytes as u64;
-        Ok(Run {
+        run.bytes += bytes;
+        Run {
             worker: self.worker.clone(),
             job,
             name: name.to_owned(),
             rows: 0..run.rows,
             bytes: run.bytes,
-        })
+        }
     }
 
-    pub fn read(&self, run: &Run) -> Result<Batches> {
+    /// `forwarded` gives the rows of a stretch of a run that was forwarded.
+    pub fn read(
+        &self,
+        run: &Run,
+        forwarded: impl Fn(Run) -> Batches + Send + 'static,
+    ) -> Result<Batches> {
         let wanted = run.rows.clone();
         let jobs = self.jobs.lock();
         let held = jobs.get(&run.job).and_then(|job| job.runs.get(&run.name));
@@ -103,15 +120,24 @@ impl Spool {
         let env = self.env.clone();
         Ok(Box::pin(try_stream! {
             for (rows, chunk) in chunks {
+                let (start, end) = (wanted.start.max(rows.start), wanted.end.min(rows.end));
                 let batch = match &*chunk {
+                    Chunk::Forwarded(staged) => {
+                        let mut staged = staged.clone();
+                        staged.split_off(start - rows.start);
+                        let batches = forwarded(staged.split_off(end - start));
+                        for await batch in batches {
+                            yield batch?;
+                        }
+                        continue;
+                    }
                     Chunk::Held { batch, .. } => batch.clone(),
                     Chunk::Spilled { file, extent } => {
                         let (file, extent) = (Arc::clone(file), extent.clone());
                         env.blocking(move || file.read(extent)).await?
                     }
                 };
-                let (start, end) = (wanted.start.max(rows.start), wanted.end.min(rows.end));
-                yield batch.slice((start - rows.start) as usize, (end - start) as usize);
+                yield slice(batch, (start - rows.start) as usize..(end - rows.start) as usize);
             }
         }))
     }

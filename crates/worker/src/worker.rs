@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use crate::index::KeyHasher;
 use crate::memory::Memory;
+use crate::place::as_new_rows;
 use crate::protocol::*;
 use crate::spool::Spool;
 use crate::table::{TableInfo, open_table_store};
@@ -102,7 +103,7 @@ impl WorkerChannel for Arc<Worker> {
 
     async fn place(&self, request: PlaceRequest) -> Result<Placement> {
         self.env.fault_point("worker.place");
-        self.place_lane(request, true).await
+        self.place_lane(request, false).await
     }
 
     async fn lookup(&self, request: LookupRequest, keys: StringArray) -> Result<Vec<Vec<Hit>>> {
@@ -110,7 +111,11 @@ impl WorkerChannel for Arc<Worker> {
     }
 
     async fn fetch(&self, run: Run) -> Result<Batches> {
-        self.spool.read(&run)
+        let worker = Arc::clone(self);
+        let as_routed = |rows: Result<RecordBatch>| as_new_rows(&rows?);
+        self.spool.read(&run, move |staged| {
+            worker.read_runs([staged]).map(as_routed).boxed()
+        })
     }
 
     async fn write(&self, task: WriteTask) -> Result<WriteStat> {

@@ -1,5 +1,5 @@
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use grebe_base::{Error, Result};
@@ -11,7 +11,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
 use parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetMetaData;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataBuilder};
 
 use super::chunk::StoredChunk;
 use super::decode::{FetchedRows, StoredRowGroup};
@@ -33,7 +33,8 @@ pub(crate) struct BaseFile {
     metadata: ArrowReaderMetadata,
     /// The first row of each row group, then the number of rows.
     boundaries: Vec<u32>,
-    key_filter: OnceLock<Result<Option<KeyFilter>>>,
+    /// Only those who ask for it learn that it is damaged.
+    key_filter: Result<Option<KeyFilter>>,
 }
 
 impl Worker {
@@ -46,10 +47,15 @@ impl Worker {
         let path = file_path(partition, &base.name);
         let open = async {
             let source = self.source(table, &path)?;
-            let footer = Arc::new(source.footer(base.size).await?);
-            // The key filter, once it is decoded, is no larger than its text in the footer.
-            let bytes = 2 * footer.memory_size();
-            Ok((BaseFile::new(source, footer, partition, base)?, bytes))
+            let footer = source.footer(base.size).await?;
+            let file = BaseFile::new(source, footer, partition, base)?;
+            let filter = file
+                .key_filter
+                .iter()
+                .flatten()
+                .map(KeyFilter::memory_bytes);
+            let bytes = file.footer().memory_size() + filter.sum::<usize>();
+            Ok((file, bytes))
         };
         let key = Key::new(table.id, &path, Item::Footer);
         self.memory.cached(key, open).await
@@ -59,7 +65,7 @@ impl Worker {
 impl BaseFile {
     fn new(
         source: Source,
-        footer: Arc<ParquetMetaData>,
+        footer: ParquetMetaData,
         partition: &str,
         base: &DataFile,
     ) -> Result<Self> {
@@ -74,6 +80,9 @@ impl BaseFile {
             let cause = format!("it has {rows} rows, but {} were committed", base.rows);
             return Err(source.damaged(cause));
         }
+        let notes = footer.file_metadata().key_value_metadata();
+        let key_filter = KeyFilter::from_footer(notes.map_or(&[], Vec::as_slice));
+        let footer = Arc::new(without_notes(footer));
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         Ok(Self {
             partition: partition.to_owned(),
@@ -82,7 +91,7 @@ impl BaseFile {
             metadata: source.decode(|| ArrowReaderMetadata::try_new(footer, options))?,
             source,
             boundaries,
-            key_filter: OnceLock::new(),
+            key_filter,
         })
     }
 
@@ -115,11 +124,7 @@ impl BaseFile {
     }
 
     pub fn key_filter(&self) -> Result<Option<&KeyFilter>> {
-        let decode = || {
-            let entries = self.footer().file_metadata().key_value_metadata();
-            KeyFilter::from_footer(entries.map_or(&[], Vec::as_slice))
-        };
-        match self.key_filter.get_or_init(decode) {
+        match &self.key_filter {
             Ok(filter) => Ok(filter.as_ref()),
             Err(cause) => Err(self.source.damaged(cause)),
         }
@@ -267,4 +272,23 @@ impl BaseFile {
         }
         builder.build()
     }
+}
+
+/// The notes hold the key filter as text, which is most of a footer.
+fn without_notes(footer: ParquetMetaData) -> ParquetMetaData {
+    let file = footer.file_metadata();
+    let file = FileMetaData::new(
+        file.version(),
+        file.num_rows(),
+        file.created_by().map(str::to_owned),
+        None,
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    let mut rest = footer.into_builder();
+    ParquetMetaDataBuilder::new(file)
+        .set_row_groups(rest.take_row_groups())
+        .set_column_index(rest.take_column_index())
+        .set_offset_index(rest.take_offset_index())
+        .build()
 }

@@ -1,6 +1,7 @@
 //! Log files: one for each file group that a delta commit changes.
 
 mod blend;
+mod columns;
 mod read;
 mod write;
 

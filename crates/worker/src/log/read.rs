@@ -73,34 +73,45 @@ impl Worker {
         offset: u64,
     ) -> Result<Arc<LogBlock>> {
         let path = file_path(partition, &log.name);
-        let damaged = |cause: Error| match cause.kind() {
-            ErrorKind::InvalidArgument => cause.context(format_args!("{}/{path}", table.location)),
-            _ => table.damaged(&path, format!("block at byte {offset}: {cause}")),
-        };
         let load = async {
-            let store = self.store(table)?;
-            let first_end = log.size.min(offset + FIRST_READ_BYTES);
-            let mut bytes = read_committed(&*store, &path, offset..first_end).await?;
-            let stored_bytes = block_len(&bytes).map_err(damaged)?;
-            if stored_bytes == 0 || stored_bytes > log.size - offset {
-                return Err(damaged(Error::data_loss(
-                    "it runs past the end of the file",
-                )));
-            }
-            if stored_bytes > bytes.len() as u64 {
-                bytes = read_committed(&*store, &path, offset..offset + stored_bytes).await?;
-            }
-            bytes.truncate(stored_bytes as usize);
-            let decoded = self.env.compute(move || decode_block(&bytes)).await;
-            let block = LogBlock {
-                decoded: decoded.map_err(damaged)?,
-                stored_bytes,
-            };
+            let block = self.read_log_block(table, &path, log.size, offset).await?;
             let size = block.memory_bytes();
             Ok((block, size))
         };
         let key = LogBlock::cache_key(table, &path, offset);
         self.memory.cached(key, load).await
+    }
+
+    /// As [`Self::log_block`], past the cache.
+    pub(super) async fn read_log_block(
+        &self,
+        table: &TableInfo,
+        path: &str,
+        log_size: u64,
+        offset: u64,
+    ) -> Result<LogBlock> {
+        let damaged = |cause: Error| match cause.kind() {
+            ErrorKind::InvalidArgument => cause.context(format_args!("{}/{path}", table.location)),
+            _ => table.damaged(path, format!("block at byte {offset}: {cause}")),
+        };
+        let store = self.store(table)?;
+        let first_end = log_size.min(offset + FIRST_READ_BYTES);
+        let mut bytes = read_committed(&*store, path, offset..first_end).await?;
+        let stored_bytes = block_len(&bytes).map_err(damaged)?;
+        if stored_bytes == 0 || stored_bytes > log_size - offset {
+            return Err(damaged(Error::data_loss(
+                "it runs past the end of the file",
+            )));
+        }
+        if stored_bytes > bytes.len() as u64 {
+            bytes = read_committed(&*store, path, offset..offset + stored_bytes).await?;
+        }
+        bytes.truncate(stored_bytes as usize);
+        let decoded = self.env.compute(move || decode_block(&bytes)).await;
+        Ok(LogBlock {
+            decoded: decoded.map_err(damaged)?,
+            stored_bytes,
+        })
     }
 }
 

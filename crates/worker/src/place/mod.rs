@@ -4,6 +4,7 @@
 //! and the rows that win are routed into one run for each file group. Late rows end here, so
 //! they never reach a file.
 
+mod bulk;
 mod fold;
 mod route;
 mod verdict;
@@ -19,8 +20,8 @@ use grebe_base::Result;
 use grebe_hudi::TableType;
 
 use self::fold::Fold;
-pub(crate) use self::route::positions_of;
 use self::route::{Router, Target};
+pub(crate) use self::route::{as_new_rows, positions_of};
 use self::verdict::Verdicts;
 use crate::base::encoded_row_bytes;
 use crate::batches::{bundle, bundle_bytes, concat, take_rows};
@@ -28,6 +29,8 @@ use crate::protocol::{BucketRows, Hit, LookupRequest, PlaceRequest, Placement, R
 use crate::stage::StagedRows;
 use crate::worker::Worker;
 
+/// Batches this small cost less to join than to route one by one.
+const FEW_ROWS: usize = 256;
 const SAMPLE_ROWS: usize = 4096;
 const SAMPLE_BYTES: usize = 1 << 20;
 
@@ -39,14 +42,17 @@ impl Worker {
     pub(crate) async fn place_lane(
         self: &Arc<Self>,
         request: PlaceRequest,
-        writes_tombstones: bool,
+        is_preview: bool,
     ) -> Result<Placement> {
         let request = Arc::new(request);
         let bytes = request.staged.iter().map(|run| run.bytes).sum();
         let _working_space = self.memory.admit(bytes).await;
         let mut router = Router::new(self, &request);
         let rows: u64 = request.staged.iter().map(Run::row_count).sum();
-        if rows <= self.memory.fold_rows() {
+        // The readers of a preview may outlive the staged rows.
+        if !is_preview && self.is_bulk_of_new_keys(&request).await? {
+            router.forward_all();
+        } else if rows <= self.memory.fold_rows() {
             self.place_rows(&request, &request.staged, &mut router)
                 .await?;
         } else {
@@ -56,7 +62,7 @@ impl Worker {
                 self.spool.release(&share);
             }
         }
-        self.describe(&request, router, writes_tombstones).await
+        self.describe(&request, router, is_preview).await
     }
 
     async fn place_rows(
@@ -89,7 +95,10 @@ impl Worker {
 
         router.record(&mut verdicts).await?;
         let mut batches = bundles();
-        while let Some(batches) = batches.try_next().await? {
+        while let Some(mut batches) = batches.try_next().await? {
+            if batches.iter().all(|it| it.num_rows() < FEW_ROWS) {
+                batches = vec![concat(&batches)?];
+            }
             for batch in &batches {
                 router.route(batch, &mut verdicts).await?;
             }
@@ -159,7 +168,7 @@ impl Worker {
         self: &Arc<Self>,
         request: &PlaceRequest,
         router: Router,
-        writes_tombstones: bool,
+        is_preview: bool,
     ) -> Result<Placement> {
         let (mut placement, runs, barred) = router.finish();
         for (target, run) in runs {
@@ -174,7 +183,7 @@ impl Worker {
                     rows: run,
                     barred: barred.clone(),
                 }),
-                Target::Tombstones if !writes_tombstones => {}
+                Target::Tombstones if is_preview => {}
                 Target::Tombstones => {
                     placement.tombstones = Some(self.write_tombstones(request, run).await?);
                 }

@@ -24,6 +24,14 @@ pub(crate) fn positions_of(routed: &RecordBatch) -> Result<&UInt32Array> {
     positions.ok_or_else(|| Error::internal("a routed batch has no positions"))
 }
 
+/// Staged rows as they would be routed if none of them replaced a row.
+pub(crate) fn as_new_rows(staged: &RecordBatch) -> Result<RecordBatch> {
+    let key = StagedRows::of(staged)?.user_columns.len();
+    let mut columns = staged.columns()[..=key].to_vec();
+    columns.push(Arc::new(UInt32Array::new_null(staged.num_rows())));
+    positional_batch(columns)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Target {
     Rows(usize),
@@ -149,8 +157,22 @@ impl Router {
         Ok(())
     }
 
+    /// Takes all the staged rows as new ones, without a copy.
+    pub fn forward_all(&mut self) {
+        let target = Target::Unplaced(Arc::new(self.request.lane.clone()));
+        let name = self.run_name(&target);
+        for staged in &self.request.staged {
+            let run = self.worker.spool.forward(self.request.job, &name, staged);
+            self.runs.insert(target.clone(), run);
+        }
+    }
+
+    fn run_name(&self, target: &Target) -> String {
+        format!("{}/{target:?}", self.request.number)
+    }
+
     async fn append(&mut self, target: Target, columns: Vec<ArrayRef>) -> Result<()> {
-        let name = format!("{}/{target:?}", self.request.number);
+        let name = self.run_name(&target);
         let (job, batch) = (self.request.job, positional_batch(columns)?);
         let run = self.worker.spool.append(job, &name, batch).await?;
         self.runs.insert(target, run);

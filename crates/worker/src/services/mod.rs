@@ -39,7 +39,7 @@ impl Worker {
             }
             ServiceTask::Rebucket(task) => ServiceOutput::Files(self.rebucket(task).await?),
             ServiceTask::Preview(request) => {
-                ServiceOutput::Placed(self.place_lane(request, false).await?)
+                ServiceOutput::Placed(self.place_lane(request, true).await?)
             }
             ServiceTask::FindConflict(search) => {
                 ServiceOutput::Conflict(self.find_conflict(search).await?)
