@@ -203,10 +203,7 @@ impl Term {
             .await?;
 
         let mut metadata = redefinition.entry.new_commit(Operation::Cluster);
-        for slice in view.slices() {
-            let replaced = metadata.replaced.entry(slice.partition.clone());
-            replaced.or_default().push(slice.file_id.clone());
-        }
+        metadata.replace(view.slices());
         let (mut tasks, mut first_number) = (Vec::new(), 0_u32);
         for inputs in groups {
             let file_ids = match new_buckets {

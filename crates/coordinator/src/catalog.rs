@@ -16,7 +16,6 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::TableDefinition;
-use crate::table::completion;
 use crate::write::Producers;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -184,7 +183,7 @@ impl Ledger {
     pub fn apply(&mut self, event: &Event) {
         let time = event
             .outcome()
-            .map(|it| completion(&it).unwrap_or(it.requested));
+            .map(|it| it.completion().unwrap_or(it.requested));
         self.latest = self.latest.max(time);
         match event {
             Event::Commit {

@@ -35,7 +35,7 @@ pub fn file_path(partition: &str, name: &str) -> String {
 }
 
 /// The partition and the name that [`file_path`] joined.
-pub(crate) fn split_path(path: &str) -> (&str, &str) {
+pub fn split_path(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
 

@@ -28,7 +28,7 @@ pub use config::{TableConfig, TableType};
 pub use dialect::Dialect;
 pub use file_names::{
     DataFileName, PARTITION_METADATA, base_file_name, file_path, log_file_name, new_file_id,
-    partition_metadata,
+    partition_metadata, split_path,
 };
 pub use file_view::{DataFile, FileSlice, FileView};
 pub use keys::{Buckets, DEFAULT_PARTITION, KeyGenerator, bucket_file_id, bucket_of};

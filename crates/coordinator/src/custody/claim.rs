@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
-use grebe_hudi::{DataFileName, FileView, Survey, drop_metadata_table, has_metadata_table};
+use grebe_hudi::{
+    DataFileName, FileView, Survey, drop_metadata_table, has_metadata_table, split_path,
+};
 
 use super::{COMMITS_BEFORE_A_SURVEY, OPENING_ATTEMPTS, baseline_of, contested};
 use crate::catalog::{CatalogTable, Custody, Decision, Ledger};
@@ -151,7 +153,7 @@ impl Term {
 
 /// Hudi gives a group's new logs to its newest base file, even to one that was never committed.
 fn would_hide_logs(view: &FileView, path: &str) -> bool {
-    let (partition, name) = path.rsplit_once('/').unwrap_or(("", path));
+    let (partition, name) = split_path(path);
     DataFileName::parse(name).is_some_and(|file| {
         let slice = view.slice(partition, &file.file_id);
         let is_newer = |base: &Option<_>| Some(file.instant) > *base;

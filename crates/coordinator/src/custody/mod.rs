@@ -14,9 +14,7 @@ use grebe_base::{Error, Result};
 use grebe_hudi::{FileView, Survey, survey};
 use parking_lot::Mutex;
 
-use crate::table::{
-    Baseline, Contents, Horizon, Pin, Saved, Table, TableState, TimelineEntry, completion,
-};
+use crate::table::{Baseline, Contents, Horizon, Pin, Saved, Table, TableState, TimelineEntry};
 use crate::term::Term;
 use crate::{TableFormat, TableName};
 
@@ -155,8 +153,8 @@ fn state_of(survey: &Survey) -> Result<TableState> {
         ));
     }
     for (instant, commit) in &survey.timeline {
-        state.note_time(completion(instant).unwrap_or(instant.requested));
-        if completion(instant).is_some() {
+        state.note_time(instant.completion().unwrap_or(instant.requested));
+        if instant.completion().is_some() {
             let entry = TimelineEntry::new(*instant, commit.as_deref());
             state.active.insert(instant.requested, entry);
         } else {

@@ -7,7 +7,7 @@ use grebe_base::Result;
 use grebe_hudi::{Action, Instant, has_metadata_table, list_timeline};
 
 use crate::catalog::{CatalogTable, Custody, Decision, Ledger};
-use crate::table::{Table, completion};
+use crate::table::Table;
 use crate::term::Term;
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -67,7 +67,7 @@ impl Term {
             listed.retain(|it| match it.action {
                 Action::Savepoint => !state.ledger.savepoints.contains_key(&it.requested),
                 _ if state.active.contains_key(&it.requested) => false,
-                _ if completion(it).is_some() => completion(it) > oldest,
+                _ if it.completion().is_some() => it.completion() > oldest,
                 _ => !state.pending.contains_key(&it.requested),
             });
         }
@@ -76,7 +76,7 @@ impl Term {
                 table.delete_echo(&instant).await?;
                 continue;
             }
-            let may_be_own = completion(&instant).is_none() && self.is_own(table, instant).await?;
+            let may_be_own = instant.completion().is_none() && self.is_own(table, instant).await?;
             if !may_be_own {
                 return Ok(Some(instant));
             }

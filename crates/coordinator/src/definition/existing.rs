@@ -4,7 +4,7 @@
 
 use std::fmt::Debug;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Field, Schema};
 use grebe_base::{Error, Result};
 use grebe_hudi::{
     Buckets, ColumnChange, InstantTime, KeyGenerator, Survey, TableSchema, TableType, bucket_of,
@@ -12,6 +12,7 @@ use grebe_hudi::{
 };
 
 use super::buckets::check_buckets;
+use super::check_width;
 use super::properties::{Properties, boolean};
 use super::vocabulary::{Subject, subject_of};
 use super::{
@@ -223,6 +224,15 @@ impl TableDefinition {
         at: InstantTime,
     ) -> Result<Vec<String>> {
         self.in_table(|table| {
+            let added = changes.iter().map(|change| match change {
+                ColumnChange::Add { kind, .. } => {
+                    Schema::new(vec![Field::new("", kind.clone(), true)]).flattened_fields().len()
+                }
+                _ => 0,
+            });
+            if let added @ 1.. = added.sum::<usize>() {
+                check_width(table.schema.columns().flattened_fields().len() + added)?;
+            }
             let notes;
             (table.schema, notes) = table.schema.evolve(&table.config, changes, at)?;
             for change in changes {

@@ -90,6 +90,7 @@ impl TableDefinition {
     /// Also returns notes for the user on the properties that have no effect.
     pub fn from_spec(spec: &TableSpec) -> Result<(Self, Vec<String>)> {
         let define = || {
+            check_width(spec.columns.flattened_fields().len())?;
             let schema = TableSchema::from_arrow(&spec.columns)?;
             if spec.format == TableFormat::HiveAcid {
                 check_nothing_of_hudi(spec)?;
@@ -112,6 +113,17 @@ impl TableDefinition {
         };
         define().map_err(|error: Error| error.context(format_args!("table {}", spec.name)))
     }
+}
+
+/// Each commit and each log block repeats the schema, and each row group every column's metadata.
+fn check_width(columns: usize) -> Result<()> {
+    const MAX_COLUMNS: usize = 10_000;
+    if columns > MAX_COLUMNS {
+        return Err(Error::invalid(format!(
+            "a table may have {MAX_COLUMNS} columns, nested ones included, and not {columns}"
+        )));
+    }
+    Ok(())
 }
 
 fn check_nothing_of_hudi(spec: &TableSpec) -> Result<()> {

@@ -9,7 +9,7 @@ use grebe_base::Result;
 use grebe_hudi::{Action, Instant, InstantTime};
 
 use crate::catalog::Event;
-use crate::table::{Table, TableState, is_commit};
+use crate::table::{Table, TableState};
 use crate::term::Term;
 
 /// Bounds the memory of one step, and how long commits wait for its deletes.
@@ -27,7 +27,10 @@ impl Term {
             return None;
         }
         let active = || state.active.values().map(|entry| entry.instant);
-        let commits: Vec<_> = active().filter(is_commit).map(|it| it.requested).collect();
+        let commits: Vec<_> = active()
+            .filter(Instant::is_commit)
+            .map(|it| it.requested)
+            .collect();
         if commits.len() <= most {
             return None;
         }
@@ -86,7 +89,7 @@ impl Term {
                     .values()
                     .skip(instants.len())
                     .map(|it| it.instant);
-                let first_staying = staying.find(is_commit).map(|it| it.requested);
+                let first_staying = staying.find(Instant::is_commit).map(|it| it.requested);
                 let rolled_back = state.ledger.rolled_back.keys().copied();
                 let passed: Vec<_> = rolled_back
                     .filter(|time| Some(*time) < first_staying)

@@ -180,11 +180,7 @@ impl Term {
                     "a write changed a file group while it was being clustered",
                 ));
             }
-            let replaced = metadata
-                .replaced
-                .entry(input.partition.clone())
-                .or_default();
-            replaced.push(input.file_id.clone());
+            metadata.replace([input]);
         }
         drop(view);
         Ok(ClusteringOutcome {

@@ -12,7 +12,7 @@ use crate::Locks;
 use crate::catalog::Event;
 use crate::table::{
     Baseline, Enactment, Horizon, Saved, Table, TableState, checkpoint_path, data_file_instant,
-    is_commit, savepoint_path,
+    savepoint_path,
 };
 use crate::term::Term;
 
@@ -96,7 +96,7 @@ impl Term {
             let state = table.state.lock();
             let completed = state.active.values().map(|entry| entry.instant);
             let mut undone: Vec<_> = completed.chain(state.pending.values().copied()).collect();
-            undone.retain(|it| is_commit(it) && it.requested > savepoint);
+            undone.retain(|it| it.is_commit() && it.requested > savepoint);
             undone.sort_by_key(|it| std::cmp::Reverse(it.requested));
             let restore = Restore {
                 requested,
@@ -170,7 +170,11 @@ impl Term {
 }
 
 fn savable_commit(state: &TableState, asked: Option<InstantTime>) -> Result<InstantTime> {
-    let mut commits = state.active.values().map(|it| it.instant).filter(is_commit);
+    let mut commits = state
+        .active
+        .values()
+        .map(|it| it.instant)
+        .filter(|it| it.is_commit());
     let found = commits.rfind(|commit| asked.is_none_or(|asked| commit.requested == asked));
     let Some(commit) = found.map(|commit| commit.requested) else {
         let asked = asked.map(|time| time.to_string()).unwrap_or_default();
@@ -202,7 +206,7 @@ fn commits_after(state: &TableState, time: InstantTime) -> bool {
         .values()
         .map(|it| it.instant)
         .filter(|it| it.requested > time);
-    later.any(|instant| is_commit(&instant))
+    later.any(|instant| instant.is_commit())
 }
 
 /// The latest, unless another is named. Gives its commit and its completion time.

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub use self::read::{QueryKind, TableRead};
-use crate::table::{Commit, Past, Pin, Replay, Table, is_commit};
+use crate::table::{Commit, Past, Pin, Replay, Table};
 use crate::term::Term;
 use crate::transaction::Overlay;
 use crate::{ChangeFeed, TableEntry, TimelineEntry};
@@ -243,7 +243,9 @@ impl Snapshot {
         let mut entries = BTreeMap::new();
         let mut archived = history.read(Arc::clone(&table.store), &self.env, None);
         while let Some((instant, content)) = archived.try_next().await? {
-            let commit = is_commit(&instant).then(|| table.decode_archived(&instant, &content));
+            let commit = instant
+                .is_commit()
+                .then(|| table.decode_archived(&instant, &content));
             let entry = TimelineEntry::new(instant, commit.transpose()?.as_ref());
             entries.insert(instant.requested, entry);
         }

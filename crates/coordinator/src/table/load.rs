@@ -13,7 +13,7 @@ use grebe_worker::SIDE_FOLDER;
 
 use super::publish::path_in;
 use super::side_files::{checkpoint_path, inheritance_path, savepoint_path};
-use super::{Inheritance, Table, TableState, TimelineEntry, completion, is_commit};
+use super::{Inheritance, Table, TableState, TimelineEntry};
 use crate::catalog::{Decision, Event};
 use crate::partitions::may_nest;
 use crate::term::Term;
@@ -56,14 +56,14 @@ impl Term {
         let latest = state.ledger.latest;
         if let Some(later) = timeline
             .iter()
-            .find(|it| latest.is_some() && completion(it) > latest)
+            .find(|it| latest.is_some() && it.completion() > latest)
         {
             return Err(table.note_intrusion(later.path()));
         }
         latest.into_iter().for_each(|time| state.note_time(time));
         let (completed, pending) = timeline
             .into_iter()
-            .partition(|it| completion(it).is_some());
+            .partition(|it| it.completion().is_some());
         table.read_side_files(&mut state).await?;
         self.read_commits(table, completed, &mut state).await?;
         table.find_stray_side_files(&mut state).await?;
@@ -130,7 +130,7 @@ impl Term {
                         instant, metadata, ..
                     },
                     _,
-                ) if timeline.iter().all(|it| completion(it).is_none()) => {
+                ) if timeline.iter().all(|it| it.completion().is_none()) => {
                     let (time, operation) = (instant.requested, &metadata.operation);
                     let files = begin_files(time, instant.action, operation, &self.mark())?;
                     table.store.put_all(files).await?;
@@ -158,8 +158,8 @@ impl Term {
         let mut commits = BTreeMap::new();
         let mut keep = |instant: Instant, mut metadata: CommitMetadata| {
             metadata.extra.remove("schema");
-            if completion(&instant) > after {
-                commits.insert(completion(&instant), (instant, metadata));
+            if instant.completion() > after {
+                commits.insert(instant.completion(), (instant, metadata));
             }
         };
         let mut archived = state
@@ -167,13 +167,13 @@ impl Term {
             .history
             .read(Arc::clone(&table.store), &self.env, after);
         while let Some((instant, content)) = archived.try_next().await? {
-            if is_commit(&instant) {
+            if instant.is_commit() {
                 keep(instant, table.decode_archived(&instant, &content)?);
             }
         }
         let read = async |instant: Instant| {
             let mut commit = None;
-            if is_commit(&instant) {
+            if instant.is_commit() {
                 commit = Some(
                     table
                         .read_instant(&instant.path(), CommitMetadata::from_avro)
@@ -187,7 +187,7 @@ impl Term {
             .buffered(FILES_READ_AT_ONCE)
             .boxed();
         while let Some((instant, commit)) = active.try_next().await? {
-            state.note_time(completion(&instant).unwrap_or(instant.requested));
+            state.note_time(instant.completion().unwrap_or(instant.requested));
             state.active.insert(
                 instant.requested,
                 TimelineEntry::new(instant, commit.as_ref()),
@@ -215,7 +215,7 @@ impl Term {
             _ => {}
         }
         // Only Grebe makes both files durable at once, so that a crash can keep either.
-        Ok(is_commit(&instant) && self.has_own_mark(table, instant).await?.unwrap_or(true))
+        Ok(instant.is_commit() && self.has_own_mark(table, instant).await?.unwrap_or(true))
     }
 
     /// `None` if the instant has no requested file.

@@ -29,7 +29,7 @@ pub(crate) use self::past::{Baseline, Horizon, Past, Replay};
 pub(crate) use self::publish::{PUBLISH_ATTEMPTS, data_file_instant};
 pub(crate) use self::side_files::{checkpoint_path, inheritance_path, savepoint_path};
 pub use self::state::TimelineEntry;
-pub(crate) use self::state::{Inheritance, Saved, TableState, completion, is_commit};
+pub(crate) use self::state::{Inheritance, Saved, TableState};
 use crate::TableSettings;
 use crate::catalog::{CatalogTable, Decision, Ledger};
 use crate::custody::{Following, contested};

@@ -9,7 +9,7 @@ use grebe_hudi::{
 use grebe_worker::{TableInfo, tombstone_prefix};
 
 use super::side_files::savepoint_path;
-use super::{Saved, Table, completion};
+use super::{Saved, Table};
 use crate::catalog::{Event, savepoint_instant};
 
 pub(crate) const PUBLISH_ATTEMPTS: u32 = 4;
@@ -118,7 +118,7 @@ impl Table {
     }
 
     async fn undo_commits(&self, restore: &Restore) -> Result<()> {
-        let completed = restore.undone.iter().filter(|it| completion(it).is_some());
+        let completed = restore.undone.iter().filter(|it| it.completion().is_some());
         self.store
             .delete_in_order(&Vec::from_iter(completed.map(Instant::path)))
             .await?;

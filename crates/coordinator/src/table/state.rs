@@ -27,7 +27,7 @@ pub struct TimelineEntry {
 
 impl TimelineEntry {
     pub(crate) fn new(mut instant: Instant, commit: Option<&CommitMetadata>) -> Self {
-        if completion(&instant).is_some() {
+        if instant.completion().is_some() {
             instant.action = instant.action.completes_as();
         }
         let stats = commit.map_or(&[][..], |commit| &commit.stats);
@@ -42,22 +42,6 @@ impl TimelineEntry {
             bytes: sum(|stat| stat.size),
         }
     }
-}
-
-pub(crate) fn completion(instant: &Instant) -> Option<InstantTime> {
-    match instant.state {
-        State::Completed(time) => Some(time),
-        _ => None,
-    }
-}
-
-/// Whether the instant's completed file is commit metadata.
-pub(crate) fn is_commit(instant: &Instant) -> bool {
-    use Action::*;
-    matches!(
-        instant.action.completes_as(),
-        Commit | DeltaCommit | ReplaceCommit
-    )
 }
 
 /// A savepoint with the table as it was then. Stored as a side file.
@@ -127,8 +111,9 @@ impl TableState {
         instant: &Instant,
         metadata: &CommitMetadata,
     ) -> Result<Superseded> {
-        let completed =
-            completion(instant).ok_or_else(|| Error::internal("a commit is pending"))?;
+        let completed = instant
+            .completion()
+            .ok_or_else(|| Error::internal("a commit is pending"))?;
         let commit = Commit::new(instant.requested, completed, metadata)?;
         let superseded = self.current.apply(&commit)?;
         let written: u64 = metadata.stats.iter().map(|stat| stat.size).sum();
@@ -174,7 +159,7 @@ impl TableState {
         }
         self.ledger.apply(event);
         match event.outcome().filter(|it| it.action != Action::Savepoint) {
-            Some(instant) if completion(&instant).is_some() => {
+            Some(instant) if instant.completion().is_some() => {
                 self.active
                     .insert(instant.requested, TimelineEntry::new(instant, commit));
             }
@@ -194,9 +179,9 @@ impl TableState {
     /// failed and landed much later. Archival never passes one that is really pending.
     pub fn is_echo(&self, pending: &Instant) -> bool {
         use Action::*;
-        let first_commit = self.active.values().find(|it| is_commit(&it.instant));
+        let first_commit = self.active.values().find(|it| it.instant.is_commit());
         matches!(pending.action, Clean | Rollback | Restore | Compaction)
-            && completion(pending).is_none()
+            && pending.completion().is_none()
             && first_commit.is_some_and(|it| pending.requested < it.instant.requested)
             && !self.pending.contains_key(&pending.requested)
     }

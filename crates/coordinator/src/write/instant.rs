@@ -154,10 +154,7 @@ impl Attempt<'_> {
         let overwritten: Vec<_> = overwritten.flat_map(|it| self.view.slices_in(it)).collect();
         outcome.rows_replaced = overwritten.iter().map(|slice| slice.live_rows).sum();
         let rewritten = work.iter().filter(|it| it.replaces).map(|it| &it.slice);
-        for slice in overwritten.into_iter().chain(rewritten) {
-            let replaced = metadata.replaced.entry(slice.partition.clone());
-            replaced.or_default().push(slice.file_id.clone());
-        }
+        metadata.replace(overwritten.into_iter().chain(rewritten));
         let tasks = (0..)
             .zip(work)
             .map(|(number, group)| self.write_group(number, group));
@@ -219,10 +216,9 @@ impl Attempt<'_> {
 
     async fn write_group(&self, number: u32, group: GroupWork) -> Result<Vec<WriteStat>> {
         let env = &self.term.env;
-        let owner = self
-            .term
-            .worker(self.membership.owner(&group.slice.file_id)?)?;
         if !group.replaces {
+            let owner = self.membership.owner(&group.slice.file_id)?;
+            let owner = self.term.worker(owner)?;
             let task = WriteTask {
                 table: Arc::clone(&self.entry.info),
                 instant: self.instant.requested,
@@ -237,11 +233,9 @@ impl Attempt<'_> {
         }
         let changes = group.changes.clone();
         let new_rows = group.new_rows.as_ref().map_or(0, |run| run.row_count());
+        let file_id = group.slice.file_id.clone();
         let task = ServiceTask::Rebucket(self.replacement(number, group));
-        let mut stats = env
-            .spawn(async move { owner.service(task).await })
-            .await?
-            .into_files()?;
+        let mut stats = self.term.write_at_owner(file_id, task).await?;
         for stat in &mut stats {
             stat.inserts = changes.inserts + new_rows;
             (stat.updates, stat.deletes) = (changes.updates, changes.deletes);

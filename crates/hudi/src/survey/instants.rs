@@ -77,7 +77,7 @@ impl Timeline {
             let mut instants = self.instants.iter();
             instants.any(|it| it.action == Action::Savepoint && it.requested == time)
         };
-        let writes = self.instants.iter().filter(|it| writes_data(it));
+        let writes = self.instants.iter().filter(|it| it.is_commit());
         let times = writes.map(|it| it.requested);
         (times.clone().find(|time| !is_saved(*time))).or(times.min())
     }
@@ -97,13 +97,6 @@ fn modern_path(path: &str) -> String {
         Some((requested, _)) => format!("{TIMELINE_FOLDER}/{requested}.{suffix}"),
         None => path.to_owned(),
     }
-}
-
-pub(super) fn writes_data(instant: &Instant) -> bool {
-    matches!(
-        instant.action.completes_as(),
-        Action::Commit | Action::DeltaCommit | Action::ReplaceCommit
-    )
 }
 
 /// A completed write as its file has it.
@@ -179,8 +172,7 @@ impl Records {
     ) -> Result<()> {
         let mut unread = Vec::new();
         let is_completed = |it: &&Instant| matches!(it.state, State::Completed(_));
-        for instant in (timeline.instants.iter().filter(is_completed)).filter(|it| writes_data(it))
-        {
+        for instant in (timeline.instants.iter().filter(is_completed)).filter(|it| it.is_commit()) {
             match earlier.and_then(|it| it.writes.get(&instant.requested)) {
                 Some(known) if known.instant == *instant => {
                     self.writes.insert(instant.requested, Arc::clone(known));
@@ -226,8 +218,10 @@ impl Records {
                     .filter_map(|it| earlier.writes.get_key_value(it));
                 (self.writes).extend(writes.map(|(time, write)| (*time, Arc::clone(write))));
             } else {
-                let parse = |instant, content: &[u8]| {
-                    let write = writes_data(&instant).then(|| Recorded::parse(instant, content));
+                let parse = |instant: Instant, content: &[u8]| {
+                    let write = instant
+                        .is_commit()
+                        .then(|| Recorded::parse(instant, content));
                     write.transpose()
                 };
                 for write in file.read_with(store, env, parse).await? {

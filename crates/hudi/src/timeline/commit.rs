@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::LazyLock;
 
 use apache_avro::types::Value;
@@ -14,7 +15,7 @@ use super::container::{
     self, Container, Fields, as_list, as_text, as_texts, map, optional, record, some, text, texts,
     version,
 };
-use crate::{DataFileName, InstantTime, file_path};
+use crate::{DataFileName, FileSlice, InstantTime, file_path};
 
 static COMMIT: LazyLock<Container> =
     LazyLock::new(|| Container::new(include_str!("avro/commit.avsc")));
@@ -184,6 +185,14 @@ pub struct CommitMetadata {
 }
 
 impl CommitMetadata {
+    /// Notes that the commit takes these file groups out of the table.
+    pub fn replace<'a>(&mut self, slices: impl IntoIterator<Item = &'a Arc<FileSlice>>) {
+        for slice in slices {
+            let in_partition = self.replaced.entry(slice.partition.clone());
+            in_partition.or_default().push(slice.file_id.clone());
+        }
+    }
+
     /// Readers take the table's schema from its last commit: `avro_schema` is the current one,
     /// without meta columns.
     pub fn new(operation: Operation, avro_schema: String) -> Self {

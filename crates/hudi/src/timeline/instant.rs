@@ -97,6 +97,22 @@ pub struct Instant {
 }
 
 impl Instant {
+    pub fn completion(&self) -> Option<InstantTime> {
+        match self.state {
+            State::Completed(time) => Some(time),
+            _ => None,
+        }
+    }
+
+    /// Whether it writes data files, and so completes with commit metadata.
+    pub fn is_commit(&self) -> bool {
+        use Action::*;
+        matches!(
+            self.action.completes_as(),
+            Commit | DeltaCommit | ReplaceCommit
+        )
+    }
+
     /// The file that records this state, from the table's root.
     pub fn path(&self) -> String {
         let Self {

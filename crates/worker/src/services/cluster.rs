@@ -64,13 +64,7 @@ impl Worker {
             }
             rows_left -= share;
             let name = base_file_name(file_id, task.first_number + at as u32, task.instant);
-            let group = FileSlice {
-                partition: partition.clone(),
-                file_id: file_id.clone(),
-                base: None,
-                logs: Vec::new(),
-                live_rows: 0,
-            };
+            let group = FileSlice::empty(partition, file_id.clone());
             let edits = Edits {
                 removed: RoaringBitmap::new(),
                 replacements: &|| stream::empty().boxed(),

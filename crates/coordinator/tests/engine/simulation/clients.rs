@@ -17,7 +17,7 @@ use tokio::task::unconstrained;
 use tokio::time::{sleep, timeout};
 
 use super::cluster::{Cluster, QUERY_TIME_LIMIT};
-use super::history::{History, Reading, Told, completion};
+use super::history::{History, Reading, Told};
 use super::storage::Bucket;
 use super::world::{Process, Sabotage};
 use crate::lake::{mode_of, send, slices};
@@ -288,7 +288,9 @@ impl Client {
             .timeline
             .iter()
             .filter(|(_, commit)| commit.is_some());
-        let until = commits.filter_map(|(instant, _)| completion(instant)).max();
+        let until = commits
+            .filter_map(|(instant, _)| instant.completion())
+            .max();
         let rows = rows.iter().map(|it| it.row).collect();
         self.history.saw(Reading {
             by: "a listing",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use grebe_base::{ErrorKind, Result};
-use grebe_hudi::{Instant, InstantTime, State};
+use grebe_hudi::{Instant, InstantTime};
 use parking_lot::Mutex;
 
 use crate::model::{Model, Statement};
@@ -84,13 +84,6 @@ impl Tally {
         self.failed += other.failed;
         self.unknown += other.unknown;
         self.readings += other.readings;
-    }
-}
-
-pub fn completion(instant: &Instant) -> Option<InstantTime> {
-    match instant.state {
-        State::Completed(time) => Some(time),
-        _ => None,
     }
 }
 
@@ -198,10 +191,10 @@ fn check_table<'a>(
     same_rows("the last query", &found, &rows_at(None))?;
 
     for (instant, attempt) in commits.iter().filter(|(_, it)| !it.based_on.is_empty()) {
-        let earlier = commits.iter().map(|(other, _)| completion(other));
+        let earlier = commits.iter().map(|(other, _)| other.completion());
         let before = rows_at(
             earlier
-                .filter(|it| *it < completion(instant))
+                .filter(|it| *it < instant.completion())
                 .max()
                 .flatten(),
         );
@@ -214,7 +207,7 @@ fn check_table<'a>(
         let is_missed = |(instant, attempt): &&(Instant, &Attempt)| {
             attempt.told == Told::Committed
                 && attempt.told_at <= reading.began
-                && completion(instant) > reading.until
+                && instant.completion() > reading.until
         };
         if let Some((_, attempt)) = commits.iter().find(is_missed) {
             return Err(format!(

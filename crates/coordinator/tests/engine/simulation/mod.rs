@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 
 use self::clients::{ACCOUNTS, Client, scan, table};
 use self::cluster::Cluster;
-use self::history::{Ending, History, Tally, Told, completion};
+use self::history::{Ending, History, Tally, Told};
 use self::world::{LONGEST_DELAY, Mishap, Sabotage, World};
 use crate::lake::{mode_of, send, slices};
 use crate::model::upserts;
@@ -138,7 +138,7 @@ async fn settle(client: &Client, shapes: &[Shape]) -> Result<Vec<Ending>> {
         while snapshot
             .timeline()
             .iter()
-            .any(|it| completion(&it.instant).is_none())
+            .any(|it| it.instant.completion().is_none())
         {
             sleep(Duration::from_secs(1)).await;
         }
