@@ -19,6 +19,7 @@ usage: ./x TASK [ARGUMENT...]
   cluster   test a cluster of local processes under faults; arguments go to pytest
   cluster compose
             the same scenarios in containers, with Docker
+  chaos     test a cluster in network namespaces under partitions and a full disk; arguments go to pytest
   lint      check formatting, lints and types in Rust and Python
 
 Tests of real Hudi and Hive tables are skipped unless GREBE_SAMPLE_TABLES names their folder.
@@ -152,6 +153,19 @@ task_cluster() {
     pytest tests/cluster "$@"
 }
 
+task_chaos() {
+    need_rust
+    need "iproute2" "sudo apt-get install iproute2" ip -Version
+    local own_namespaces=(unshare --map-root-user --net --mount)
+    need "user namespaces" "allow them, or run it as root" "${own_namespaces[@]}" true
+    need_java
+    use_test_servers
+    use_jar HUDI_JAR "$hudi_bundle"
+    use_python interop --requirement tests/interop/requirements.txt
+    build_grebe
+    "${own_namespaces[@]}" pytest tests/chaos "$@"
+}
+
 task_lint() {
     need_rust
     need "rustfmt" "rustup component add rustfmt" cargo fmt --version
@@ -168,7 +182,7 @@ task_lint() {
 }
 
 case ${1:-} in
-    demo | test | interop | cluster | lint) "task_$1" "${@:2}" ;;
+    demo | test | interop | cluster | chaos | lint) "task_$1" "${@:2}" ;;
     help | -h | --help) usage ;;
     *) usage >&2 && exit 2 ;;
 esac

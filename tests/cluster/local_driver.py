@@ -4,44 +4,37 @@ Only places change: each service's port becomes a free one on loopback, and each
 """
 
 import json
-import os
 import random
 import re
 import shutil
-import signal
 import socket
 import subprocess
 from pathlib import Path
 
 from driver import NODE_PORT, PORTS, Project
+from process_driver import ProcessDriver
 
 ADDRESS = re.compile(r"([a-z][a-z0-9]*|0\.0\.0\.0|127\.0\.0\.1):(\d{4,5})\b")
 
 
-class LocalDriver:
+class LocalDriver(ProcessDriver):
     def __init__(self, project: Project, binary: Path, folder: Path) -> None:
+        super().__init__(folder)
         self.services = json.loads(project.run("config", "--format=json"))["services"]
         self.binary = binary
-        self.folder = folder
         self.ports: dict[tuple[str, int], int] = {}
-        self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def start(self, service: str) -> None:
-        assert service not in self.processes or self.exit_code(service) is not None
         spec = self.services[service]
         entrypoint = spec.get("entrypoint") or ([str(self.binary)] if "build" in spec else [])
         command = [self.localise(service, word) for word in spec["command"]]
-        (self.folder / service).mkdir(exist_ok=True)
-        with (self.folder / f"{service}.log").open("ab") as log:
-            self.processes[service] = subprocess.Popen(
-                entrypoint + command, env=self.environment(service), stdout=log, stderr=log
-            )
+        self.launch(service, entrypoint + command, self.variables(service))
 
     def is_healthy(self, service: str) -> bool:
         _, *check = self.services[service]["healthcheck"]["test"]
         command = [self.localise(service, word) for word in check]
         try:
-            environment = self.environment(service)
+            environment = self.environment(service, self.variables(service))
             done = subprocess.run(
                 command, env=environment, check=False, capture_output=True, timeout=30
             )
@@ -49,30 +42,11 @@ class LocalDriver:
             return False
         return done.returncode == 0
 
-    def exit_code(self, service: str) -> int | None:
-        return self.processes[service].poll()
-
-    def terminate(self, service: str) -> None:
-        self.processes[service].terminate()
-
-    def kill(self, service: str) -> None:
-        self.processes[service].kill()
-        self.processes[service].wait()
-
-    def pause(self, service: str) -> None:
-        self.processes[service].send_signal(signal.SIGSTOP)
-
-    def wake(self, service: str) -> None:
-        self.processes[service].send_signal(signal.SIGCONT)
-
     def erase(self, service: str) -> None:
         shutil.rmtree(self.folder / service)
 
     def address(self, service: str) -> str:
         return self.on_loopback(service, PORTS.get(service, NODE_PORT))
-
-    def log(self, service: str) -> str:
-        return (self.folder / f"{service}.log").read_text(errors="replace")
 
     def close(self) -> None:
         for service in self.processes:
@@ -80,11 +54,9 @@ class LocalDriver:
         for service in self.processes:
             self.erase(service)
 
-    def environment(self, service: str) -> dict[str, str]:
-        """Like a container, it inherits nothing: no credentials, and no proxy."""
+    def variables(self, service: str) -> dict[str, str]:
         given = self.services[service].get("environment", {})
-        home = {"PATH": os.environ["PATH"], "HOME": str(self.folder / service)}
-        return home | {name: self.localise(service, value) for name, value in given.items()}
+        return {name: self.localise(service, value) for name, value in given.items()}
 
     def localise(self, service: str, text: str) -> str:
         def place(found: re.Match[str]) -> str:
