@@ -25,12 +25,14 @@ pub(super) fn check_text(sql: &str) -> Result<()> {
 /// What stands between a pair of brackets.
 #[derive(Default)]
 struct Level {
-    /// Opened by the `<` of a type.
+    /// Opened by the `<` of a type, or by what looks like it: in `t.map < 1` the chain goes on.
     angled: bool,
     /// Tokens in the current item, and the longest chain in brackets within it.
     own: usize,
     inner: usize,
     longest: usize,
+    /// The tokens in the current items of the levels around it.
+    before: usize,
     /// How often the parser may go back over it. In `FROM (((SELECT`, each bracket is tried as a
     /// query's and then as a join's.
     rereadings: usize,
@@ -53,6 +55,7 @@ impl Levels {
         self.current.own += 1;
         let inner = Level {
             angled,
+            before: self.current.before + self.current.own,
             rereadings: self.current.rereadings,
             ..Level::default()
         };
@@ -62,8 +65,23 @@ impl Levels {
     fn close(&mut self) {
         if let Some(outer) = self.outer.pop() {
             let closed = std::mem::replace(&mut self.current, outer);
-            self.current.inner = self.current.inner.max(closed.chain());
+            match closed.angled {
+                true => self.current.own += closed.chain(),
+                false => self.current.inner = self.current.inner.max(closed.chain()),
+            }
         }
+    }
+
+    /// A `<` that is still open was a comparison.
+    fn close_bracket(&mut self) {
+        while self.current.angled {
+            self.close();
+        }
+        self.close();
+    }
+
+    fn chain(&self) -> usize {
+        self.current.chain() + self.current.before
     }
 
     fn close_angle(&mut self) {
@@ -92,7 +110,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
         };
         match token {
             Token::LParen | Token::LBracket | Token::LBrace => levels.open(false),
-            Token::RParen | Token::RBracket | Token::RBrace => levels.close(),
+            Token::RParen | Token::RBracket | Token::RBrace => levels.close_bracket(),
             Token::Lt if matches!(previous, Keyword::ARRAY | Keyword::MAP | Keyword::STRUCT) => {
                 levels.open(true);
             }
@@ -123,7 +141,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
             "a few nested subqueries in doubled brackets".to_owned()
         } else if levels.outer.len() > MAX_NESTING {
             format!("{MAX_NESTING} levels of brackets")
-        } else if levels.current.chain() > MAX_CHAIN {
+        } else if levels.chain() > MAX_CHAIN {
             format!("{MAX_CHAIN} words and operators in one expression")
         } else if set_operations > MAX_SET_OPERATIONS {
             format!("{MAX_SET_OPERATIONS} set operations")

@@ -1,7 +1,7 @@
 //! Names ignore case, quoted or not. DataFusion's do not, so it sees every word in lower case, and
 //! the spelling is looked up again wherever a name is stored or shown.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
@@ -14,7 +14,7 @@ pub(crate) struct Words {
     pub parameters: Parameters,
     spellings: HashMap<Location, String>,
     /// The meta columns that the statement names, each with its qualifier.
-    meta_columns: Vec<(Option<String>, usize)>,
+    meta_columns: HashSet<(Option<String>, usize)>,
 }
 
 impl Words {
@@ -36,10 +36,7 @@ impl Words {
                 word.value.make_ascii_lowercase();
             }
             if let Some(column) = META_COLUMNS.iter().position(|name| *name == word.value) {
-                let mention = (qualifier(before), column);
-                if !words.meta_columns.contains(&mention) {
-                    words.meta_columns.push(mention);
-                }
+                words.meta_columns.insert((qualifier(before), column));
             }
         }
         words
@@ -56,12 +53,8 @@ impl Words {
     /// The meta columns that the statement may want from the table that it calls `relation`.
     pub fn meta_columns(&self, relation: &str) -> Vec<usize> {
         let is_named = |column: &usize| {
-            self.meta_columns.iter().any(|(qualifier, named)| {
-                named == column
-                    && qualifier
-                        .as_ref()
-                        .is_none_or(|qualifier| qualifier == relation)
-            })
+            let mut qualifiers = [None, Some(relation.to_owned())].into_iter();
+            qualifiers.any(|qualifier| self.meta_columns.contains(&(qualifier, *column)))
         };
         (0..META_COLUMNS.len()).filter(is_named).collect()
     }

@@ -84,15 +84,15 @@ impl Reader<'_> {
             relation,
             on: self.expression()?,
         }));
+        let mut taken_whole = Vec::new();
         while modify.clauses.is_empty() || self.at("when") {
             let clause = self.merge_clause(&modify)?;
-            let takes_all =
-                |earlier: &Clause| earlier.rows == clause.rows && earlier.condition.is_none();
-            if modify.clauses.iter().any(takes_all) {
+            if taken_whole.contains(&clause.rows) {
                 return Err(Error::invalid(
                     "a WHEN clause can never apply: an earlier one of its kind has no condition",
                 ));
             }
+            taken_whole.extend(clause.condition.is_none().then_some(clause.rows));
             modify.clauses.push(clause);
         }
         self.refuse(&[("returning", "RETURNING")])?;

@@ -74,6 +74,30 @@ fn no_text_overflows_the_stack() {
 }
 
 #[test]
+fn a_comparison_with_a_column_named_like_a_type_is_no_bracket() {
+    on_server_stacks(|| async {
+        let db = Fixture::new().await;
+        let chain = " < 1".repeat(7_000);
+        for sql in [
+            format!("SELECT 1{}", format!(" < t.map{chain}").repeat(39)),
+            format!("SELECT 1{}", format!(" < t.map{chain} > 1").repeat(100)),
+        ] {
+            let error = db.attempt(&sql).await.unwrap_err();
+            assert!(
+                error.message().contains("8000 words and operators"),
+                "{error}"
+            );
+        }
+        let terms = ["(t.map < 2)"; 50].join(" AND ");
+        assert_eq!(
+            db.run(&format!("SELECT {terms} FROM (SELECT 1 AS map) t"))
+                .await,
+            "true"
+        );
+    });
+}
+
+#[test]
 fn text_that_would_take_exponential_time_is_refused() {
     on_server_stacks(|| async {
         let db = Fixture::new().await;
