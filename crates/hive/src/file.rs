@@ -10,11 +10,11 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use grebe_base::{Error, Result};
+use grebe_guard::without_panic;
 use grebe_storage::{FileInfo, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::events::Events;
-use crate::guard::guarded;
 use crate::names::{FolderName, is_bucket_file};
 use crate::orc::OrcFile;
 use crate::parquet::ParquetFile;
@@ -101,10 +101,7 @@ impl Source {
     }
 
     pub fn decode<T, E: Display>(&self, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
-        match guarded(decode) {
-            Some(decoded) => decoded.map_err(|cause| self.damaged(cause)),
-            None => Err(self.damaged("it cannot be decoded")),
-        }
+        without_panic(decode).map_err(|cause| self.damaged(cause))
     }
 }
 

@@ -13,7 +13,8 @@ mod deletes;
 mod describe;
 mod events;
 mod file;
-mod guard;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod layout;
 mod listing;
 mod names;
@@ -22,6 +23,8 @@ mod parquet;
 mod partition_values;
 mod reader;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub use describe::{Description, describe};

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use grebe_base::Result;
+use grebe_guard::parquet::{TAIL_BYTES, check_fetched, decode_footer, footer_range};
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -17,7 +18,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{FileMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{FileMetaData, ParquetMetaData};
 
 use crate::columns::map_scalars;
 use crate::file::{BATCH_ROWS, Format, OpenFile, Rows, Source};
@@ -27,30 +28,18 @@ pub(crate) struct ParquetFile(ArrowReaderMetadata);
 
 impl ParquetFile {
     pub async fn open(source: Source, tail: &Bytes) -> Result<OpenFile> {
-        let [.., a, b, c, d, b'P', b'A', b'R', b'1'] = tail[..] else {
-            return Err(source.damaged("it does not end as Parquet does"));
-        };
+        let size = source.file.size;
+        let range = footer_range(tail, size).map_err(|cause| source.damaged(cause))?;
         let footer = source
-            .before_end(tail, 8, u32::from_le_bytes([a, b, c, d]).into())
+            .before_end(tail, TAIL_BYTES, range.end - range.start)
             .await?;
-        let metadata = source.decode(|| decode_footer(&footer))?;
-        let (file, groups) = (
-            metadata.metadata().file_metadata(),
-            metadata.metadata().row_groups(),
-        );
-        let add =
-            |sum: u64, group: &RowGroupMetaData| sum.checked_add(group.num_rows().try_into().ok()?);
-        let rows = groups
-            .iter()
-            .try_fold(0, add)
-            .filter(|it| *it == file.num_rows() as u64);
-        let rows = rows.ok_or_else(|| {
-            source.damaged("its row groups do not have the rows that its footer counts")
-        })?;
+        let footer = decode_footer(&footer, size).map_err(|cause| source.damaged(cause))?;
+        let metadata = source.decode(|| with_arrow_types(Arc::new(footer)))?;
+        let file = metadata.metadata().file_metadata();
         Ok(OpenFile {
             source,
             columns: metadata.schema().fields().clone(),
-            rows,
+            rows: file.num_rows() as u64,
             proleptic: is_proleptic(file),
             format: Format::Parquet(Self(metadata)),
         })
@@ -105,11 +94,16 @@ impl ParquetFile {
                 DecodeResult::Data(reader) => return Ok((reader, held)),
                 DecodeResult::Finished => return Err(source.damaged("a row group has no rows")),
                 DecodeResult::NeedsData(ranges) => {
-                    let length =
-                        |it: &Range<u64>| it.end.saturating_sub(it.start).min(source.file.size);
+                    let length = |it: &Range<u64>| it.end - it.start;
                     let room = memory.hold(ranges.iter().map(length).sum::<u64>() as usize);
                     held.push(room.map_err(|error| source.name(error.context("a row group")))?);
                     let contents = source.ranges(&ranges).await?;
+                    check_fetched(
+                        &self.0.metadata().row_groups()[group..=group],
+                        &ranges,
+                        &contents,
+                    )
+                    .map_err(|cause| source.damaged(cause))?;
                     source.decode(|| decoder.push_ranges(ranges, contents))?;
                 }
             }
@@ -118,8 +112,7 @@ impl ParquetFile {
 }
 
 /// Hive's timestamps are INT96 instants. Read as nanoseconds, those after 2262 would wrap around.
-fn decode_footer(footer: &[u8]) -> Result<ArrowReaderMetadata, ParquetError> {
-    let metadata = Arc::new(ParquetMetaDataReader::decode_metadata(footer)?);
+fn with_arrow_types(metadata: Arc<ParquetMetaData>) -> Result<ArrowReaderMetadata, ParquetError> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let plain = ArrowReaderMetadata::try_new(Arc::clone(&metadata), options.clone())?;
     if !(plain.parquet_schema().columns().iter()).any(|it| it.physical_type() == Type::INT96) {

@@ -14,12 +14,16 @@ mod config;
 mod dialect;
 mod file_names;
 mod file_view;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod keys;
 mod log;
 mod properties;
 mod schema;
 mod survey;
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
+#[cfg_attr(not(test), allow(dead_code))]
+#[allow(clippy::unwrap_used)]
 mod testing;
 mod timeline;
 

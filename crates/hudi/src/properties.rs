@@ -44,11 +44,12 @@ impl Properties {
             if first.is_empty() || first.starts_with(['#', '!']) {
                 continue;
             }
-            let mut line = first.to_owned();
-            while line.chars().rev().take_while(|it| *it == '\\').count() % 2 == 1 {
-                line.pop();
-                line.push_str(lines.next().unwrap_or_default());
+            let (mut line, mut part) = (String::new(), first);
+            while part.chars().rev().take_while(|it| *it == '\\').count() % 2 == 1 {
+                line.push_str(&part[..part.len() - 1]);
+                part = lines.next().unwrap_or_default();
             }
+            line.push_str(part);
             let (key, value) = split_entry(&line);
             entries.insert(unescape(key)?, unescape(value)?);
         }
@@ -115,9 +116,9 @@ fn unescape(text: &str) -> Result<String> {
         let plain = match character {
             '\\' => match characters.next() {
                 Some('u') => {
-                    let digits: String = characters.by_ref().take(4).collect();
-                    let unit = u16::from_str_radix(&digits, 16);
-                    units.push(unit.map_err(|_| Error::data_loss("a \\u has no four digits"))?);
+                    let mut digit = || characters.next()?.to_digit(16);
+                    let unit = (0..4).try_fold(0, |high, _| Some(high << 4 | digit()? as u16));
+                    units.push(unit.ok_or_else(|| Error::data_loss("a \\u has no four digits"))?);
                     continue;
                 }
                 Some('t') => '\t',
@@ -193,7 +194,10 @@ pub async fn drop_metadata_table(store: &dyn Store) -> Result<bool> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::testing::assert_fails;
 
     #[test]
     fn values_cannot_break_out_of_their_line() {
@@ -210,5 +214,33 @@ mod tests {
         let properties = Properties::parse(text).unwrap();
         let values = ["a", "b", "c", "d"].map(|key| properties.get(key));
         assert_eq!(values, [Some("1"), Some("xy"), Some("café\t"), None]);
+    }
+
+    #[test]
+    fn an_entry_can_go_on_for_a_million_lines() {
+        let text = format!("a={}", "\\\\\\\n".repeat(1_000_000));
+        let properties = Properties::parse(text.as_bytes()).unwrap();
+        assert!(properties.get("a") == Some(&"\\".repeat(1_000_000)));
+    }
+
+    #[test]
+    fn an_escape_needs_four_digits() {
+        for text in [r"a=\u41", r"a=\u+041", r"a=\u004g"] {
+            assert_fails(
+                Properties::parse(text.as_bytes()),
+                ErrorKind::DataLoss,
+                "four digits",
+            );
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn any_entries_survive(
+            entries in prop::collection::btree_map("(?s).{0,8}", "(?s).{0,8}", 0..8),
+        ) {
+            let properties = Properties(entries);
+            prop_assert_eq!(Properties::parse(properties.to_string().as_bytes()), Ok(properties));
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Tables and rows for this crate's tests.
+//! Tables and rows for this crate's tests and fuzz targets.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
 use arrow::json::ReaderBuilder;
 use grebe_base::{ErrorKind, Result};
-use proptest::prelude::*;
+use serde_json::{Value, json};
 
 use crate::{ColumnMapping, InstantTime, META_COLUMNS, StoredRows, TableConfig, TableSchema};
 
@@ -153,14 +153,19 @@ pub fn assert_invalid<T>(result: Result<T>, part: &str) {
     assert_fails(result, ErrorKind::InvalidArgument, part);
 }
 
-/// `bytes` with a few of them overwritten.
-pub fn damaged(bytes: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
-    let changes = prop::collection::vec((0..bytes.len(), any::<u8>()), 1..4);
-    changes.prop_map(move |changes| {
-        let mut bytes = bytes.clone();
-        for (index, byte) in changes {
-            bytes[index] = byte;
-        }
-        bytes
-    })
+pub fn avro_record(name: &str, kinds: Vec<Value>) -> Value {
+    let field = |(at, kind)| json!({"name": format!("f{at}"), "type": kind});
+    let fields: Vec<_> = kinds.into_iter().enumerate().map(field).collect();
+    json!({"type": "record", "name": name, "fields": fields})
+}
+
+/// A record of `count` records, each of which holds the one before it `copies` times.
+pub fn chained_records(count: usize, copies: usize) -> Value {
+    let link = |at: usize| {
+        let held = at
+            .checked_sub(1)
+            .map_or(json!("int"), |before| json!(format!("r{before}")));
+        avro_record(&format!("r{at}"), vec![held; copies])
+    };
+    avro_record("all", (0..count).map(link).collect())
 }

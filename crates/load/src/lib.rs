@@ -8,6 +8,8 @@
 mod build;
 mod debezium;
 mod delimited;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod input;
 mod json;
 mod lines;

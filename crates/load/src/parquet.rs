@@ -1,14 +1,14 @@
 //! Several Parquet files as one run of batches.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use grebe_base::{Error, Result};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use grebe_guard::parquet::{open, read_metadata};
+use grebe_guard::without_panic;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 
 use crate::load::{BATCH_BYTES, BATCH_ROWS, TakeBatch};
 use crate::notes::Notes;
@@ -40,7 +40,7 @@ impl ParquetFiles {
             known.is_none_or(|known| is(IS_DELETED) || known.iter().any(|it| is(it.name())))
         };
         for mut input in inputs {
-            let file = open(&mut input)?;
+            let file = metadata_of(&mut input)?;
             let (wanted, unknown): (Vec<_>, Vec<_>) =
                 file.schema().fields().iter().cloned().partition(is_wanted);
             for column in unknown {
@@ -67,7 +67,8 @@ impl ParquetFiles {
 
     pub fn read(self, take: TakeBatch) -> Result<()> {
         for (mut input, order) in self.files {
-            let file = open(&mut input)?;
+            let file = open(input.seekable()?, ArrowReaderOptions::new());
+            let file = file.map_err(|cause| damaged(&input, cause))?;
             let mut unread = file.metadata().file_metadata().num_rows();
             let row_groups = file.metadata().row_groups().iter();
             let row_bytes =
@@ -75,7 +76,9 @@ impl ParquetFiles {
             let batch_rows =
                 (BATCH_BYTES / row_bytes.fold(1, i64::max) as usize).clamp(1, BATCH_ROWS);
             let mut reader = decode(&input, || file.with_batch_size(batch_rows).build())?;
-            while let Some(batch) = decode(&input, || reader.next().transpose())? {
+            while unread >= 0
+                && let Some(batch) = decode(&input, || reader.next().transpose())?
+            {
                 unread -= batch.num_rows() as i64;
                 let ordered = batch.project(&order).map(|it| it.columns().to_vec());
                 let batch =
@@ -114,20 +117,13 @@ impl ParquetFiles {
     }
 }
 
-fn open(input: &mut Input) -> Result<ParquetRecordBatchReaderBuilder<File>> {
-    let file = input.seekable()?;
-    decode(input, || {
-        Ok::<_, Error>(ParquetRecordBatchReaderBuilder::try_new(file))
-    })?
-    .map_err(|cause| Error::invalid(format!("{input} is not a whole Parquet file: {cause}")))
+fn metadata_of(input: &mut Input) -> Result<ArrowReaderMetadata> {
+    read_metadata(&input.seekable()?, ArrowReaderOptions::new())
+        .map_err(|cause| Error::invalid(format!("{input} is not a whole Parquet file: {cause}")))
 }
 
-/// The Parquet reader panics on some kinds of damage.
 fn decode<T, E: Display>(input: &Input, read: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    match catch_unwind(AssertUnwindSafe(read)) {
-        Ok(read) => read.map_err(|cause| damaged(input, cause)),
-        Err(_) => Err(damaged(input, "it cannot be decoded")),
-    }
+    without_panic(read).map_err(|cause| damaged(input, cause))
 }
 
 fn damaged(input: &Input, cause: impl Display) -> Error {

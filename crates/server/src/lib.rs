@@ -11,6 +11,8 @@ mod connection;
 mod console;
 mod cork;
 mod flight;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod limits;
 mod metrics;
 mod port;

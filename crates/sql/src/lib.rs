@@ -28,6 +28,8 @@ pub use engine::Engine;
 pub use prepared::{Control, Prepared};
 pub use results::{Output, RowStream};
 pub use session::Session;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use syntax::fuzzing;
 pub use write::{IfExists, IfMissing, IngestTarget};
 
 /// The name of the one catalog, for clients that expect three-part names.

@@ -1,16 +1,21 @@
 //! Reading a committed Parquet file by ranges.
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use async_stream::try_stream;
 use bytes::Bytes;
 use grebe_base::{Error, Result};
+use grebe_guard::parquet::{
+    TAIL_BYTES, check_fetched, check_offset_indexes, decode_footer, footer_range,
+};
+use grebe_guard::without_panic;
 use grebe_storage::Store;
 use parquet::DecodeResult;
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
+use parquet::file::metadata::{
+    PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, RowGroupMetaData,
+};
 
 use crate::protocol::Batches;
 use crate::table::TableInfo;
@@ -42,15 +47,21 @@ impl Source {
         &self,
         step: impl FnOnce() -> Result<T, E>,
     ) -> Result<T> {
-        match catch_unwind(AssertUnwindSafe(step)) {
-            Ok(decoded) => decoded.map_err(|cause| self.damaged(cause)),
-            Err(_) => Err(self.damaged("it is not valid Parquet")),
-        }
+        without_panic(step).map_err(|cause| self.damaged(cause))
+    }
+
+    /// For what was read of the columns of `row_groups`, before it is decoded.
+    pub fn check_pages(
+        &self,
+        row_groups: &[RowGroupMetaData],
+        ranges: &[Range<u64>],
+        data: &[Bytes],
+    ) -> Result<()> {
+        check_fetched(row_groups, ranges, data).map_err(|cause| self.damaged(cause))
     }
 
     pub async fn footer(&self, size: u64) -> Result<ParquetMetaData> {
-        self.decode_footer(self.decode(|| ParquetMetaDataPushDecoder::try_new(size))?)
-            .await
+        self.footer_in(size, None).await
     }
 
     /// All the rows of the file, with one row group in memory at a time.
@@ -58,10 +69,9 @@ impl Source {
         Box::pin(try_stream! {
             let whole = Vec::from_iter((size <= ONE_READ_BYTES).then_some(0..size));
             let content = if whole.is_empty() { Vec::new() } else { self.read(&whole).await? };
-            let mut footer = self.decode(|| ParquetMetaDataPushDecoder::try_new(size))?;
-            self.decode(|| footer.push_ranges(whole.clone(), content.clone()))?;
-            let footer = Arc::new(self.decode_footer(footer).await?);
-            let build = || ParquetPushDecoderBuilder::try_new_decoder(footer)?.build();
+            let footer = Arc::new(self.footer_in(size, content.first()).await?);
+            self.check_pages(footer.row_groups(), &whole, &content)?;
+            let build = || ParquetPushDecoderBuilder::try_new_decoder(Arc::clone(&footer))?.build();
             let mut decoder = self.decode(build)?;
             self.decode(|| decoder.push_ranges(whole, content))?;
             loop {
@@ -70,6 +80,7 @@ impl Source {
                     DecodeResult::Finished => break,
                     DecodeResult::NeedsData(ranges) => {
                         let data = self.read(&ranges).await?;
+                        self.check_pages(footer.row_groups(), &ranges, &data)?;
                         self.decode(|| decoder.push_ranges(ranges, data))?;
                     }
                 }
@@ -77,20 +88,39 @@ impl Source {
         })
     }
 
-    async fn decode_footer(
-        &self,
-        mut decoder: ParquetMetaDataPushDecoder,
-    ) -> Result<ParquetMetaData> {
-        decoder = decoder.with_page_index_policy(PageIndexPolicy::Optional);
+    /// With its page index. `whole` is the file, if it has been read already.
+    async fn footer_in(&self, size: u64, whole: Option<&Bytes>) -> Result<ParquetMetaData> {
+        let damaged = |cause| self.damaged(cause);
+        let tail = self
+            .part(size.saturating_sub(TAIL_BYTES)..size, whole)
+            .await?;
+        let footer = self
+            .part(footer_range(&tail, size).map_err(damaged)?, whole)
+            .await?;
+        let footer = decode_footer(&footer, size).map_err(damaged)?;
+        let decoder = self
+            .decode(|| ParquetMetaDataPushDecoder::try_new_with_metadata(size, footer.clone()))?;
+        let mut decoder = decoder.with_page_index_policy(PageIndexPolicy::Optional);
         loop {
             match self.decode(|| decoder.try_decode())? {
                 DecodeResult::Data(metadata) => return Ok(metadata),
                 DecodeResult::Finished => return Err(self.damaged("it has no footer")),
                 DecodeResult::NeedsData(ranges) => {
-                    let data = self.read(&ranges).await?;
-                    self.decode(|| decoder.push_ranges(ranges, data))?;
+                    for range in ranges {
+                        let index = self.part(range.clone(), whole).await?;
+                        check_offset_indexes(footer.row_groups(), range.start, &index)
+                            .map_err(damaged)?;
+                        self.decode(|| decoder.push_range(range, index))?;
+                    }
                 }
             }
+        }
+    }
+
+    async fn part(&self, range: Range<u64>, whole: Option<&Bytes>) -> Result<Bytes> {
+        match whole.filter(|whole| range.end <= whole.len() as u64) {
+            Some(whole) => Ok(whole.slice(range.start as usize..range.end as usize)),
+            None => Ok(self.read(&[range]).await?.pop().unwrap_or_default()),
         }
     }
 }

@@ -16,6 +16,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use grebe_base::Result;
+use grebe_guard::caught;
 use orc_rust::proto::{CalendarKind, Footer, r#type::Kind};
 use orc_rust::reader::metadata::FileMetadata;
 use orc_rust::{ArrowSchemaOptions, TimestampPrecision};
@@ -46,8 +47,9 @@ impl OrcFile {
         let metadata = tail.metadata_with(&source, footer)?;
         let options =
             ArrowSchemaOptions::new().with_timestamp_precision(TimestampPrecision::Microsecond);
-        let schema =
-            (metadata.root_data_type()).create_arrow_schema_with_options(&HashMap::new(), options);
+        let root = metadata.root_data_type();
+        let schema = caught(|| root.create_arrow_schema_with_options(&HashMap::new(), options));
+        let schema = schema.ok_or_else(|| source.damaged("it has a column of no known type"))?;
         Ok(OpenFile {
             source,
             columns: schema.fields,

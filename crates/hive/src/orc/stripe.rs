@@ -68,6 +68,7 @@ impl Stripe {
         let held = held.map_err(|error| source.name(error.context("a stripe")))?;
         let contents = source.ranges(&ranges).await?;
         for (stream, content) in streams.iter().zip(&contents) {
+            tail.check_chunks(source, content)?;
             let column = stream.column() as usize;
             if stream.kind() == stream::Kind::Length
                 && matches!(kind_of(column), Kind::List | Kind::Map)

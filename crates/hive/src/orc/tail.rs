@@ -15,6 +15,8 @@ use crate::file::Source;
 /// A chunk's header has 23 bits for its length.
 const MAX_CHUNK_BYTES: u64 = 1 << 23;
 const MAX_FOOTER_BYTES: u64 = 64 << 20;
+/// A count of rows reads no stream that could contradict the footer.
+const MAX_STRIPE_ROWS: u64 = 1 << 32;
 /// The library walks types by recursion.
 const MAX_DEPTH: usize = 64;
 
@@ -67,11 +69,30 @@ impl Tail {
     }
 
     pub fn decode<T: Message + Default>(&self, source: &Source, bytes: Bytes) -> Result<T> {
+        self.check_chunks(source, &bytes)?;
         let mut plain = Vec::new();
         let mut inflated =
             Decompressor::new(bytes, self.compression, Vec::new()).take(MAX_FOOTER_BYTES);
         source.decode(|| inflated.read_to_end(&mut plain))?;
         source.decode(|| T::decode(&plain[..]))
+    }
+
+    /// A Snappy chunk starts with its plain length, for which the library fills a buffer.
+    pub fn check_chunks(&self, source: &Source, mut stream: &[u8]) -> Result<()> {
+        if self.postscript.compression() != CompressionKind::Snappy {
+            return Ok(());
+        }
+        while let [a, b, c, rest @ ..] = stream {
+            let header = u32::from_le_bytes([*a, *b, *c, 0]);
+            let chunk;
+            (chunk, stream) = rest.split_at(rest.len().min(header as usize >> 1));
+            let is_compressed = header & 1 == 0;
+            let fits = |length| length as u64 <= MAX_CHUNK_BYTES;
+            if is_compressed && !prost::decode_length_delimiter(chunk).is_ok_and(fits) {
+                return Err(source.damaged("a compressed chunk is longer than ORC allows"));
+            }
+        }
+        Ok(())
     }
 
     pub fn encode(&self, message: &impl Message) -> Vec<u8> {
@@ -136,10 +157,11 @@ fn check_types(types: &[Type]) -> Result<(), &'static str> {
         let kind = kind.ok_or("its types do not form a tree")?;
         let is_sound = match Kind::try_from(kind.kind.unwrap_or_default()) {
             Ok(Kind::Struct) => kind.subtypes.len() == kind.field_names.len(),
+            _ if id == 0 => false,
             Ok(Kind::Decimal) => {
                 (1..=38).contains(&kind.precision()) && kind.scale() <= kind.precision()
             }
-            Ok(_) => id > 0,
+            Ok(_) => true,
             Err(_) => false,
         };
         if !is_sound {
@@ -157,7 +179,7 @@ fn check_types(types: &[Type]) -> Result<(), &'static str> {
 }
 
 fn check_stripes(footer: &Footer, size: u64) -> Result<(), &'static str> {
-    let (mut end, mut rows) = (0, 0_u64);
+    let (mut end, mut rows) = (0, 0);
     for stripe in &footer.stripes {
         let lengths = [
             stripe.index_length(),
@@ -169,7 +191,10 @@ fn check_stripes(footer: &Footer, size: u64) -> Result<(), &'static str> {
             .try_fold(stripe.offset(), u64::checked_add);
         let next_end = next_end.filter(|it| stripe.offset() >= end && *it <= size);
         end = next_end.ok_or("its stripes overlap or lie outside the file")?;
-        rows = (rows.checked_add(stripe.number_of_rows())).ok_or("it has too many rows")?;
+        if stripe.number_of_rows() > MAX_STRIPE_ROWS {
+            return Err("a stripe has too many rows");
+        }
+        rows += stripe.number_of_rows();
     }
     match footer.number_of_rows {
         Some(stated) if stated == rows => Ok(()),

@@ -7,7 +7,7 @@ mod layout;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use footer::{damaged_file, read_footer, read_range, rows_in, without_panic};
+pub(crate) use footer::{damaged_file, read_footer, read_range, rows_in};
 pub use key_filter::KeyFilter;
 pub(crate) use key_filter::least_key;
 pub use layout::{parquet_schema, schema_footer};

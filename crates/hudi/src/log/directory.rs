@@ -1,6 +1,7 @@
 //! The blocks of a log that another writer may have appended to, torn or rolled back, found
 //! without reading their content.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -12,6 +13,8 @@ use crate::InstantTime;
 use crate::base_file::{damaged_file, read_footer, read_range, rows_in};
 
 const WINDOW_BYTES: u64 = 64 << 10;
+/// Each takes a read at the place where it should have ended.
+const MAX_TORN_BLOCKS: usize = 1024;
 /// The version and the count of rows, with which the content of an Avro block starts.
 const COUNT_END: usize = 8;
 
@@ -43,17 +46,22 @@ impl LogDirectory {
             size,
             start: 0,
             bytes: Bytes::new(),
+            torn_blocks: 0,
         };
         let (mut directory, mut offset) = (Self::default(), 0);
+        let mut last_rollbacks = HashMap::new();
         while offset < size {
             offset = match log.whole_block_at(offset).await? {
                 Some(block) => {
-                    directory.add(&mut log, block.clone()).await?;
+                    let target = directory.add(&mut log, block.clone()).await?;
+                    last_rollbacks.extend(target.map(|target| (target, offset)));
                     block.end
                 }
                 None => log.next_magic(offset + 1).await?,
             };
         }
+        let stands = |it: &BlockEntry| last_rollbacks.get(&it.instant) < Some(&it.bytes.start);
+        directory.blocks.retain(stands);
         Ok(directory)
     }
 
@@ -68,7 +76,12 @@ impl LogDirectory {
         size_of::<Self>() + size_of_val(&*self.blocks)
     }
 
-    async fn add(&mut self, log: &mut Window<'_>, bytes: Range<u64>) -> Result<()> {
+    /// Gives the instant that the block rolls back, if it is such a block.
+    async fn add(
+        &mut self,
+        log: &mut Window<'_>,
+        bytes: Range<u64>,
+    ) -> Result<Option<InstantTime>> {
         let (store, path) = (log.store, log.path);
         let place = format!("block at byte {}", bytes.start);
         let damaged_block = |cause: Error| damaged_file(store, path, cause.context(&place));
@@ -89,9 +102,8 @@ impl LogDirectory {
         let rows = match kind {
             Kind::Command => {
                 let target = time(Header::TargetInstant)?;
-                self.blocks.retain(|block| block.instant != target);
                 self.rolled_back.push(target);
-                return Ok(());
+                return Ok(Some(target));
             }
             Kind::Deletes => 0,
             Kind::Rows => {
@@ -110,7 +122,7 @@ impl LogDirectory {
             bytes,
             rows,
         });
-        Ok(())
+        Ok(None)
     }
 }
 
@@ -126,6 +138,7 @@ struct Window<'a> {
     size: u64,
     start: u64,
     bytes: Bytes,
+    torn_blocks: usize,
 }
 
 impl Window<'_> {
@@ -147,16 +160,26 @@ impl Window<'_> {
             return Ok(None);
         };
         let closing = self.read(offset + length - 8, 8).await?;
-        Ok((closing[..] == (length - 8).to_be_bytes()).then_some(offset..offset + length))
+        if closing[..] == (length - 8).to_be_bytes() {
+            return Ok(Some(offset..offset + length));
+        }
+        self.torn_blocks += 1;
+        if self.torn_blocks > MAX_TORN_BLOCKS {
+            let cause = format!("over {MAX_TORN_BLOCKS} of its blocks are torn");
+            return Err(damaged_file(self.store, self.path, cause));
+        }
+        Ok(None)
     }
 
     async fn next_magic(&mut self, mut offset: u64) -> Result<u64> {
         while offset < self.size {
-            let bytes = self.read(offset, WINDOW_BYTES).await?;
+            self.read(offset, MAGIC.len() as u64).await?;
+            let bytes = &self.bytes[(offset - self.start) as usize..];
             if let Some(at) = bytes.windows(MAGIC.len()).position(|it| it == MAGIC) {
                 return Ok(offset + at as u64);
             }
-            offset += WINDOW_BYTES - MAGIC.len() as u64;
+            // The mark may straddle the end of the window.
+            offset += bytes.len().saturating_sub(MAGIC.len()) as u64 + 1;
         }
         Ok(self.size)
     }

@@ -10,6 +10,8 @@ mod delete_values;
 mod deletes;
 mod directory;
 mod frame;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod rows;
 #[cfg(test)]
 mod tests;

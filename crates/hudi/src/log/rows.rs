@@ -14,17 +14,20 @@ use arrow_avro::schema::{
 use arrow_avro::writer::format::AvroBinaryFormat;
 use arrow_avro::writer::{Encoder, WriterBuilder};
 use bytes::{BufMut, Bytes};
-use grebe_base::{Error, Result};
+use grebe_base::{Error, ErrorKind, Result};
+use grebe_guard::{caught, without_panic};
 use parking_lot::Mutex;
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::errors::ParquetError;
+use parquet::arrow::arrow_reader::ArrowReaderOptions;
 
 use super::frame::{Input, damaged, unsupported};
-use crate::base_file::without_panic;
+use crate::schema::check_extent;
 
 /// arrow-avro decodes only datums that are prefixed with a schema id, so each is announced by this.
 const SCHEMA_ID: u32 = 1;
 const DATUM_PREFIX: [u8; 5] = [0, 0, 0, 0, SCHEMA_ID as u8];
+
+/// For a Parquet block, whose rows can take any number of times its own size.
+const MAX_DECODED_BYTES: usize = 2 << 30;
 
 pub(super) struct RowEncoder {
     /// With the Avro JSON in its metadata, from which arrow-avro takes union order and decimal sizes.
@@ -90,7 +93,17 @@ fn new_encoder(schema: &Schema) -> Result<Encoder> {
     encoder.map_err(Error::internal)
 }
 
-pub(super) fn decode(avro_schema: &str, mut content: Input) -> Result<RecordBatch> {
+pub(super) fn decode(avro_schema: &str, content: Input) -> Result<RecordBatch> {
+    let json = serde_json::from_str(avro_schema).map_err(damaged)?;
+    check_extent(&json).map_err(|error| match error.kind() {
+        ErrorKind::DataLoss => damaged(error),
+        _ => error.context("a log block"),
+    })?;
+    let rows = caught(|| decode_datums(avro_schema, content));
+    rows.unwrap_or_else(|| Err(damaged("its rows cannot be decoded")))
+}
+
+fn decode_datums(avro_schema: &str, mut content: Input) -> Result<RecordBatch> {
     let count = content.u32()? as usize;
     if count > content.0.len() / 4 {
         return Err(damaged(format_args!("it claims {count} rows")));
@@ -123,14 +136,26 @@ pub(super) fn decode(avro_schema: &str, mut content: Input) -> Result<RecordBatc
 }
 
 pub(super) fn decode_parquet(file: Bytes) -> Result<RecordBatch> {
-    let decode = || {
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options)?;
-        let schema = Arc::clone(builder.schema());
-        let batches = builder.build()?.collect::<Result<Vec<_>, _>>()?;
-        Ok::<_, ParquetError>(concat_batches(&schema, &batches)?)
-    };
-    without_panic(decode).map_err(damaged)
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let builder = grebe_guard::parquet::open(file, options).map_err(damaged)?;
+    let schema = Arc::clone(builder.schema());
+    let mut unread = builder.metadata().file_metadata().num_rows();
+    let mut reader = without_panic(|| builder.build()).map_err(damaged)?;
+    let (mut batches, mut bytes) = (Vec::new(), 0);
+    while unread >= 0
+        && let Some(batch) = without_panic(|| reader.next().transpose()).map_err(damaged)?
+    {
+        unread -= batch.num_rows() as i64;
+        bytes += batch.get_array_memory_size();
+        if bytes > MAX_DECODED_BYTES {
+            return Err(Error::exhausted("the rows of a log block take over 2 GiB"));
+        }
+        batches.push(batch);
+    }
+    if unread != 0 {
+        return Err(damaged("it does not hold as many rows as its footer says"));
+    }
+    without_panic(|| concat_batches(&schema, &batches)).map_err(damaged)
 }
 
 /// Admits the types that tables have. Of others, a few bytes could decode to any amount of memory.

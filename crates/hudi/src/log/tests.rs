@@ -1,9 +1,11 @@
 use apache_avro::types::Value;
 use grebe_base::ErrorKind;
+use grebe_fuzzing::in_folder;
 use proptest::prelude::*;
+use serde_json::json;
 
 use super::*;
-use crate::testing::{all_types, assert_fails, assert_invalid, damaged, time};
+use crate::testing::{all_types, assert_fails, assert_invalid, avro_record, chained_records, time};
 
 fn now() -> InstantTime {
     time("20260307135900238")
@@ -22,11 +24,7 @@ fn delete_block(keys: &[&str], positions: Option<Positions>) -> Result<Bytes> {
 }
 
 fn block_of(kind: Kind, headers: &[(Header, String)], content: &[u8]) -> Bytes {
-    let write = |out: &mut Vec<u8>| {
-        out.extend(content);
-        Ok(())
-    };
-    frame::encode(kind, headers, write).unwrap()
+    fuzzing::block_of(kind, headers, content).unwrap()
 }
 
 #[test]
@@ -189,29 +187,110 @@ fn a_block_that_is_cut_short_is_damage() {
     }
 }
 
+#[test]
+fn a_blocks_schema_is_measured_before_it_is_spelled_out() {
+    let decode = |schema: serde_json::Value, content: &[u8]| {
+        decode_block(&block_of(
+            Kind::Rows,
+            &[(Header::Schema, schema.to_string())],
+            content,
+        ))
+    };
+    assert!(decode(chained_records(5, 2), &[0; 4]).is_ok());
+    assert_invalid(
+        decode(chained_records(30, 2), &[0; 4]),
+        "over 100000 nested types",
+    );
+    assert_invalid(
+        decode(chained_records(5000, 1), &[0; 4]),
+        "nested more than 32 deep",
+    );
+
+    let no_bytes = json!({
+        "type": "fixed", "name": "f", "size": 0, "logicalType": "decimal", "precision": 1,
+    });
+    let list = avro_record("r", vec![json!({"type": "array", "items": no_bytes})]);
+    let a_billion_items = [0, 0, 0, 1, 0, 0, 0, 6, 0x80, 0xA8, 0xD6, 0xB9, 0x07, 0];
+    assert_fails(decode(list, &a_billion_items), ErrorKind::DataLoss, "size");
+}
+
+#[test]
+fn a_parquet_block_has_the_rows_that_its_footer_counts() {
+    let block = fuzzing::parquet_block().unwrap();
+    let mut file = Block::parse(&block).unwrap().content.0.to_vec();
+    // Each 64-bit field that follows the one before and holds 4, as the counts of rows do.
+    let counts = (1..file.len()).filter(|at| file[at - 1..=*at] == [0x16, 8]);
+    for at in counts.collect::<Vec<_>>() {
+        file[at] = 10;
+    }
+    let decoded = decode_block(&block_of(Kind::Parquet, &[], &file));
+    assert_fails(
+        decoded,
+        ErrorKind::DataLoss,
+        "as many rows as its footer says",
+    );
+}
+
+fn block_starts(log: &[u8]) -> Result<Vec<usize>> {
+    in_folder([("log", log)], async |store, _| {
+        let directory = LogDirectory::read(&**store, "log", log.len() as u64).await?;
+        Ok(directory
+            .blocks
+            .iter()
+            .map(|it| it.bytes.start as usize)
+            .collect())
+    })
+}
+
+#[test]
+fn a_block_is_found_after_any_length_of_rubbish() {
+    let block = delete_block(&["k"], None).unwrap();
+    for length in (0..8).chain(65_525..65_545) {
+        assert_eq!(
+            block_starts(&[&vec![b'#'; length][..], &block].concat()),
+            Ok(vec![length])
+        );
+    }
+    let marks = b"#HUDI#".repeat(50_000);
+    assert_eq!(
+        block_starts(&[&marks[..], &block].concat()),
+        Ok(vec![marks.len()])
+    );
+}
+
+#[test]
+fn torn_blocks_are_passed_over_up_to_a_limit() {
+    let block = delete_block(&["k"], None).unwrap();
+    let after_torn = |count| block_starts(&[&block[..15].repeat(count)[..], &block].concat());
+    assert_eq!(after_torn(1024), Ok(vec![15 * 1024]));
+    assert_fails(
+        after_torn(1025),
+        ErrorKind::DataLoss,
+        "over 1024 of its blocks are torn",
+    );
+}
+
+#[test]
+fn a_rollback_undoes_only_the_blocks_before_it() {
+    let block = delete_block(&["k"], None).unwrap();
+    let rollback = block_of(
+        Kind::Command,
+        &[(Header::TargetInstant, now().to_string())],
+        &[],
+    );
+    let undone = [block.clone(), rollback].concat().repeat(2);
+    assert_eq!(
+        block_starts(&[&undone[..], &block].concat()),
+        Ok(vec![undone.len()])
+    );
+}
+
 proptest! {
     #[test]
     fn deleted_keys_survive(keys in prop::collection::vec(".{0,80}", 0..100)) {
         let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
         let decoded = decode_block(&delete_block(&keys, None).unwrap());
         prop_assert_eq!(decoded, Ok(BlockContent::Deletes(keys.into()).into()));
-    }
-
-    #[test]
-    fn a_damaged_block_never_panics(bytes in damaged(data_block().into())) {
-        if let Err(error) = decode_block(&bytes.into()) {
-            prop_assert!(error.message().contains("log block"), "{}", error);
-        }
-    }
-
-    #[test]
-    fn damaged_rows_never_panic(
-        content in damaged(Block::parse(&data_block()).unwrap().content.0.to_vec()),
-    ) {
-        let schema = [(Header::Schema, encoder().avro_schema)];
-        if let Err(error) = decode_block(&block_of(Kind::Rows, &schema, &content)) {
-            prop_assert_eq!(error.kind(), ErrorKind::DataLoss);
-        }
     }
 
     #[test]

@@ -195,11 +195,7 @@ pub(super) fn from_type(
     depth: usize,
 ) -> Result<ColumnType> {
     use DataType as Arrow;
-    if depth > MAX_DEPTH {
-        return Err(Error::invalid(format!(
-            "types are nested more than {MAX_DEPTH} deep"
-        )));
-    }
+    check_depth(depth)?;
     let child = |name: &str, field: &Field, next_id: &mut u32| -> Result<Box<Column>> {
         let id = *next_id;
         *next_id += 1;
@@ -253,6 +249,15 @@ pub(super) fn from_type(
         Arrow::Null => return Err(Error::invalid("NULL has no type: cast it to one")),
         other => return Err(Error::invalid(format!("Hudi cannot hold the type {other}"))),
     })
+}
+
+pub(super) fn check_depth(depth: usize) -> Result<()> {
+    if depth > MAX_DEPTH {
+        return Err(Error::invalid(format!(
+            "types are nested more than {MAX_DEPTH} deep"
+        )));
+    }
+    Ok(())
 }
 
 pub(super) fn decimal(precision: u8, scale: i8) -> Result<ColumnType> {

@@ -7,12 +7,10 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
 use grebe_base::{Error, Result};
 use serde_json::Value;
 
+use super::extent::{check_extent, malformed};
 use super::history::{Source, Version};
 use super::{Column, ColumnType, META_COLUMNS, Stored, TableSchema, internal, is_meta_column};
 use crate::InstantTime;
-
-/// Named types can refer to one another, so a short text can stand for a vast schema.
-const MAX_TYPES: usize = 100_000;
 
 /// An Avro schema as a table's columns.
 pub(crate) struct AvroColumns {
@@ -26,6 +24,10 @@ pub(crate) struct AvroColumns {
 impl AvroColumns {
     pub fn parse(json: &str) -> Result<Self> {
         let record = parse_json(json)?;
+        if record["type"] != "record" {
+            return Err(malformed());
+        }
+        check_extent(&record)?;
         let mut reader = AvroReader::default();
         let mut columns = Self {
             fields: Vec::new(),
@@ -48,9 +50,8 @@ impl AvroColumns {
 
 #[derive(Default)]
 struct AvroReader {
-    /// By full name, each with how many types it holds.
-    named: HashMap<String, (DataType, usize)>,
-    types: usize,
+    /// By full name.
+    named: HashMap<String, DataType>,
     inexact: Option<String>,
 }
 
@@ -79,13 +80,10 @@ impl AvroReader {
     }
 
     fn data_type(&mut self, kind: &Value, outer_namespace: &str) -> Result<DataType> {
-        let types_before = self.types;
-        self.types += 1;
-        if self.types > MAX_TYPES {
-            return Err(Error::invalid(format!("over {MAX_TYPES} nested types")));
-        }
         let word = (kind.as_str().or(kind["type"].as_str())).ok_or_else(malformed)?;
-        let name = kind["name"].as_str().unwrap_or(word);
+        let defined = kind["name"].as_str();
+        let defined = defined.filter(|_| matches!(word, "record" | "enum" | "fixed"));
+        let name = defined.unwrap_or(word);
         let namespace = kind["namespace"].as_str().unwrap_or(outer_namespace);
         let (namespace, name) = name.rsplit_once('.').unwrap_or((namespace, name));
         let full_name = format!("{namespace}.{name}");
@@ -128,16 +126,14 @@ impl AvroReader {
                 DataType::Struct(fields.collect::<Result<Fields>>()?)
             }
             _ => {
-                let (named, types) = self.named.get(&full_name).ok_or_else(|| {
+                let named = self.named.get(&full_name).ok_or_else(|| {
                     Error::invalid(format!("the type {word} is unknown, or contains itself"))
                 })?;
-                self.types += types;
                 return Ok(named.clone());
             }
         };
-        if kind["name"].is_string() {
-            let named = (data_type.clone(), self.types - types_before);
-            self.named.insert(full_name, named);
+        if defined.is_some() {
+            self.named.insert(full_name, data_type.clone());
         }
         Ok(data_type)
     }
@@ -152,10 +148,6 @@ fn decimal(kind: &Value) -> Result<DataType> {
 
 fn parse_json(text: &str) -> Result<Value> {
     serde_json::from_str(text).map_err(|it| Error::data_loss(format!("a schema is no JSON: {it}")))
-}
-
-fn malformed() -> Error {
-    Error::data_loss("the Avro schema is malformed")
 }
 
 /// Takes the schemas of a table's commits in the order of their instants.

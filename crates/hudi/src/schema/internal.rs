@@ -3,6 +3,7 @@
 use grebe_base::{Error, Result};
 use serde_json::{Value, json};
 
+use super::column::{check_depth, decimal};
 use super::history::{Source, Version};
 use super::{Column, ColumnType, is_meta_column, meta_columns};
 use crate::InstantTime;
@@ -58,7 +59,7 @@ fn type_json(kind: &ColumnType) -> Value {
 
 /// The version, and the first id that it has never used.
 pub(super) fn from_json(schema: &Value) -> Result<(Version, u32)> {
-    let mut columns = fields_of(schema)?;
+    let mut columns = fields_of(schema, 0)?;
     columns.retain(|column| !is_meta_column(&column.name));
     let since = schema["version_id"].as_u64().filter(|number| *number > 0);
     let version = Version {
@@ -70,23 +71,24 @@ pub(super) fn from_json(schema: &Value) -> Result<(Version, u32)> {
     Ok((version, id_of(&schema["max_column_id"]).unwrap_or(0) + 1))
 }
 
-fn fields_of(record: &Value) -> Result<Vec<Column>> {
+fn fields_of(record: &Value, depth: usize) -> Result<Vec<Column>> {
     let field = |it: &Value| {
         let name = it["name"].as_str().ok_or_else(malformed)?;
-        column(&it["id"], name, &it["optional"], &it["type"])
+        column(&it["id"], name, &it["optional"], &it["type"], depth)
     };
     let fields = record["fields"].as_array().ok_or_else(malformed)?;
     fields.iter().map(field).collect()
 }
 
-fn column(id: &Value, name: &str, optional: &Value, kind: &Value) -> Result<Column> {
+fn column(id: &Value, name: &str, optional: &Value, kind: &Value, depth: usize) -> Result<Column> {
+    check_depth(depth)?;
     let child = |name: &str| {
         let part = |suffix| &kind[format!("{name}{suffix}")];
-        column(part("_id"), name, part("_optional"), part("")).map(Box::new)
+        column(part("_id"), name, part("_optional"), part(""), depth + 1).map(Box::new)
     };
     let kind = match (kind.as_str(), kind["type"].as_str()) {
         (Some(word), _) => scalar(word).map_err(|it| it.context(format_args!("column {name}")))?,
-        (_, Some("record")) => ColumnType::Struct(fields_of(kind)?),
+        (_, Some("record")) => ColumnType::Struct(fields_of(kind, depth + 1)?),
         (_, Some("array")) => ColumnType::List(child("element")?),
         (_, Some("map")) => ColumnType::Map(child("value")?),
         _ => return Err(malformed()),
@@ -117,11 +119,11 @@ fn scalar(word: &str) -> Result<ColumnType> {
         "timestamp" | "timestamp_millis" => ColumnType::Timestamp,
         "local_timestamp_micros" | "local_timestamp_millis" => ColumnType::TimestampNtz,
         fixed if fixed.starts_with("fixed[") => ColumnType::Binary,
-        decimal if decimal.starts_with("decimal") => {
-            let mut numbers = decimal.split(['(', ',', ')']).skip(1);
+        text if text.starts_with("decimal") => {
+            let mut numbers = text.split(['(', ',', ')']).skip(1);
             let mut number = || numbers.next()?.trim().parse::<u8>().ok();
             let (precision, scale) = number().zip(number()).ok_or_else(unknown)?;
-            super::column::decimal(precision, scale.try_into().map_err(|_| unknown())?)?
+            decimal(precision, scale.try_into().map_err(|_| unknown())?)?
         }
         _ => return Err(unknown()),
     })

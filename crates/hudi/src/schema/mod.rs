@@ -9,7 +9,10 @@ mod conform;
 #[cfg(test)]
 mod evolution_tests;
 mod evolve;
+mod extent;
 mod foreign;
+#[cfg(test)]
+mod foreign_tests;
 mod history;
 mod internal;
 mod mapping;
@@ -29,6 +32,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub use column::type_name;
 pub(crate) use column::{Column, ColumnType, decimal_bytes};
 pub use evolve::{ColumnChange, Place};
+pub(crate) use extent::check_extent;
 pub(crate) use foreign::{AvroColumns, SchemaTrail};
 pub(crate) use history::{HISTORY_FOLDER, HISTORY_SUFFIX, history_instant};
 use history::{Source, Version};

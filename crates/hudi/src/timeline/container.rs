@@ -1,16 +1,29 @@
 //! An instant's file is an Avro object container with one record. The schemas in `avro/` have only
 //! the fields that Grebe fills; Hudi's readers supply defaults for the others.
 
+use std::sync::LazyLock;
+
+use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value;
-use apache_avro::{Reader, Schema, Writer};
+use apache_avro::{AvroResult, Codec, Schema, Writer};
 use bytes::Bytes;
 use grebe_base::{Error, Result};
+use grebe_guard::without_panic;
+use serde_json::Value as Json;
 
 /// Avro asks for a random one, to find blocks by. A file of one block can do with any.
 const SYNC_MARKER: [u8; 16] = *b"grebe-hudi-sync.";
 
 /// The most that a length in a damaged file can make the Avro reader allocate at once.
 const MAX_ALLOCATION_BYTES: usize = 256 << 20;
+
+/// No file has so many rows or bytes, and sums of these cannot overflow.
+pub(super) const MAX_COUNT: u64 = 1 << 44;
+
+/// A container up to the end of its first block, as if it were one record.
+static FRAME: LazyLock<Schema> = LazyLock::new(|| {
+    Schema::parse_str(include_str!("avro/container.avsc")).expect("the bundled schemas are valid")
+});
 
 /// One kind of file, with its schema parsed and its header encoded once.
 pub(super) struct Container {
@@ -77,21 +90,59 @@ pub(super) fn version(number: i32) -> Value {
 /// The record in a file, which must be of one of the types `names`.
 pub(super) fn decode(bytes: &[u8], names: &[&str]) -> Result<Value> {
     apache_avro::util::max_allocation_bytes(MAX_ALLOCATION_BYTES);
-    let damaged = |cause| Error::data_loss(format!("the instant's Avro is damaged: {cause}"));
-    let mut reader = Reader::new(bytes).map_err(damaged)?;
-    let name = reader.writer_schema().name().map(|name| name.name());
+    let damaged = |cause: Error| cause.context("the instant's Avro is damaged");
+    let (schema, block) = first_block(bytes).map_err(damaged)?;
+    let name = schema.name().map(|name| name.name());
     if !name.is_some_and(|name| names.contains(&name)) {
         let expected = names.join(" or ");
         return Err(Error::data_loss(format!("the file holds no {expected}")));
     }
-    let record = reader.next().transpose().map_err(damaged)?;
-    record.ok_or_else(|| Error::data_loss("the instant's file has no record"))
+    without_panic(|| read_datum(&schema, &block)).map_err(damaged)
+}
+
+/// The library's own reader of containers checks the schema's defaults, and never ends on one that
+/// holds its own type. Reading with the writer's schema needs none, so they are left out.
+fn first_block(bytes: &[u8]) -> Result<(Schema, Vec<u8>)> {
+    if !bytes.starts_with(b"Obj\x01") {
+        return Err(Error::data_loss("it does not start as a container does"));
+    }
+    let frame = without_panic(|| read_datum(&FRAME, bytes))?;
+    let frame = Fields(&frame);
+    if frame.get("marker") != frame.get("closing_marker") || frame.count("records")? == 0 {
+        return Err(Error::data_loss("it has no whole record"));
+    }
+    let header = Fields(frame.get("header").unwrap_or(&Value::Null));
+    let schema = serde_json::from_slice(header.bytes("avro.schema").unwrap_or_default());
+    let mut schema = schema.map_err(Error::data_loss)?;
+    remove_defaults(&mut schema);
+    let codec = String::from_utf8_lossy(header.bytes("avro.codec").unwrap_or(b"null"));
+    let unknown = |_| Error::data_loss(format!("its codec {codec} is unknown"));
+    let codec: Codec = codec.parse().map_err(unknown)?;
+    let mut block = frame.bytes("block").unwrap_or_default().to_vec();
+    without_panic(|| codec.decompress(&mut block))?;
+    Ok((without_panic(|| Schema::parse(schema))?, block))
+}
+
+fn remove_defaults(schema: &mut Json) {
+    match schema {
+        Json::Array(items) => items.iter_mut().for_each(remove_defaults),
+        Json::Object(attributes) => {
+            attributes.remove("default");
+            attributes.values_mut().for_each(remove_defaults);
+        }
+        _ => {}
+    }
+}
+
+fn read_datum(schema: &Schema, mut bytes: &[u8]) -> AvroResult<Value> {
+    GenericDatumReader::builder(schema)
+        .build()?
+        .read_value(&mut bytes)
 }
 
 /// The JSON of version 6 as the value that its Avro would have, with maps for records.
 pub(super) fn decode_json(bytes: &[u8]) -> Result<Value> {
     fn convert(json: serde_json::Value) -> Value {
-        use serde_json::Value as Json;
         match json {
             Json::Null => Value::Null,
             Json::Bool(flag) => Value::Boolean(flag),
@@ -126,6 +177,13 @@ impl<'a> Fields<'a> {
         (*value != Value::Null).then_some(value)
     }
 
+    fn bytes(self, name: &str) -> Option<&'a [u8]> {
+        match self.get(name)? {
+            Value::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
     /// Empty text counts as none: Hudi's Java writer uses both.
     pub fn optional_text(self, name: &str) -> Result<Option<String>> {
         let text = self.get(name).map(|it| as_text(it, name)).transpose()?;
@@ -141,7 +199,7 @@ impl<'a> Fields<'a> {
             None => Ok(0),
             // Hudi's Java writer has -1 for a count that it does not know.
             Some(Value::Long(-1)) => Ok(0),
-            Some(Value::Long(count)) => u64::try_from(*count).map_err(|_| malformed(name)),
+            Some(Value::Long(count)) if *count as u64 <= MAX_COUNT => Ok(*count as u64),
             Some(_) => Err(malformed(name)),
         }
     }

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use super::container::{Fields, as_texts, decode};
 use super::instant::latest_states;
 use super::*;
-use crate::testing::{assert_fails, assert_invalid, damaged, time};
+use crate::testing::{assert_fails, assert_invalid, time};
 use crate::{FileView, base_file_name, log_file_name};
 
 const R: &str = "20260307135909445";
@@ -265,6 +265,56 @@ fn a_rollback_names_absolute_paths_by_partition() {
     );
 }
 
+/// A file with one record, whose schema no library has looked at.
+fn container_of(schema: &str, codec: &str, block: &[u8]) -> Vec<u8> {
+    let sized = |bytes: &[u8]| {
+        let length = bytes.len() * 2;
+        [&[length as u8 | 0x80, (length >> 7) as u8], bytes].concat()
+    };
+    let header = ["avro.schema", schema, "avro.codec", codec].map(|it| sized(it.as_bytes()));
+    let marker = [7; 16];
+    [
+        &b"Obj\x01\x04"[..],
+        &header.concat(),
+        &[0],
+        &marker,
+        &[2],
+        &sized(block),
+        &marker,
+    ]
+    .concat()
+}
+
+#[test]
+fn a_default_that_holds_its_own_type_is_not_followed() {
+    let schema = r#"{"type": "record", "name": "HoodieCommitMetadata", "fields": [
+        {"name": "a", "type": {"type": "record", "name": "Loop", "fields": [
+            {"name": "next", "type": "Loop", "default": {}}]}},
+        {"name": "b", "type": "Loop", "default": {}}]}"#;
+    let commit = CommitMetadata::from_avro(&container_of(schema, "null", &[0]));
+    assert_fails(commit, ErrorKind::DataLoss, "recursion");
+}
+
+#[test]
+fn a_container_may_be_deflated() {
+    let schema = r#"{"type": "record", "name": "HoodieCommitMetadata", "fields": [
+        {"name": "operationType", "type": "string"}]}"#;
+    let mut block = b"\x0CDELETE".to_vec();
+    let deflate: apache_avro::Codec = "deflate".parse().unwrap();
+    deflate.compress(&mut block).unwrap();
+    let read = |codec| CommitMetadata::from_avro(&container_of(schema, codec, &block));
+    assert_eq!(read("deflate").unwrap().operation, Operation::Delete);
+    assert_fails(read("rot13"), ErrorKind::DataLoss, "codec rot13");
+}
+
+#[test]
+fn a_count_that_would_overflow_a_sum_is_damage() {
+    let mut commit = commit();
+    commit.stats[0].rows = i64::MAX as u64;
+    let read = CommitMetadata::from_avro(&commit.to_avro(Action::Commit).unwrap());
+    assert_fails(read, ErrorKind::DataLoss, "numWrites");
+}
+
 proptest! {
     #[test]
     fn times_sort_as_their_text_does(
@@ -281,15 +331,6 @@ proptest! {
     fn any_text_is_a_time_or_invalid(text in "[0-9]{0,18}|[0-9]{4}-[-0-9 :.Té]{0,22}") {
         if let Err(error) = InstantTime::parse_query_time(&text) {
             prop_assert_eq!(error.kind(), ErrorKind::InvalidArgument);
-        }
-    }
-
-    #[test]
-    fn a_damaged_commit_never_panics(
-        bytes in damaged(commit().to_avro(Action::Commit).unwrap().into()),
-    ) {
-        if let Err(error) = CommitMetadata::from_avro(&bytes) {
-            prop_assert_eq!(error.kind(), ErrorKind::DataLoss);
         }
     }
 }

@@ -9,6 +9,9 @@ use grebe_base::Result;
 
 use crate::lines::{Lines, MAX_RECORD_BYTES};
 
+/// An empty field takes one byte of a file, and 24 here.
+const MAX_FIELDS: usize = 1 << 20;
+
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
     pub delimiter: char,
@@ -81,6 +84,10 @@ impl Record {
                     ),
                 )
             })?;
+            if self.len() > MAX_FIELDS {
+                let cause = format!("it has more than {MAX_FIELDS} fields");
+                return Err(input.at_line(self.line, cause));
+            }
             if !is_in_quotes {
                 return Ok(true);
             }
@@ -127,8 +134,8 @@ impl Record {
             let start = self.fields.last().map_or(0, |(range, _)| range.end);
             self.fields.push((start..self.text.len(), is_quoted));
             match next {
-                Some(next) => rest = next,
-                None => return Ok(false),
+                Some(next) if self.len() <= MAX_FIELDS => rest = next,
+                _ => return Ok(false),
             }
         }
     }

@@ -5,6 +5,8 @@ use crate::options::Mark;
 const GROUP_SPACES: [char; 4] = [' ', '\u{a0}', '\u{202f}', '\u{2009}'];
 /// Beyond any type's range, and far from overflowing.
 const MAX_EXPONENT: i32 = 9999;
+/// No DOUBLE has more, even when it is written out exactly.
+const MAX_DOUBLE_DIGITS: usize = 767;
 
 #[derive(Debug, Default)]
 pub(crate) struct Number {
@@ -114,6 +116,9 @@ impl Number {
     pub fn fits_double(&self) -> bool {
         if self.digits.len() <= 15 && self.exponent.abs() < 290 {
             return true;
+        }
+        if self.digits.len() > MAX_DOUBLE_DIGITS {
+            return false;
         }
         let double: f64 = self.scientific().parse().unwrap_or(f64::NAN);
         let printed = format!("{double:.*e}", self.digits.len().saturating_sub(1));

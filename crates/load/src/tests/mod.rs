@@ -1,3 +1,4 @@
+mod damage;
 mod debezium;
 mod delimited;
 mod json;

@@ -1,7 +1,7 @@
 //! Who makes a call. [`guard`] wraps all of a port's routes, so a new one cannot be left open.
 
 mod passwords;
-mod tokens;
+pub(crate) mod tokens;
 mod users;
 
 use std::sync::Arc;

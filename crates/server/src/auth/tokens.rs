@@ -28,7 +28,7 @@ pub struct SessionToken {
 }
 
 /// A token as it was sent, not yet checked.
-pub(super) struct Presented<'a> {
+pub struct Presented<'a> {
     pub token: SessionToken,
     user: String,
     signature: &'a str,
@@ -52,7 +52,7 @@ impl SessionToken {
     }
 
     /// For a server without users, where a token grants nothing.
-    pub(super) fn unsigned(&self) -> String {
+    pub fn unsigned(&self) -> String {
         format!("{}.0", self.claims(""))
     }
 

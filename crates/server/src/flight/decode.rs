@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::{self, Read};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -18,6 +17,7 @@ use arrow::ipc::{self, CompressionType};
 use arrow_flight::FlightData;
 use flatbuffers::VerifierOptions;
 use grebe_base::{Error, Result};
+use grebe_guard::caught;
 
 /// A header may refer to one of its parts many times, and so be far larger than its bytes.
 const HEADER_LIMITS: VerifierOptions = VerifierOptions {
@@ -58,7 +58,7 @@ impl Decoder {
             };
         }
         // Arrow asserts, rather than fails, on such things as an integer of 13 bits.
-        catch_unwind(AssertUnwindSafe(|| self.read(message))).unwrap_or_else(|_| {
+        caught(|| self.read(message)).unwrap_or_else(|| {
             Err(malformed(
                 "a header describes types or arrays that cannot exist",
             ))

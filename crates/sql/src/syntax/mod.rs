@@ -8,6 +8,8 @@ mod calls;
 mod commands;
 mod create;
 mod dialect;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod limits;
 mod parameters;
 mod parser;

@@ -7,7 +7,11 @@ use serde::Deserialize;
 use super::file::FileReader;
 use super::{History, HistoryFile, manifest_path, path_of};
 use crate::base_file::damaged_file;
+use crate::timeline::container::MAX_COUNT;
 use crate::{Instant, InstantTime, State, TIMELINE_FOLDER};
+
+/// Java counts them in an `int`.
+const MAX_VERSION: u32 = i32::MAX as u32;
 
 #[derive(Deserialize)]
 struct Manifest {
@@ -38,12 +42,15 @@ impl History {
             version = (String::from_utf8_lossy(&stated).trim().parse()).unwrap_or(version);
         }
         let path = manifest_path(version);
+        if version > MAX_VERSION {
+            return Err(damaged_file(store, &path, "its number is too great"));
+        }
         let content = store.get(&path).await;
         let manifest = serde_json::from_slice(&content.map_err(Error::missing_is_data_loss)?);
         let manifest: Manifest = manifest.map_err(|cause| damaged_file(store, &path, cause))?;
         let files = manifest.files.into_iter().map(HistoryFile::of);
         let files: Option<Vec<_>> = files.collect();
-        let mut files = files.ok_or_else(|| damaged_file(store, &path, "a name is malformed"))?;
+        let mut files = files.ok_or_else(|| damaged_file(store, &path, "an entry is malformed"))?;
         files.sort_by_key(|file| file.last_requested);
         Ok(Self {
             version,
@@ -72,7 +79,7 @@ impl HistoryFile {
             odd_name: None,
         };
         file.odd_name = Some(entry.file_name.clone()).filter(|name| *name != file.name());
-        parts.next().is_none().then_some(file)
+        (parts.next().is_none() && file.size <= MAX_COUNT).then_some(file)
     }
 
     /// What `parse` makes of each instant and the content of its completed file.

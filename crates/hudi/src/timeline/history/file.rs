@@ -7,8 +7,9 @@ use arrow::array::{ArrayRef, AsArray, BinaryArray, Int32Array, RecordBatch, Stri
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytes::Bytes;
 use grebe_base::{Error, Result};
+use grebe_guard::without_panic;
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReader};
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::metadata::KeyValue;
@@ -106,14 +107,16 @@ pub(super) struct FileReader {
 impl FileReader {
     /// `path` is for error messages.
     pub fn new(path: String, content: Bytes) -> Result<Self> {
-        let builder = ParquetRecordBatchReaderBuilder::try_new(content);
-        let batches = builder.and_then(|it| it.with_batch_size(BATCH_ROWS).build());
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let builder = grebe_guard::parquet::open(content, options);
+        let batches =
+            builder.and_then(|it| without_panic(|| it.with_batch_size(BATCH_ROWS).build()));
         let batches = batches.map_err(|cause| damaged(&path, cause))?;
         Ok(Self { path, batches })
     }
 
     pub fn next_entries(&mut self) -> Result<Option<Vec<Entry>>> {
-        let rows = self.batches.next().transpose();
+        let rows = without_panic(|| self.batches.next().transpose());
         let Some(rows) = rows.map_err(|cause| damaged(&self.path, cause))? else {
             return Ok(None);
         };
