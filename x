@@ -6,6 +6,7 @@ cd "$(dirname "$0")"
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/grebe
 hudi_bundle=org.apache.hudi:hudi-spark3.5-bundle_2.12:1.2.0
 jdbc_driver=org.apache.arrow:flight-sql-jdbc-driver:18.3.0
+cargo_fuzz=0.13.2
 lint_tools=(ruff==0.17.8 mypy==2.5.0
     pyarrow-stubs==20.0.0.20260819 types-grpcio==1.85.0.20261028 types-protobuf==7.37.0.20261218)
 
@@ -20,6 +21,8 @@ usage: ./x TASK [ARGUMENT...]
   cluster compose
             the same scenarios in containers, with Docker
   chaos     test a cluster in network namespaces under partitions and a full disk; arguments go to pytest
+  fuzz [TARGET] [SECONDS]
+            search one parser in fuzz/fuzz_targets, or all, for input that breaks it (60 s each)
   lint      check formatting, lints and types in Rust and Python
 
 Tests of real Hudi and Hive tables are skipped unless GREBE_SAMPLE_TABLES names their folder.
@@ -166,12 +169,38 @@ task_chaos() {
     "${own_namespaces[@]}" pytest tests/chaos "$@"
 }
 
+task_fuzz() {
+    local targets=() seconds=60 argument target
+    for argument; do
+        if [[ $argument =~ ^[0-9]+$ ]]; then seconds=$argument; else targets+=("$argument"); fi
+    done
+    need_rust
+    need "a C++ compiler for libFuzzer" "sudo apt-get install build-essential" c++ --version
+    PATH=$PATH:$cache/cargo-fuzz/bin
+    command -v cargo-fuzz >/dev/null ||
+        cargo install --debug --locked --root "$cache/cargo-fuzz" "cargo-fuzz@$cargo_fuzz"
+    # The libraries under test must be those that Grebe is built with.
+    cp Cargo.lock fuzz/
+    ((${#targets[@]})) || read -r -d '' -a targets < <(cargo fuzz list) || true
+    for target in "${targets[@]}"; do
+        local options=(--dev --sanitizer none) allocation_mb=512
+        case $target in
+            statement | token | arrow_stream) options+=(--features sql) ;;
+            # orc-rust reserves up to 2 GiB for a batch of text, and touches only what it finds.
+            hive_table) allocation_mb=2048 ;;
+        esac
+        cargo fuzz run "${options[@]}" "$target" -- -max_total_time="$seconds" -timeout=10 \
+            -malloc_limit_mb="$allocation_mb" -rss_limit_mb=1024 -max_len=16384 -print_final_stats=1
+    done
+}
+
 task_lint() {
     need_rust
     need "rustfmt" "rustup component add rustfmt" cargo fmt --version
     need "clippy" "rustup component add clippy" cargo clippy --version
     use_python lint "${lint_tools[@]}"
     cargo fmt --all --check
+    rustfmt --check --edition 2024 fuzz/src/*.rs fuzz/fuzz_targets/*.rs
     ruff check
     ruff format --check
     git ls-files -z '*.py' ':!tests/' ':!sdk/' | xargs -0 --no-run-if-empty mypy --strict
@@ -182,7 +211,7 @@ task_lint() {
 }
 
 case ${1:-} in
-    demo | test | interop | cluster | chaos | lint) "task_$1" "${@:2}" ;;
+    demo | test | interop | cluster | chaos | fuzz | lint) "task_$1" "${@:2}" ;;
     help | -h | --help) usage ;;
     *) usage >&2 && exit 2 ;;
 esac

@@ -1,0 +1,3 @@
+#![no_main]
+
+grebe_fuzz::fuzz!(grebe_load::fuzzing::LOADED_FILE);
