@@ -10,6 +10,7 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Router};
+use futures::TryFutureExt;
 use grebe_storage::Stores;
 use http::{Extensions, HeaderMap, StatusCode};
 use hyper::body::Incoming;
@@ -24,7 +25,7 @@ use tower::ServiceExt;
 use crate::api::{self, ApiContext};
 use crate::auth::{self, Gate, PeerHost};
 use crate::cork::Cork;
-use crate::flight::Flight;
+use crate::flight::{Flight, with_messages};
 use crate::request_body::RequestBody;
 use crate::sessions::{ConnectionSessions, Sessions, with_session};
 use crate::standby::{Gateway, NeedsSession, Passage};
@@ -150,7 +151,7 @@ pub async fn serve_http(
     let service = service_fn(move |request: http::Request<Incoming>| {
         let mut request = request.map(RequestBody);
         request.extensions_mut().extend(state.clone());
-        routes.clone().oneshot(request)
+        routes.clone().oneshot(request).map_ok(with_messages)
     });
 
     let mut http = auto::Builder::new(TokioExecutor::new());

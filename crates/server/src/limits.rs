@@ -17,6 +17,8 @@ pub const TICKETS_PER_SESSION: usize = 256;
 pub const DIRECT_READS: usize = 1024;
 /// gRPC clients accept 4 MiB unless told otherwise.
 pub const RESULT_MESSAGE_BYTES: usize = 3 * MIB;
+/// gRPC for Go, and so the ADBC driver, reuses its buffers for messages up to this size.
+pub const FLIGHT_MESSAGE_BYTES: usize = MIB;
 
 /// The limits that depend on the server's options.
 #[derive(Clone, Copy, Debug)]

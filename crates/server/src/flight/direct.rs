@@ -9,7 +9,7 @@ use arrow_flight::{
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
 use bytes::Bytes;
-use futures::stream::{self, StreamExt, TryStreamExt};
+use futures::stream::{self, StreamExt};
 use grebe_base::{Env, Error, Identity, Result};
 use grebe_sql::{COUNT_TASKS_ACTION, OFFER_ACTION, QueryHost, RowStream};
 use http::HeaderMap;
@@ -20,6 +20,7 @@ use tonic::metadata::MetadataMap;
 use tonic::{Request, Status, Streaming};
 
 use super::statements::send_rows;
+use super::wire::{Messages, reply_with};
 use super::{Replies, Reply, replies, reply};
 use crate::auth::{Gate, SessionToken, identity_in};
 use crate::port::Tasks;
@@ -89,7 +90,7 @@ impl WorkerFlight {
         Ok(ticket.chain(end.filter_map(async |()| None)).boxed())
     }
 
-    fn redeem(&self, who: &Identity, sealed: &[u8]) -> Result<Replies<FlightData>> {
+    fn redeem(&self, who: &Identity, sealed: &[u8]) -> Result<Messages> {
         let ticket = self.gate.unseal_ticket(who, sealed);
         let offer = ticket.and_then(|ticket| self.offers.lock().remove(&ticket[..]));
         let offer = offer.ok_or_else(|| {
@@ -103,8 +104,12 @@ impl WorkerFlight {
                  is gone",
             )
         };
-        let messages = send_rows(&self.tasks, &self.env, async { Ok(offer.rows) }, stop);
-        Ok(messages.map_err(to_status).boxed())
+        Ok(send_rows(
+            &self.tasks,
+            &self.env,
+            async { Ok(offer.rows) },
+            stop,
+        ))
     }
 }
 
@@ -126,7 +131,8 @@ impl FlightService for WorkerFlight {
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
         let who = identity_in(request.extensions());
-        reply(who.and_then(|who| self.redeem(&who, &request.get_ref().ticket)))
+        let messages = who.and_then(|who| self.redeem(&who, &request.get_ref().ticket));
+        messages.map(reply_with).map_err(to_status)
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {

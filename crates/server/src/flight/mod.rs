@@ -12,6 +12,7 @@ mod session_options;
 mod sql_info;
 mod statements;
 mod types;
+mod wire;
 
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ use arrow_flight::{
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
 use bytes::Bytes;
-use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures::stream::{self, BoxStream, StreamExt};
 use grebe_base::{Env, Error, Result};
 use grebe_coordinator::Coordinator;
 use http::header::AUTHORIZATION;
@@ -44,6 +45,7 @@ use encode::schema_bytes;
 pub(crate) use expansion::bounded_slices;
 use ingest::Upload;
 use parameters::{UNIT_BYTES, job_of};
+pub use wire::with_messages;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -188,10 +190,10 @@ impl FlightService for Flight {
         let messages = match answer.map_err(to_status)? {
             Answer::Query(job) => self.run_query(&session, job, ticket.ticket),
             Answer::Ready(batch) | Answer::Receipt(batch) => {
-                encode::messages(&batch.schema(), stream::iter([Ok(batch)]))
+                encode::messages(batch.schema(), stream::iter([Ok(batch)]))
             }
         };
-        reply(Ok(messages.map_err(to_status).boxed()))
+        Ok(wire::reply_with(messages))
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use arrow_flight::{FlightData, FlightEndpoint, Ticket};
+use arrow_flight::{FlightEndpoint, Ticket};
 use bytes::Bytes;
-use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures::stream::{self, StreamExt, TryStreamExt};
 use grebe_base::{Env, Error, Result};
 use grebe_sql::{Control, Output, RowStream};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 
+use super::wire::Messages;
 use super::{Flight, encode};
 use crate::port::Tasks;
 use crate::sessions::{Job, Session};
@@ -49,12 +50,7 @@ impl Flight {
         }
     }
 
-    pub(super) fn run_query(
-        &self,
-        session: &Session,
-        job: Job,
-        ticket: Bytes,
-    ) -> BoxStream<'static, Result<FlightData>> {
+    pub(super) fn run_query(&self, session: &Session, job: Job, ticket: Bytes) -> Messages {
         let (runner, limit) = (session.runner.clone(), self.limits.query_time);
         let rows = async move {
             Ok(match runner.execute(&job).await? {
@@ -119,7 +115,7 @@ pub(super) fn send_rows(
     env: &Env,
     rows: impl Future<Output = Result<RowStream>> + Send + 'static,
     stop: impl Future<Output = Error> + Send + 'static,
-) -> BoxStream<'static, Result<FlightData>> {
+) -> Messages {
     let (sender, receiver) = mpsc::channel(MESSAGES_AHEAD);
     let (env, started) = (env.clone(), Instant::now());
     let task = tasks.spawn(async move {
@@ -129,7 +125,7 @@ pub(super) fn send_rows(
             let batches = rows.batches.inspect_ok(move |batch| {
                 returned.inc_by(batch.num_rows() as u64);
             });
-            let mut messages = encode::messages(&rows.schema, batches);
+            let mut messages = encode::messages(rows.schema, batches);
             while let Some(message) = messages.try_next().await? {
                 if sender.send(Ok(message)).await.is_err() {
                     break;

@@ -19,6 +19,7 @@ use super::row_group::{Rewrite, RowGroup};
 use super::write::{BaseWriter, ROW_GROUP_BYTES, ROW_GROUP_ROWS};
 use crate::batches::{OrInternal, RepeatedText, bundle};
 use crate::index::{BaseIndex, IndexEntries};
+use crate::memory::Reservation;
 use crate::table::TableInfo;
 use crate::worker::Worker;
 use crate::write::WrittenFile;
@@ -108,9 +109,12 @@ impl Worker {
         let size = writer.finish(&filter).await?;
 
         if let Some(old_index) = old_index {
+            let mut room = Reservation::new(&self.memory);
+            room.grow(old_index.memory_bytes());
             let hasher = self.key_hasher;
             let carry = move || rewrite.index(&old_index, old_rows, &appended_entries, &hasher);
             let index = self.env.compute(carry).await?;
+            drop(room);
             let (key, bytes) = (BaseIndex::cache_key(table, &path), index.memory_bytes());
             self.memory.remember(key, Arc::new(index), bytes);
         }

@@ -18,6 +18,7 @@ pub(super) struct Text {
     /// The start and the length of each entry.
     entries: Vec<(u32, u32)>,
     longest_entry: usize,
+    are_entries_alike: bool,
     rows: usize,
     bytes: Vec<u8>,
     ends: Vec<i32>,
@@ -53,6 +54,8 @@ impl Gather for Text {
         };
         self.entries = (0..count).map(entry).collect::<Option<_>>()?;
         self.longest_entry = self.entries.iter().map(|it| it.1).max().unwrap_or(0) as usize;
+        self.are_entries_alike =
+            (self.entries.iter()).all(|it| it.1 as usize == self.longest_entry);
         self.dictionary = [page, &[0; BLOCK]].concat();
         Some(())
     }
@@ -67,13 +70,25 @@ impl Gather for Text {
         let lengths = entries
             .iter()
             .map(|it| self.entries[*it as usize].1 as usize);
-        let (mut end, added) = (self.bytes.len(), lengths.sum::<usize>());
+        let (mut end, added) = match self.are_entries_alike {
+            true => (self.bytes.len(), entries.len() * self.longest_entry),
+            false => (self.bytes.len(), lengths.sum()),
+        };
         if i32::try_from(end + added).is_err() {
             self.is_too_long = true;
             return;
         }
         self.expect(added, entries.len());
         let total = end + added;
+        // Flags of one letter are common, and what queries group by.
+        if self.are_entries_alike && self.longest_entry == 1 {
+            let (flags, _) = self.dictionary.as_chunks::<5>();
+            self.bytes
+                .extend(entries.iter().map(|it| flags[*it as usize][4]));
+            return self
+                .ends
+                .extend((end as i32..total as i32).map(|start| start + 1));
+        }
         self.bytes.resize(total + BLOCK, 0);
         let (bytes, dictionary) = (self.bytes.as_mut_slice(), self.dictionary.as_slice());
         let places = entries.iter().map(|it| self.entries[*it as usize]);
