@@ -21,6 +21,7 @@ mod session;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod windows;
 mod write;
 
 pub use distributed::{COUNT_TASKS_ACTION, DirectRead, OFFER_ACTION, QueryHost, WorkerEndpoint};

@@ -30,6 +30,7 @@ use crate::memory::QueryMemory;
 use crate::plan::{CheckedArithmetic, OperandTypes, StructFields};
 use crate::scan::{is_lookup, lookup_rules};
 use crate::syntax::Explain;
+use crate::windows::with_windows_counted;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -254,11 +255,9 @@ pub(crate) async fn physical_plan(
     state: &SessionState,
     plan: &LogicalPlan,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    state
-        .query_planner()
-        .create_physical_plan(plan, state)
-        .await
-        .classify()
+    let planner = state.query_planner();
+    let planned = planner.create_physical_plan(plan, state).await;
+    planned.and_then(with_windows_counted).classify()
 }
 
 fn config(memory_bytes: usize, cores: usize) -> SessionConfig {

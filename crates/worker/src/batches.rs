@@ -6,7 +6,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, UInt32Array,
 };
 use arrow::buffer::{Buffer, OffsetBuffer};
-use arrow::compute::{concat_batches, take_arrays};
+use arrow::compute::{concat_batches, interleave_record_batch, take_arrays};
 use arrow::datatypes::DataType;
 use async_stream::try_stream;
 use futures::{Stream, TryStreamExt};
@@ -119,6 +119,18 @@ pub(crate) fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBat
     let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
     let columns = take_arrays(batch.columns(), &UInt32Array::from(rows), None).or_internal()?;
     RecordBatch::try_new_with_options(batch.schema(), columns, &options).or_internal()
+}
+
+/// The rows with these numbers of batch and row. Copies nothing if they are most of one batch, in
+/// order.
+pub(crate) fn pick_rows(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result<RecordBatch> {
+    if let Some(&(batch, first)) = rows.first()
+        && rows.len() > batches[batch].num_rows() / 8 * 7
+        && (first..).zip(rows).all(|(row, at)| *at == (batch, row))
+    {
+        return Ok(slice(batches[batch].clone(), first..first + rows.len()));
+    }
+    interleave_record_batch(&Vec::from_iter(batches), rows).or_internal()
 }
 
 /// Spares the whole batch a new handle on each of its columns.

@@ -23,6 +23,7 @@ pub(crate) enum Item {
         base: Option<InstantTime>,
     },
     Tombstones,
+    BlockEncoder,
     LogColumns {
         offset: u64,
     },

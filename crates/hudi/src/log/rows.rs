@@ -33,14 +33,14 @@ pub(super) struct RowEncoder {
     /// With the Avro JSON in its metadata, from which arrow-avro takes union order and decimal sizes.
     schema: SchemaRef,
     /// Making one parses the schema, which would take longer than encoding a small block.
-    idle: Mutex<Option<Encoder>>,
+    idle: Mutex<Vec<Encoder>>,
 }
 
 impl RowEncoder {
     pub fn new(columns: &Schema, avro_schema: &str) -> Result<Self> {
         let metadata = HashMap::from([(SCHEMA_METADATA_KEY.to_owned(), avro_schema.to_owned())]);
         let schema = Arc::new(columns.clone().with_metadata(metadata));
-        let idle = Mutex::new(Some(new_encoder(&schema)?));
+        let idle = Mutex::new(vec![new_encoder(&schema)?]);
         Ok(Self { schema, idle })
     }
 
@@ -48,7 +48,7 @@ impl RowEncoder {
         // The encoder checks neither types nor nulls against the schema. This does.
         let rows = RecordBatch::try_new(self.schema.clone(), rows.columns().to_vec());
         let rows = rows.map_err(Error::internal)?;
-        let idle = self.idle.lock().take();
+        let idle = self.idle.lock().pop();
         let mut encoder = idle.map_or_else(|| new_encoder(&self.schema), Ok)?;
         out.put_u32(rows.num_rows() as u32);
         let mut largest = 0;
@@ -70,7 +70,7 @@ impl RowEncoder {
         }
         // An encoder keeps the buffer that it grew.
         if largest <= MAX_IDLE_BYTES {
-            *self.idle.lock() = Some(encoder);
+            self.idle.lock().push(encoder);
         }
         Ok(())
     }

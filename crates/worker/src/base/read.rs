@@ -2,6 +2,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
+use bytes::Bytes;
 use grebe_base::{Error, Result};
 use grebe_hudi::{
     COMMIT_TIME, ColumnMapping, DataFile, InstantTime, KeyFilter, StoredRows, file_path,
@@ -191,7 +192,7 @@ impl BaseFile {
                 DecodeResult::Data(reader) => break Some(reader),
                 DecodeResult::Finished => break None,
                 DecodeResult::NeedsData(ranges) => {
-                    let data = source.read(&ranges).await?;
+                    let data = self.read_pages(row_group, &ranges).await?;
                     fetched_bytes += data.iter().map(|it| it.len() as u64).sum::<u64>();
                     source.decode(|| decoder.push_ranges(ranges, data))?;
                 }
@@ -212,7 +213,7 @@ impl BaseFile {
             self.extents(row_group, roots)?.into_iter().unzip();
         let data = match ranges.is_empty() {
             true => Vec::new(),
-            false => self.source.read(&ranges).await?,
+            false => self.read_pages(row_group, &ranges).await?,
         };
         let chunks = ranges.iter().zip(data).map(|(range, bytes)| StoredChunk {
             start: range.start,
@@ -223,6 +224,13 @@ impl BaseFile {
             number: row_group,
             chunks: leaves.into_iter().zip(chunks).collect(),
         })
+    }
+
+    async fn read_pages(&self, row_group: usize, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let data = self.source.read(ranges).await?;
+        let row_group = std::slice::from_ref(self.footer().row_group(row_group));
+        self.source.check_pages(row_group, ranges, &data)?;
+        Ok(data)
     }
 
     /// Each leaf under `roots`, and where its chunk lies.

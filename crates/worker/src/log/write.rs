@@ -1,16 +1,18 @@
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch, StringArray};
+use arrow::array::{RecordBatch, StringArray};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use grebe_base::Result;
 use grebe_hudi::{
-    BlockContent, BlockEncoder, FileSlice, InstantTime, Positions, file_path, log_file_name,
+    BlockContent, BlockEncoder, FileSlice, InstantTime, Positions, TableSchema, file_path,
+    log_file_name,
 };
 use grebe_storage::Upload;
 
 use super::LogBlock;
-use crate::batches::{bundle, bundle_bytes, concat, take_rows, text_column};
+use crate::batches::{bundle, bundle_bytes, pick_rows, text_column};
+use crate::cache::{Item, Key};
 use crate::place::positions_of;
 use crate::protocol::Batches;
 use crate::table::TableInfo;
@@ -19,6 +21,8 @@ use crate::write::WrittenFile;
 
 const BLOCK_ROWS: usize = 32_768;
 const BLOCK_BYTES: usize = 4 << 20;
+/// About what the buffers of an encoder grow to.
+const ENCODER_BYTES: usize = 64 << 10;
 
 /// Writes one log. The last column of each batch that it takes has the positions in the base file.
 pub(crate) struct LogWriter<'a> {
@@ -43,7 +47,7 @@ impl<'a> LogWriter<'a> {
             worker,
             table,
             blocks: Arc::new(Blocks {
-                encoder: BlockEncoder::new(&table.config.name, &table.schema)?,
+                encoder: worker.block_encoder(table)?,
                 slice: Arc::clone(slice),
                 instant,
             }),
@@ -94,7 +98,7 @@ impl<'a> LogWriter<'a> {
         let mut bundles = std::pin::pin!(bundle(records, BLOCK_ROWS, BLOCK_BYTES));
         while let Some(batches) = bundles.try_next().await? {
             let (blocks, bytes) = (Arc::clone(&self.blocks), bundle_bytes(&batches));
-            let encode = move || Ok((blocks.of(&concat(&batches)?, &mut content)?, content));
+            let encode = move || Ok((blocks.of(&batches, &mut content)?, content));
             let encoded;
             (encoded, content) = self.worker.env.compute_over(bytes, encode).await?;
             for (bytes, content) in encoded {
@@ -123,9 +127,28 @@ impl<'a> LogWriter<'a> {
     }
 }
 
+impl Worker {
+    /// Making one takes longer than encoding a small log.
+    fn block_encoder(&self, table: &TableInfo) -> Result<Arc<BlockEncoder>> {
+        let key = Key::new(table.id, &table.config.name, Item::BlockEncoder);
+        let known = (self.memory.cache).get::<(TableSchema, Arc<BlockEncoder>)>(&key);
+        if let Some((_, encoder)) = known.as_deref().filter(|it| it.0 == table.schema) {
+            return Ok(Arc::clone(encoder));
+        }
+        let encoder = Arc::new(BlockEncoder::new(&table.config.name, &table.schema)?);
+        let bytes = ENCODER_BYTES + table.schema.with_meta().fields().size();
+        (self.memory).remember(
+            key,
+            Arc::new((table.schema.clone(), encoder.clone())),
+            bytes,
+        );
+        Ok(encoder)
+    }
+}
+
 /// Encodes the blocks of one log, on any thread.
 struct Blocks {
-    encoder: BlockEncoder,
+    encoder: Arc<BlockEncoder>,
     slice: Arc<FileSlice>,
     instant: InstantTime,
 }
@@ -135,20 +158,27 @@ impl Blocks {
     /// of keys that the base file lacks get a block of their own.
     fn of(
         &self,
-        records: &RecordBatch,
+        batches: &[RecordBatch],
         mut content: impl FnMut(&RecordBatch) -> Result<BlockContent>,
     ) -> Result<Vec<(Bytes, BlockContent)>> {
-        let positions = positions_of(records)?;
-        let (mut based, baseless): (Vec<u32>, Vec<u32>) =
-            (0..records.num_rows() as u32).partition(|row| positions.is_valid(*row as usize));
-        based.sort_unstable_by_key(|row| positions.value(*row as usize));
+        let (mut based, mut baseless) = (Vec::new(), Vec::new());
+        for (batch, records) in batches.iter().enumerate() {
+            for (row, position) in positions_of(records)?.iter().enumerate() {
+                match position {
+                    Some(position) => based.push((position, (batch, row))),
+                    None => baseless.push((batch, row)),
+                }
+            }
+        }
+        based.sort_unstable();
+        let based = based.into_iter().map(|(_, record)| record).collect();
 
         let mut blocks = Vec::new();
         for (rows, base) in [(based, self.slice.base.as_ref()), (baseless, None)] {
             if rows.is_empty() {
                 continue;
             }
-            let records = take_rows(records, rows)?;
+            let records = pick_rows(batches, &rows)?;
             let positions = positions_of(&records)?;
             let positions = base.map(|base| Positions {
                 base_instant: base.instant,

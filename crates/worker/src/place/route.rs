@@ -113,15 +113,16 @@ impl Router {
         let first = verdicts.next_row;
         verdicts.next_row += batch.num_rows() as u32;
         let count = (verdicts.routings).partition_point(|it| it.row < verdicts.next_row);
-        let mut ways = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+        let mut ways = BTreeMap::<_, Vec<_>>::new();
         for routing in verdicts.routings.drain(..count) {
-            let (rows, positions) = ways.entry(routing.way).or_default();
-            rows.push(routing.row - first);
-            positions.push(routing.position);
+            let row = (routing.row - first, routing.position);
+            ways.entry(routing.way).or_default().push(row);
         }
-        let targets = ways
-            .into_iter()
-            .map(|(way, rows)| (verdicts.target_of(way), rows));
+        let targets = ways.into_iter().map(|(way, mut rows)| {
+            // As a log has them, which then needs no copy of its own.
+            rows.sort_unstable_by_key(|(row, position)| (position.unwrap_or(u32::MAX), *row));
+            (verdicts.target_of(way), rows.into_iter().unzip())
+        });
         let mut targets: Targets = targets.collect();
         let appended = (0..batch.num_rows()).filter(|row| staged.intent(*row) == Intent::Append);
         let appended: Vec<_> = appended.map(|row| row as u32).collect();
