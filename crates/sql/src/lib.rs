@@ -14,6 +14,7 @@ mod hive;
 mod memory;
 mod plan;
 mod prepared;
+mod restraints;
 mod results;
 mod runtime;
 mod scan;
@@ -21,7 +22,6 @@ mod session;
 mod syntax;
 #[cfg(test)]
 mod tests;
-mod windows;
 mod write;
 
 pub use distributed::{COUNT_TASKS_ACTION, DirectRead, OFFER_ACTION, QueryHost, WorkerEndpoint};

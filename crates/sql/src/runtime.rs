@@ -28,9 +28,9 @@ use grebe_worker::Memory;
 use crate::error::Classify;
 use crate::memory::QueryMemory;
 use crate::plan::{CheckedArithmetic, OperandTypes, StructFields};
+use crate::restraints::restrain;
 use crate::scan::{is_lookup, lookup_rules};
 use crate::syntax::Explain;
-use crate::windows::with_windows_counted;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -257,7 +257,7 @@ pub(crate) async fn physical_plan(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let planner = state.query_planner();
     let planned = planner.create_physical_plan(plan, state).await;
-    planned.and_then(with_windows_counted).classify()
+    planned.and_then(restrain).classify()
 }
 
 fn config(memory_bytes: usize, cores: usize) -> SessionConfig {

@@ -17,8 +17,8 @@ use super::Plan;
 use super::crew::is_scan;
 use super::task::{Task, TaskExec};
 use crate::hive::HiveScanExec;
+use crate::restraints::WindowInputExec;
 use crate::scan::ScanExec;
-use crate::windows::WindowInputExec;
 
 const SCAN: u8 = 1;
 const TASK: u8 = 2;

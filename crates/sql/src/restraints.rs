@@ -1,7 +1,5 @@
-//! Counts the rows that a window holds against the memory of queries.
-//!
-//! For a frame that reaches to the end of its partition, DataFusion collects all of its input, and
-//! tells no memory pool.
+//! Holds DataFusion's operators to the limits on a query's memory and time, where they are not
+//! held by themselves.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,6 +10,8 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
@@ -22,14 +22,19 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// The window joins its batches into one, and so has each row twice.
 const COPIES: usize = 2;
 
-pub(crate) fn with_windows_counted(plan: Plan) -> Result<Plan> {
-    let counted = plan.transform_up(|node| match node.is::<WindowAggExec>() {
-        true => {
+pub(crate) fn restrain(plan: Plan) -> Result<Plan> {
+    let restrained = plan.transform_up(|node| {
+        if node.is::<WindowAggExec>() {
+            // It collects all of its input, and tells no memory pool.
             node.map_children(|input| Ok(Transformed::yes(Arc::new(WindowInputExec(input)) as _)))
+        } else if node.is::<CrossJoinExec>() || node.is::<NestedLoopJoinExec>() {
+            // Only scans let other tasks run, and these can work for hours between two batches.
+            Ok(Transformed::yes(Arc::new(CooperativeExec::new(node)) as _))
+        } else {
+            Ok(Transformed::no(node))
         }
-        false => Ok(Transformed::no(node)),
     });
-    Ok(counted?.data)
+    Ok(restrained?.data)
 }
 
 /// Passes rows on, and reserves memory for all of them until it is dropped.
