@@ -3,14 +3,10 @@
 mod locks;
 mod transactions;
 
-use std::time::Duration;
-
 use futures::future::try_join_all;
 use grebe_client::{Client, Error};
 
-use crate::support::{Server, TYPES, append, batch, batches, create_table, rows};
-
-const PATIENCE: Duration = Duration::from_secs(120);
+use crate::support::{Server, TYPES, append, batch, batches, create_table, eventually, rows};
 
 /// Stops at the first that fails.
 async fn run(client: &Client, statements: &[&str]) -> Result<(), Error> {
@@ -25,16 +21,6 @@ async fn impatient(server: &Server) -> Client {
     let client = server.client().await;
     client.execute("SET lock_timeout = '20ms'").await.unwrap();
     client
-}
-
-async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
-    let wait = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    };
-    let outcome = tokio::time::timeout(PATIENCE, wait).await;
-    assert!(outcome.is_ok(), "gave up waiting for {what}");
 }
 
 #[tokio::test]

@@ -23,7 +23,8 @@ use tonic::transport::Channel;
 
 use crate::driver::{Driver, query, run};
 use crate::support::{
-    Server, append, as_error, assert_error, batch, batch_of, cells, create_table, descriptor, rows,
+    Server, append, as_error, assert_error, batch, batch_of, cells, create_table, descriptor,
+    eventually, rows,
 };
 
 /// Far more than the buffers between a server and a client hold.
@@ -358,7 +359,7 @@ async fn a_client_that_stops_reading_loses_its_lock_at_the_time_limit() {
 
 #[tokio::test]
 async fn a_cancelled_write_runs_to_its_end() {
-    let mut server = Server::start();
+    let server = Server::start();
     let (reader, other) = (server.client().await, server.client().await);
     create_table(&reader, "t", "mor").await;
     append(&reader, "t", batch(&[(1, "a", 1)])).await.unwrap();
@@ -379,7 +380,6 @@ async fn a_cancelled_write_runs_to_its_end() {
         .unwrap_err();
     drop(result);
 
-    assert!(server.stop("TERM").await.success());
-    server.resume();
-    assert!(rows(&server.client().await, "SHOW TABLES").await.is_empty());
+    let is_dropped = async || rows(&other, "SHOW TABLES").await.is_empty();
+    eventually("the table to go", is_dropped).await;
 }

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -144,7 +145,7 @@ impl Server {
         loop {
             match self.process.try_wait().unwrap() {
                 Some(status) => return status,
-                None => tokio::time::sleep(std::time::Duration::from_millis(10)).await,
+                None => tokio::time::sleep(Duration::from_millis(10)).await,
             }
         }
     }
@@ -304,4 +305,15 @@ pub fn put_messages(command: &impl ProstMessageExt, batch: &RecordBatch) -> Vec<
 
 pub fn as_error(status: tonic::Status) -> Error {
     Error::new(status.code(), status.message())
+}
+
+pub async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
+    const PATIENCE: Duration = Duration::from_secs(120);
+    let wait = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let outcome = tokio::time::timeout(PATIENCE, wait).await;
+    assert!(outcome.is_ok(), "gave up waiting for {what}");
 }
