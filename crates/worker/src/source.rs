@@ -65,11 +65,12 @@ impl Source {
     }
 
     /// All the rows of the file, with one row group in memory at a time.
-    pub fn into_rows(self, size: u64) -> Batches {
+    pub fn into_rows(self, size: u64, check: fn(&Self, &ParquetMetaData) -> Result<()>) -> Batches {
         Box::pin(try_stream! {
             let whole = Vec::from_iter((size <= ONE_READ_BYTES).then_some(0..size));
             let content = if whole.is_empty() { Vec::new() } else { self.read(&whole).await? };
             let footer = Arc::new(self.footer_in(size, content.first()).await?);
+            check(&self, &footer)?;
             self.check_pages(footer.row_groups(), &whole, &content)?;
             let build = || ParquetPushDecoderBuilder::try_new_decoder(Arc::clone(&footer))?.build();
             let mut decoder = self.decode(build)?;

@@ -72,3 +72,23 @@ async fn a_damaged_tombstone_file_is_named() {
     assert_eq!(error.kind(), ErrorKind::DataLoss);
     assert!(error.message().contains(&file.path), "{error}");
 }
+
+#[tokio::test]
+async fn a_tombstone_file_of_a_later_format_is_refused() {
+    let mut rig = Rig::new(TableType::CopyOnWrite);
+    rig.delete_events([(1, 10)]).await;
+    let (path, store) = (
+        rig.tombstones[0].path.clone(),
+        rig.worker.store(&rig.table).unwrap(),
+    );
+    let mut content = store.get(&path).await.unwrap().to_vec();
+    let note = b"grebe.format\x18\x011";
+    let at = content.windows(note.len()).position(|it| it == note);
+    content[at.unwrap() + note.len() - 1] = b'2';
+    store.put(&path, content.into()).await.unwrap();
+    let error = merge(&mut rig).await.unwrap_err();
+    assert!(
+        error.message().contains(&format!("{path} has format 2")),
+        "{error}"
+    );
+}

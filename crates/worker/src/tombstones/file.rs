@@ -10,17 +10,21 @@ use grebe_base::{Error, Result};
 use grebe_hudi::InstantTime;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
+use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use parquet::file::properties::WriterProperties;
 
 use crate::batches::OrInternal;
 use crate::index::{IndexEntries, KeyHasher, KeyId};
 use crate::ordering::OrderingKey;
 use crate::protocol::{Batches, TombstoneFile};
+use crate::source::Source;
 use crate::table::{SIDE_FOLDER, TableInfo};
 use crate::worker::Worker;
 
 /// In Unix milliseconds. No column of a table can have this name.
 const TIME_COLUMN: &str = "_hoodie_commit_time";
+const FORMAT_KEY: &str = "grebe.format";
+const FORMAT: &str = "1";
 const ROW_GROUP_ROWS: usize = 65_536;
 const ROW_GROUP_BYTES: usize = 2 << 20;
 
@@ -40,6 +44,25 @@ fn file_schema(table: &TableInfo) -> Result<SchemaRef> {
     let mut fields = indexed.or_internal()?.fields().to_vec();
     fields.push(Arc::new(Field::new(TIME_COLUMN, DataType::Int64, false)));
     Ok(Arc::new(Schema::new(fields)))
+}
+
+/// A file that names no format has the first.
+fn check_format(source: &Source, footer: &ParquetMetaData) -> Result<()> {
+    let mut notes = footer
+        .file_metadata()
+        .key_value_metadata()
+        .into_iter()
+        .flatten();
+    match notes
+        .find(|it| it.key == FORMAT_KEY)
+        .and_then(|it| it.value.as_deref())
+    {
+        None | Some(FORMAT) => Ok(()),
+        Some(format) => Err(Error::invalid(format!(
+            "table {}: {} has format {format}, which needs a newer Grebe",
+            source.table.name, source.path
+        ))),
+    }
 }
 
 pub(super) fn times_of(rows: &RecordBatch) -> Result<&Int64Array> {
@@ -82,6 +105,10 @@ impl Worker {
         let schema = file_schema(table)?;
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
+            .set_key_value_metadata(Some(vec![KeyValue::new(
+                FORMAT_KEY.into(),
+                FORMAT.to_owned(),
+            )]))
             .set_dictionary_enabled(false)
             .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
             .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
@@ -112,14 +139,18 @@ impl Worker {
         file: &TombstoneFile,
     ) -> Result<Batches> {
         let (source, schema) = (self.source(table, &file.path)?, file_schema(table)?);
-        let rows = source.clone().into_rows(file.size).map(move |rows| {
-            let rows = rows?;
-            // An ordering column may have been widened since.
-            let columns = rows.columns().iter().zip(schema.fields());
-            let columns = columns.map(|(column, field)| cast(column, field.data_type()));
-            source
-                .decode(|| RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?))
-        });
+        let rows = source
+            .clone()
+            .into_rows(file.size, check_format)
+            .map(move |rows| {
+                let rows = rows?;
+                // An ordering column may have been widened since.
+                let columns = rows.columns().iter().zip(schema.fields());
+                let columns = columns.map(|(column, field)| cast(column, field.data_type()));
+                source.decode(|| {
+                    RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)
+                })
+            });
         Ok(rows.boxed())
     }
 }
