@@ -69,10 +69,11 @@ impl Runtime {
         *builder.table_factories() = None;
         let state = builder.build();
 
-        let lookup_state = SessionStateBuilder::new_from_existing(state.clone())
+        let mut lookup_state = SessionStateBuilder::new_from_existing(state.clone())
             .with_optimizer_rules(lookup_rules())
             .with_physical_optimizer_rules(Vec::new())
             .build();
+        lookup_state.config_mut().options_mut().optimizer.max_passes = 1;
         let mut spilling_state = state.clone();
         let options = spilling_state.config_mut().options_mut();
         options.optimizer.prefer_hash_join = false;
@@ -157,12 +158,7 @@ impl Runtime {
         plan: LogicalPlan,
         start: Option<DateTime<Utc>>,
     ) -> Result<LogicalPlan> {
-        let execution = Execution {
-            state: &self.state,
-            start,
-            aliases: Arc::default(),
-        };
-        rules.optimize(plan, &execution, |_, _| {}).classify()
+        Execution::new(&self.state, start).apply(rules, plan)
     }
 
     async fn plan(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Arc<dyn ExecutionPlan>)> {
@@ -170,7 +166,7 @@ impl Runtime {
             true => &self.lookup_state,
             false => &self.state,
         };
-        let logical = self.apply(state.optimizer(), plan, self.now())?;
+        let logical = Execution::new(state, self.now()).apply(state.optimizer(), plan)?;
         let physical = physical_plan(state, &logical).await?;
         Ok((logical, physical))
     }
@@ -284,6 +280,21 @@ struct Execution<'a> {
     state: &'a SessionState,
     start: Option<DateTime<Utc>>,
     aliases: Arc<AliasGenerator>,
+}
+
+impl<'a> Execution<'a> {
+    fn new(state: &'a SessionState, start: Option<DateTime<Utc>>) -> Self {
+        let aliases = Arc::default();
+        Self {
+            state,
+            start,
+            aliases,
+        }
+    }
+
+    fn apply(&self, rules: &Optimizer, plan: LogicalPlan) -> Result<LogicalPlan> {
+        rules.optimize(plan, self, |_, _| {}).classify()
+    }
 }
 
 impl OptimizerConfig for Execution<'_> {

@@ -13,6 +13,7 @@ use grebe_base::Result;
 use grebe_coordinator::{
     LockMode, LockRequest, QueryKind, Snapshot, TableEntry, TableFormat, TableName,
 };
+use grebe_hudi::PARTITION_PATH;
 
 use super::Snapshots;
 use super::changes::Changes;
@@ -21,7 +22,7 @@ use crate::Engine;
 use crate::error::Classify;
 use crate::prepared::Tables;
 use crate::runtime::Runtime;
-use crate::scan::PartitionFilter;
+use crate::scan::{PartitionFilter, plain_selection};
 
 const MAX_LOCKED_PARTITIONS: usize = 10_000;
 /// Locked when no partition is left, so that a lock on the whole table still holds the statement off.
@@ -86,6 +87,10 @@ impl Claims {
 
     /// Adds what the scans of an analysed plan can read.
     pub fn add_scans(&mut self, runtime: &Runtime, plan: LogicalPlan) -> Result<()> {
+        if let Some(table) = read_whole_by(&plan) {
+            self.add(&table, None);
+            return Ok(());
+        }
         // What fails here is for the query itself to report.
         let Ok(plan) = runtime.push_filters_down(plan) else {
             self.widen_all();
@@ -150,6 +155,21 @@ impl Claims {
         });
         requests.collect()
     }
+}
+
+/// The one table of a plan so plain that no optimizer is needed to see that it names no partition.
+fn read_whole_by(plan: &LogicalPlan) -> Option<TableName> {
+    let (predicate, scan) = plain_selection(plan)?;
+    let definition = &TableStandIn::of(scan)?.table.definition;
+    let names = definition
+        .config
+        .partition_fields
+        .iter()
+        .map(String::as_str);
+    let mut names = names.chain([PARTITION_PATH]);
+    let columns = predicate.column_refs();
+    let is_used = |name: &str| columns.iter().any(|it| it.name.eq_ignore_ascii_case(name));
+    (!names.any(is_used)).then(|| definition.name.clone())
 }
 
 /// Under a table-wide key, a write to one partition can take a row from any other.

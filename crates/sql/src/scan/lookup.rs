@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, TableScan};
 use datafusion::optimizer::OptimizerRule;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
@@ -12,35 +12,36 @@ use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 
 use super::TableSnapshot;
 
-/// Whether the plan picks columns of the rows whose key fields equal constants, and does no more.
-pub(crate) fn is_lookup(plan: &LogicalPlan) -> bool {
+/// The condition and the scan of a plan that only picks columns where some equal constants.
+pub(crate) fn plain_selection(plan: &LogicalPlan) -> Option<(&Expr, &TableScan)> {
     let LogicalPlan::Projection(projection) = plan else {
-        return false;
+        return None;
     };
     let LogicalPlan::Filter(filter) = &*projection.input else {
-        return false;
+        return None;
     };
     let LogicalPlan::TableScan(scan) = &*filter.input else {
+        return None;
+    };
+    let is_plain = (projection.expr.iter()).all(|it| matches!(it, Expr::Column(_)))
+        && (split_conjunction(&filter.predicate).into_iter()).all(equates_column);
+    is_plain.then_some((&filter.predicate, scan))
+}
+
+/// Whether the plan picks columns of the rows whose key fields equal constants, and does no more.
+pub(crate) fn is_lookup(plan: &LogicalPlan) -> bool {
+    let Some((predicate, scan)) = plain_selection(plan) else {
         return false;
     };
-    let compared = split_conjunction(&filter.predicate)
-        .into_iter()
-        .map(column_compared);
-    let (Some(compared), Ok(table)) = (
-        compared.collect::<Option<Vec<_>>>(),
-        source_as_provider(&scan.source),
-    ) else {
+    let Ok(table) = source_as_provider(&scan.source) else {
         return false;
     };
+    let compared = predicate.column_refs();
     let keys = table
         .downcast_ref::<TableSnapshot>()
         .map(|it| &it.read.table.config.key_fields);
-    let is_compared = |key: &String| compared.iter().any(|it| it.eq_ignore_ascii_case(key));
+    let is_compared = |key: &String| compared.iter().any(|it| it.name.eq_ignore_ascii_case(key));
     keys.is_some_and(|keys| !keys.is_empty() && keys.iter().all(is_compared))
-        && projection
-            .expr
-            .iter()
-            .all(|it| matches!(it, Expr::Column(_)))
 }
 
 /// They bring the filter and the choice of columns to the scan, past any casts.
@@ -52,15 +53,15 @@ pub(crate) fn lookup_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     ]
 }
 
-/// The name in `column = constant`.
-fn column_compared(condition: &Expr) -> Option<&str> {
+/// Whether it is `column = constant`.
+fn equates_column(condition: &Expr) -> bool {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else {
-        return None;
+        return false;
     };
-    match (uncast(left), op, uncast(right)) {
-        (Expr::Column(column), Operator::Eq, Expr::Literal(..)) => Some(&column.name),
-        _ => None,
-    }
+    matches!(
+        (uncast(left), op, uncast(right)),
+        (Expr::Column(_), Operator::Eq, Expr::Literal(..))
+    )
 }
 
 fn uncast(value: &Expr) -> &Expr {
