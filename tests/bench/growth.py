@@ -1,4 +1,4 @@
-"""Grebe on ten times the rows in little memory, and its first write after a restart."""
+"""Grebe on ten times the rows, also in little memory, and its first write after a restart."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -81,20 +81,23 @@ def measure(options: Options) -> Report:
         seconds[small], memory[small] = (medians(it) for it in zip(*rounds, strict=True))
         restarts[small] = isolated(restart, table_type, small_folder)
         announce(f"growth: {large}")
-        flags = ["--memory", MEMORY]
-        seconds[large], memory[large] = isolated(replay, table_type, large_folder, flags)
+        seconds[large], memory[large] = isolated(replay, table_type, large_folder, [])
+        tight, flags = f"{large}, in {MEMORY}", ["--memory", MEMORY]
+        announce(f"growth: {tight}")
+        seconds[tight], memory[tight] = isolated(replay, table_type, large_folder, flags)
         report.targets += [
             *growth_targets(name, seconds[small], seconds[large]),
             Target(f"Seconds for the first write: {small}", restarts[small][FIRST_WRITE], 1),
-            Target(f"{PEAK}: {large}", memory[large][PEAK], 1536, "under"),
+            Target(f"{PEAK}: {tight}", memory[tight][PEAK], 1536, "under"),
             *(
                 Target(f"{INDEX}: {it}", memory[it].get(INDEX), 32, if_absent="not reported")
                 for it in (small, large)
             ),
         ]
     report.notes.append(
-        f"The larger scale runs once, with `--memory {MEMORY}`. The first write after a restart "
-        f"has 100 rows over all partitions, and follows the large upserts; median of {RESTARTS}."
+        f"The larger scale runs once with the defaults, and once with `--memory {MEMORY}`. The "
+        "first write after a restart has 100 rows over all partitions, and follows the large "
+        f"upserts; median of {RESTARTS}."
     )
     report.tables = {"Seconds": seconds, "Memory": memory, "Seconds after a restart": restarts}
     return report

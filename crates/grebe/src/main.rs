@@ -21,6 +21,7 @@ use std::process::ExitCode;
 
 use args::{Command, LogFormat};
 use failure::Result;
+use grebe_base::Env;
 use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
@@ -28,6 +29,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Planning recurses over the whole tree of a query.
 const STACK_BYTES: usize = 16 << 20;
+
+/// Enough to sync a commit's files together. The allocator keeps memory for each thread, so more
+/// would make the process grow whenever much is read at once.
+const WAITING_THREADS_PER_CORE: usize = 4;
 
 fn main() -> ExitCode {
     // With huge pages, the allocator's partly used blocks are resident in whole, which can double
@@ -67,6 +72,7 @@ fn run(
 
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(STACK_BYTES)
+        .max_blocking_threads(WAITING_THREADS_PER_CORE * Env::system().parallelism().max(2))
         .enable_all()
         .build()?;
     let outcome = runtime.block_on(async {

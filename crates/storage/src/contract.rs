@@ -62,6 +62,12 @@ async fn files_come_and_go(store: &dyn Store, large: Bytes) {
     assert_eq!(paths(store, "").await, ["p.0", "p.1", "p/q/y", "p/x"]);
     assert_eq!(paths(store, "p").await, ["p/q/y", "p/x"]);
     drop(unfinished);
+    drop(store.prepare_put("abandoned", "x".into()).await);
+    if let Some(prepared) = store.prepare_put("p/x", "prepared".into()).await {
+        assert_ne!(store.get("p/x").await.unwrap(), "prepared");
+        assert_eq!(prepared.finish().await.unwrap(), 8);
+        assert_eq!(store.get("p/x").await.unwrap(), "prepared");
+    }
 
     let doomed = ["p/x", "no/such", "p.1"].map(String::from);
     store.delete(&doomed).await.unwrap();

@@ -4,12 +4,19 @@
 use std::ffi::OsString;
 use std::fmt::Debug;
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
 
 pub(crate) trait Disk: Debug + Send + Sync {
     /// Fails if the file exists.
     fn create(&self, path: &Path) -> io::Result<Box<dyn NewFile>>;
     fn open(&self, path: &Path) -> io::Result<Box<dyn OpenFile>>;
+    /// `None` unless all of it can be had without waiting.
+    fn read_at_once(&self, _path: &Path, _ranges: &[Range<u64>]) -> Option<Vec<Bytes>> {
+        None
+    }
     /// Follows symbolic links.
     fn kind(&self, path: &Path) -> io::Result<Kind>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;

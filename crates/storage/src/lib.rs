@@ -12,6 +12,8 @@ mod disk;
 mod hdfs;
 mod local;
 mod location;
+#[cfg(target_os = "linux")]
+mod page_cache;
 mod store;
 mod system_disk;
 pub mod testing;

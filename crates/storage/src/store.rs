@@ -49,6 +49,12 @@ pub trait Store: Debug + Send + Sync {
     /// A put whose content comes in pieces.
     async fn upload(&self, path: &str) -> Result<Box<dyn Upload>>;
 
+    /// Does ahead of time the part of a put that nobody sees, and leaves the rest to `finish`.
+    /// `None` if that fails, or would gain nothing in this store.
+    async fn prepare_put(&self, _path: &str, _content: Bytes) -> Option<Box<dyn Upload>> {
+        None
+    }
+
     /// Every file below `folder` (`""` is the root), sorted by path. A missing folder is empty.
     async fn list(&self, folder: &str) -> Result<Vec<FileInfo>>;
 

@@ -18,6 +18,15 @@ impl Disk for SystemDisk {
         Ok(Box::new(File::open(path)?))
     }
 
+    #[cfg(target_os = "linux")]
+    fn read_at_once(
+        &self,
+        path: &Path,
+        ranges: &[std::ops::Range<u64>],
+    ) -> Option<Vec<bytes::Bytes>> {
+        crate::page_cache::read(path, ranges)
+    }
+
     fn kind(&self, path: &Path) -> io::Result<Kind> {
         fs::metadata(path).map(kind_of)
     }

@@ -9,7 +9,7 @@ use arrow::compute::interleave_record_batch;
 use arrow::row::{Row, RowConverter, Rows, SortField};
 use async_stream::try_stream;
 use futures::TryStreamExt;
-use grebe_base::Result;
+use grebe_base::{Env, Result};
 
 use crate::batches::{OrInternal, batch_bytes};
 use crate::memory::Reservation;
@@ -50,18 +50,31 @@ impl Worker {
                 next = rows.try_next().await?;
             }
             let spilled = !runs.is_empty();
-            let mut sorted = env.blocking(move || sorter.finish(held, runs)).await?;
+            let in_memory = (!spilled).then(|| room.bytes());
+            let mut sorted = run(&env, in_memory, move || sorter.finish(held, runs)).await?;
             if spilled {
                 room = Reservation::new(&memory);
                 room.grow(LEAST_BYTES);
             }
             loop {
                 let advance = move || Ok((sorted.next().transpose()?, sorted));
-                let (Some(batch), rest) = env.blocking(advance).await? else { break };
+                let (Some(batch), rest) = run(&env, in_memory, advance).await? else { break };
                 sorted = rest;
                 yield batch;
             }
         })
+    }
+}
+
+/// A step of a sort that holds so many bytes `in_memory`, or else waits for its file.
+async fn run<T: Send + 'static>(
+    env: &Env,
+    in_memory: Option<usize>,
+    step: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    match in_memory {
+        Some(bytes) => env.compute_over(bytes, step).await,
+        None => env.blocking(step).await,
     }
 }
 

@@ -6,6 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Env, Result};
 use grebe_hudi::{FileSlice, WriteStat, file_path};
 use grebe_storage::{Store, Stores};
+use tokio::sync::watch;
 use uuid::Uuid;
 
 use crate::index::KeyHasher;
@@ -23,6 +24,8 @@ pub struct Worker {
     pub(crate) memory: Arc<Memory>,
     pub(crate) spool: Spool,
     pub(crate) key_hasher: KeyHasher,
+    /// Each log that is being written holds a receiver.
+    pub(crate) log_writers: watch::Sender<()>,
 }
 
 impl std::fmt::Debug for Worker {
@@ -44,6 +47,7 @@ impl Worker {
         Arc::new(Self {
             spool: Spool::new(id.clone(), env.clone(), Arc::clone(&memory)),
             key_hasher: KeyHasher::new(env.random_bytes()),
+            log_writers: watch::Sender::new(()),
             id,
             stores,
             peers,

@@ -1,6 +1,7 @@
 //! The last step of a write on a worker: one new file for one file group.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, OffsetBufferBuilder, RecordBatch, StringArray};
 use arrow::datatypes::SchemaRef;
@@ -8,6 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use grebe_base::Result;
 use grebe_hudi::{DataFile, FileSlice, InstantTime, TableType, WriteStat, base_file_name};
 use roaring::RoaringBitmap;
+use tokio::time::timeout;
 
 use crate::base::{Edits, Replacements};
 use crate::batches::{OrInternal, RepeatedText, text_column};
@@ -16,6 +18,8 @@ use crate::place::positions_of;
 use crate::protocol::{Run, WriteTask};
 use crate::table::TableInfo;
 use crate::worker::Worker;
+
+const MERGE_DELAY: Duration = Duration::from_millis(200);
 
 pub(crate) struct WrittenFile {
     pub name: String,
@@ -47,6 +51,7 @@ impl Worker {
         let is_new = slice.files().next().is_none();
         let file = if !is_new && task.table.config.table_type == TableType::MergeOnRead {
             let _working_space = self.memory.admit(input).await;
+            let _writing = self.log_writers.subscribe();
             let log = self.write_log(&task).await?;
             self.merge_ahead(&task, &log);
             log
@@ -91,7 +96,11 @@ impl Worker {
             size: log.size,
             rows: log.rows,
         }));
-        (self.env).spawn(async move { worker.advance_merge(&table, &slice).await });
+        self.env.spawn(async move {
+            // The commit waits for its other logs, and for this it does not.
+            _ = timeout(MERGE_DELAY, worker.log_writers.closed()).await;
+            worker.advance_merge(&table, &slice).await
+        });
     }
 
     async fn copy_on_write(self: &Arc<Self>, task: &Arc<WriteTask>) -> Result<WrittenFile> {

@@ -139,7 +139,7 @@ impl Term {
                     state.repeatable = outcome.map(|it| (it.requested, self.env.unix_millis()))
                 }
             }
-            table.publish(event, &table.info()).await?;
+            table.publish(event, &table.info(), None).await?;
         }
         unpublished.iter().for_each(|it| it.mark_published());
         table.inherited.lock().unpublished.clear();

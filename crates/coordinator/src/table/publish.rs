@@ -1,11 +1,14 @@
 //! Putting a decision on a table's timeline. Doing so twice in a row does no harm.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use grebe_base::Result;
 use grebe_hudi::{
     DataFileName, Instant, InstantTime, PROPERTIES_PATH, Restore, Rollback, State,
     replace_properties,
 };
+use grebe_storage::Upload;
 use grebe_worker::{TableInfo, tombstone_prefix};
 
 use super::side_files::savepoint_path;
@@ -13,6 +16,8 @@ use super::{Saved, Table};
 use crate::catalog::{Event, savepoint_instant};
 
 pub(crate) const PUBLISH_ATTEMPTS: u32 = 4;
+
+type Draft = Option<Box<dyn Upload>>;
 
 pub(super) fn path_in(state: State, instant: Instant) -> String {
     Instant { state, ..instant }.path()
@@ -28,8 +33,31 @@ pub(crate) fn data_file_instant(path: &str) -> Option<InstantTime> {
 }
 
 impl Table {
+    /// A commit's completed file, written but not shown, so that this can run beside the decision.
+    pub(super) fn draft<'a>(&'a self, event: &Event) -> impl Future<Output = Draft> + use<'a> {
+        let commit = match event {
+            Event::Commit {
+                instant, metadata, ..
+            } => Some((*instant, Arc::clone(metadata))),
+            _ => None,
+        };
+        async move {
+            let (instant, metadata) = commit?;
+            if !self.store.location().is_local() {
+                return None;
+            }
+            let content = metadata.to_avro(instant.action.completes_as()).ok()?;
+            self.store.prepare_put(&instant.path(), content).await
+        }
+    }
+
     /// `info` is the table's as of the event.
-    pub(super) async fn publish(&self, event: &Event, info: &TableInfo) -> Result<()> {
+    pub(super) async fn publish(
+        &self,
+        event: &Event,
+        info: &TableInfo,
+        draft: Draft,
+    ) -> Result<()> {
         let location = &info.location;
         let content = match event {
             Event::Commit {
@@ -42,6 +70,9 @@ impl Table {
                 }
                 if let Some(text) = properties {
                     replace_properties(&*self.store, text).await?;
+                }
+                if let Some(draft) = draft {
+                    return draft.finish().await.map(drop);
                 }
                 metadata.to_avro(instant.action.completes_as())?
             }

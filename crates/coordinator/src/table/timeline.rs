@@ -5,10 +5,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::{join, join_all};
 use grebe_base::{Error, ErrorKind, Result};
 use grebe_cluster::Unpublished;
 use grebe_hudi::{Action, FileSlice, Instant, InstantTime, Rollback, State};
 use grebe_worker::TableInfo;
+use parking_lot::Mutex;
 
 use super::{Enactment, PUBLISH_ATTEMPTS, ReadyCommit, Table, TableState};
 use crate::catalog::{Decision, Event};
@@ -131,14 +133,20 @@ impl Term {
             locks.push(leadership.lock_commits(table.id()).await?);
         }
         reach("commit.locked");
-        let decided = self.decide(decisions).await?;
+        let events = decisions.iter().filter_map(Decision::event);
+        let drafts = join_all(tables.iter().zip(events).map(|(table, it)| table.draft(it)));
+        let (decided, drafts) = join(self.decide(decisions), drafts).await;
+        let decided = decided?;
         reach("commit.decided");
         let events = decided.iter().filter_map(|it| it.change.event());
-        for ((table, info), event) in tables.iter().zip(infos).zip(Vec::from_iter(events)) {
+        let events = Vec::from_iter(events.zip(drafts));
+        for ((table, info), (event, draft)) in tables.iter().zip(infos).zip(events) {
+            let draft = Mutex::new(draft);
             let publish = || async {
+                let draft = draft.lock().take();
                 // After a long pause, the next leader may have published this and moved on.
                 match leadership.holds() {
-                    true => table.publish(event, info).await,
+                    true => table.publish(event, info, draft).await,
                     false => Err(Error::aborted("this coordinator no longer leads")),
                 }
             };

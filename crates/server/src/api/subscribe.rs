@@ -9,14 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Error, ErrorKind, Result, Right};
 use grebe_coordinator::{ChangeFeed, CommitChanges, Snapshot, TableFormat, TableName};
 use grebe_hudi::{FileSlice, InstantTime};
 use grebe_proto::v1::subscribe_request::Start;
 use grebe_proto::v1::subscribe_service_server::SubscribeService;
 use grebe_proto::v1::{RowFormat, SubscribeRequest, SubscribeResponse};
-use grebe_worker::change_schema;
+use grebe_worker::{Batches, ChangeRequest, Worker, change_schema};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, timeout};
 use tonic::Request;
@@ -107,6 +107,17 @@ fn first_place(snapshot: &Snapshot, start: Option<Start>) -> Result<Place> {
         after,
         within: None,
     })
+}
+
+/// Works out the first changes, which for a small commit are all.
+async fn begin_lane(worker: Arc<Worker>, mut request: ChangeRequest) -> Result<Batches> {
+    // A commit that was read back from storage may list its groups in another order.
+    let by_group = |slice: &Arc<FileSlice>| (slice.partition.clone(), slice.file_id.clone());
+    request.before.sort_by_cached_key(by_group);
+    request.after.sort_by_cached_key(by_group);
+    let mut batches = worker.changes(request).fuse();
+    let first = batches.try_next().await?;
+    Ok(stream::iter(first.map(Ok)).chain(batches).boxed())
 }
 
 /// Why a subscription has stopped following its table.
@@ -202,14 +213,14 @@ impl Subscription {
         }
         // Each message waits for the next, so that the last can say that it is the last.
         let mut held = None;
-        for (lane, mut request) in commit.requests.into_iter().enumerate().skip(sent.lane) {
-            // A commit that was read back from storage may list its groups in another order.
-            let by_group =
-                |slice: &Arc<FileSlice>| (slice.partition.clone(), slice.file_id.clone());
-            request.before.sort_by_cached_key(by_group);
-            request.after.sort_by_cached_key(by_group);
+        let (worker, env) = (self.api.worker.clone(), self.api.env.clone());
+        let ahead = env.parallelism();
+        let requests = commit.requests.into_iter().skip(sent.lane);
+        let lanes = stream::iter(requests).map(move |it| env.spawn(begin_lane(worker.clone(), it)));
+        let mut lanes = lanes.buffered(ahead).zip(stream::iter(sent.lane..));
+        while let Some((batches, lane)) = lanes.next().await {
             let to_skip = if lane == sent.lane { sent.rows } else { 0 };
-            let (mut batches, mut seen) = (self.api.worker.changes(request), 0);
+            let (mut batches, mut seen) = (batches?, 0);
             while let Some(batch) = batches.try_next().await? {
                 let skipped = to_skip.saturating_sub(seen).min(batch.num_rows());
                 let unsent = batch.slice(skipped, batch.num_rows() - skipped);

@@ -11,6 +11,7 @@ pub(super) struct Draft {
     path: PathBuf,
     file: Box<dyn NewFile>,
     size: u64,
+    synced_size: u64,
     renamed: bool,
 }
 
@@ -23,6 +24,7 @@ impl Draft {
             path,
             file,
             size: 0,
+            synced_size: 0,
             renamed: false,
         })
     }
@@ -58,9 +60,14 @@ impl Draft {
         }
     }
 
+    pub(super) fn synced(mut self) -> io::Result<Self> {
+        self.sync().map(|()| self)
+    }
+
     fn sync(&mut self) -> io::Result<()> {
-        if self.size > 0 {
+        if self.size > self.synced_size {
             self.file.sync()?;
+            self.synced_size = self.size;
         }
         Ok(())
     }

@@ -7,12 +7,17 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use grebe_base::{Error, Result, Task};
+use tokio::task::{consume_budget, yield_now};
 
 use super::draft::{Draft, in_folder};
 use super::upload::LocalUpload;
 use super::{Volume, failed, folder_of};
 use crate::disk::{Kind, OpenFile, Sharing, if_present};
 use crate::{FileInfo, Location, Store, Upload};
+
+/// A larger copy would hold up the other tasks of its thread.
+const AT_ONCE_BYTES: u64 = 8 << 20;
+const UNYIELDING_BYTES: u64 = 256 << 10;
 
 #[derive(Debug)]
 pub(super) struct LocalStore {
@@ -104,7 +109,20 @@ impl Store for LocalStore {
     }
 
     async fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let (path, ranges) = (self.file(path)?, ranges.to_vec());
+        let path = self.file(path)?;
+        let lengths = ranges.iter().map(|it| it.end.saturating_sub(it.start));
+        let bytes = lengths.fold(0, u64::saturating_add);
+        if bytes <= AT_ONCE_BYTES
+            && let Some(parts) = self.volume.disk.read_at_once(&path, ranges)
+        {
+            // A task that only reads and decodes must still give others their turn.
+            if bytes > UNYIELDING_BYTES {
+                yield_now().await;
+            }
+            consume_budget().await;
+            return Ok(parts);
+        }
+        let ranges = ranges.to_vec();
         self.run(move |volume| {
             let (file, size) = open(volume, &path)?;
             let is_outside = |range: &&Range<u64>| range.start > range.end || range.end > size;
@@ -168,8 +186,23 @@ impl Store for LocalStore {
 
     async fn upload(&self, path: &str) -> Result<Box<dyn Upload>> {
         let (volume, scratch) = (self.volume.clone(), self.scratch.clone());
-        let upload = LocalUpload::new(volume, scratch, self.file(path)?);
+        let upload = LocalUpload::new(volume, scratch, self.file(path)?, None);
         Ok(Box::new(upload))
+    }
+
+    async fn prepare_put(&self, path: &str, content: Bytes) -> Option<Box<dyn Upload>> {
+        let (target, scratch) = (self.file(path).ok()?, self.scratch.clone());
+        let prepared = self.run(move |volume| {
+            let synced = draft(volume, &scratch, &content).and_then(Draft::synced);
+            let draft = synced.map_err(failed("write", &target))?;
+            Ok(LocalUpload::new(
+                volume.clone(),
+                scratch,
+                target,
+                Some(draft),
+            ))
+        });
+        Some(Box::new(prepared.await.ok()?))
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<FileInfo>> {

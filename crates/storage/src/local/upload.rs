@@ -42,10 +42,15 @@ impl Content {
 }
 
 impl LocalUpload {
-    pub(super) fn new(volume: Arc<Volume>, scratch: Arc<Path>, target: PathBuf) -> Self {
+    pub(super) fn new(
+        volume: Arc<Volume>,
+        scratch: Arc<Path>,
+        target: PathBuf,
+        draft: Option<Draft>,
+    ) -> Self {
         let content = Some(Content {
             scratch,
-            draft: None,
+            draft,
             buffered: Vec::new(),
             buffered_bytes: 0,
         });
