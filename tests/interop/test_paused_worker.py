@@ -1,17 +1,14 @@
 """A worker that pauses in mid-write and wakes after a compaction and an archival."""
 
-import contextlib
 import os
 import signal
 import socket
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from adbc_driver_flightsql import dbapi
-from server import Server
+from server import Server, wait_for
 from table import Table
 
 SHORT_TIMELINE = {"hoodie.keep.min.commits": "2", "hoodie.keep.max.commits": "3"}
@@ -20,16 +17,6 @@ SHORT_TIMELINE = {"hoodie.keep.min.commits": "2", "hoodie.keep.max.commits": "3"
 def free_address():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return f"127.0.0.1:{probe.getsockname()[1]}"
-
-
-def wait_for(what, attempt):
-    deadline = time.monotonic() + 90
-    while time.monotonic() < deadline:
-        with contextlib.suppress(dbapi.Error):
-            if outcome := attempt():
-                return outcome
-        time.sleep(0.2)
-    raise AssertionError(f"gave up waiting for {what}")
 
 
 class Cluster(Server):

@@ -30,9 +30,7 @@ pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
 }
 
 pub(crate) fn encode_rows(batch: &RecordBatch) -> Result<Bytes> {
-    let columns = batch.columns().iter();
-    let sizes = columns.map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
-    let buffer = Vec::with_capacity(sizes.sum::<usize>() + 4096);
+    let buffer = Vec::with_capacity(grebe_worker::batch_bytes(batch) + 4096);
     let mut writer = StreamWriter::try_new(buffer, batch.schema_ref()).map_err(garbled)?;
     writer.write(batch).map_err(garbled)?;
     writer.into_inner().map(Bytes::from).map_err(garbled)

@@ -16,8 +16,9 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::StreamExt;
+use grebe_worker::batch_bytes;
 
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::runtime::Plan;
 
 /// The window joins its batches into one, and so has each row twice.
 const COPIES: usize = 2;
@@ -76,9 +77,7 @@ impl ExecutionPlan for WindowInputExec {
         let held = MemoryConsumer::new("a window function").register(context.memory_pool());
         let counted = self.0.execute(part, context)?.map(move |batch| {
             let batch = batch?;
-            let columns = batch.columns().iter();
-            let bytes = columns.map(|it| it.to_data().get_slice_memory_size());
-            held.try_grow(COPIES * bytes.sum::<Result<usize, _>>()?)?;
+            held.try_grow(COPIES * batch_bytes(&batch))?;
             Ok(batch)
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(

@@ -32,6 +32,7 @@ use crate::restraints::restrain;
 use crate::scan::{is_lookup, lookup_rules};
 use crate::syntax::Explain;
 
+pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 pub(crate) struct Runtime {
@@ -161,7 +162,7 @@ impl Runtime {
         Execution::new(&self.state, start).apply(rules, plan)
     }
 
-    async fn plan(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Arc<dyn ExecutionPlan>)> {
+    async fn plan(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Plan)> {
         let state = match is_lookup(&plan) {
             true => &self.lookup_state,
             false => &self.state,
@@ -193,7 +194,7 @@ impl Runtime {
         Ok(stream::once(attempt).try_flatten().boxed())
     }
 
-    fn start(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
+    fn start(&self, plan: Plan) -> Result<Batches> {
         let batches = execute_stream(plan, Arc::clone(&self.task)).classify()?;
         Ok(batches.map(Classify::classify).boxed())
     }
@@ -247,10 +248,7 @@ pub(crate) fn has_join(plan: &LogicalPlan) -> Result<bool> {
     search.classify().map(|_| found)
 }
 
-pub(crate) async fn physical_plan(
-    state: &SessionState,
-    plan: &LogicalPlan,
-) -> Result<Arc<dyn ExecutionPlan>> {
+pub(crate) async fn physical_plan(state: &SessionState, plan: &LogicalPlan) -> Result<Plan> {
     let planner = state.query_planner();
     let planned = planner.create_physical_plan(plan, state).await;
     planned.and_then(restrain).classify()

@@ -26,7 +26,7 @@ impl<T, E: std::error::Error> OrInternal<T> for Result<T, E> {
 }
 
 /// The bytes of these rows alone, though their buffers may be shared with others.
-pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
+pub fn batch_bytes(batch: &RecordBatch) -> usize {
     let columns = batch.columns().iter();
     columns.map(|column| array_bytes(column)).sum()
 }

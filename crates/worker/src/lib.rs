@@ -33,6 +33,7 @@ mod uncommitted;
 mod worker;
 mod write;
 
+pub use batches::batch_bytes;
 pub use changes::{ChangeRequest, change_schema, json_rows};
 pub use memory::Memory;
 pub use protocol::*;

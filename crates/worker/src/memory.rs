@@ -13,7 +13,7 @@ use crate::cache::Cache;
 /// What one large task may hold: changed rows, row groups being encoded, or keys being folded.
 const TASK_BYTES: usize = 64 << 20;
 
-/// Tasks with less input than this never queue behind large ones.
+/// Tasks with less input than this never queue behind large ones. It grows with the budget.
 const SMALL_TASK_BYTES: u64 = 256 << 10;
 
 #[derive(Debug)]
@@ -86,7 +86,7 @@ impl Memory {
 
     /// Waits for working space for a task that reads about `input_bytes`.
     pub(crate) async fn admit(&self, input_bytes: u64) -> Option<SemaphorePermit<'_>> {
-        if input_bytes < SMALL_TASK_BYTES {
+        if input_bytes < SMALL_TASK_BYTES.max(self.limit as u64 >> 11) {
             return None;
         }
         self.task_slots.acquire().await.ok()

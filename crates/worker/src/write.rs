@@ -51,7 +51,6 @@ impl Worker {
         let is_new = slice.files().next().is_none();
         let file = if !is_new && task.table.config.table_type == TableType::MergeOnRead {
             let _working_space = self.memory.admit(input).await;
-            let _writing = self.log_writers.subscribe();
             let log = self.write_log(&task).await?;
             self.merge_ahead(&task, &log);
             log
@@ -80,9 +79,8 @@ impl Worker {
         log.finish().await
     }
 
-    /// Merges a new log while its commit is being decided, so that the next write or query finds
-    /// that done. Readers of older snapshots undo it, and should the commit fail, the next write
-    /// merges the slice anew.
+    /// Merges a new log unasked, so that the next write or query finds that done. Readers of older
+    /// snapshots undo it, and should the commit fail, the next write merges the slice anew.
     fn merge_ahead(self: &Arc<Self>, task: &WriteTask, log: &WrittenFile) {
         let (worker, table) = (Arc::clone(self), Arc::clone(&task.table));
         // Other writers' partial rows cannot be undone.
@@ -97,8 +95,8 @@ impl Worker {
             rows: log.rows,
         }));
         self.env.spawn(async move {
-            // The commit waits for its other logs, and for this it does not.
-            _ = timeout(MERGE_DELAY, worker.log_writers.closed()).await;
+            // Any sooner, it would take the cores from the commit that its client waits for.
+            _ = timeout(MERGE_DELAY, worker.job_ended.notified()).await;
             worker.advance_merge(&table, &slice).await
         });
     }

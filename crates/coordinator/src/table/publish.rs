@@ -6,7 +6,7 @@ use bytes::Bytes;
 use grebe_base::Result;
 use grebe_hudi::{
     DataFileName, Instant, InstantTime, PROPERTIES_PATH, Restore, Rollback, State,
-    replace_properties,
+    replace_properties, split_path,
 };
 use grebe_storage::Upload;
 use grebe_worker::{TableInfo, tombstone_prefix};
@@ -25,11 +25,8 @@ pub(super) fn path_in(state: State, instant: Instant) -> String {
 
 /// The instant that wrote a base or log file, given its path from the table's root.
 pub(crate) fn data_file_instant(path: &str) -> Option<InstantTime> {
-    let name = path
-        .rsplit('/')
-        .next()
-        .filter(|_| !path.starts_with(".hoodie/"));
-    Some(DataFileName::parse(name?)?.instant)
+    let name = DataFileName::parse(split_path(path).1)?;
+    (!path.starts_with(".hoodie/")).then_some(name.instant)
 }
 
 impl Table {

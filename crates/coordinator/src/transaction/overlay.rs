@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
-use grebe_cluster::Membership;
 use grebe_hudi::{CommitMetadata, FileSlice, FileView, Operation};
 use grebe_worker::{GroupOverlay, TableInfo, Uncommitted};
-use uuid::Uuid;
 
 use crate::Snapshot;
 use crate::term::Term;
-use crate::write::{Changes, Placed, Placer, Staged, fresh_file_id};
+use crate::write::{Changes, Placed, PlacedRows, Placer, Staged, fresh_file_id};
 
 pub(crate) struct Overlay {
     /// Tells the workers what to lay over each slice.
@@ -19,20 +17,6 @@ pub(crate) struct Overlay {
     /// The snapshot's, less what is overwritten, and with a group of no files for new keys.
     pub view: FileView,
     _rows: PlacedRows,
-}
-
-/// Workers hold them until this is dropped.
-struct PlacedRows {
-    term: Arc<Term>,
-    job: Uuid,
-    membership: Arc<Membership>,
-}
-
-impl Drop for PlacedRows {
-    fn drop(&mut self) {
-        self.term
-            .discard(self.job, self.membership.workers.iter().cloned());
-    }
 }
 
 impl Overlay {
@@ -48,11 +32,7 @@ impl Overlay {
             &view,
             &Vec::from_iter(writes.iter().map(Arc::as_ref)),
         )?;
-        let rows = PlacedRows {
-            job: term.env.new_uuid(),
-            membership: term.membership(),
-            term: Arc::clone(&term),
-        };
+        let rows = PlacedRows::new(&term);
         let mut info = TableInfo::clone(&table.info());
         // New keys share one group here, whatever their buckets.
         info.config.buckets = None;

@@ -32,6 +32,9 @@ impl<'a> Balance<'a> {
     /// One of the ids that `draw` gives, for a new group with these rows.
     pub fn id_for(&mut self, run: &Run, mut draw: impl FnMut() -> String) -> String {
         let membership = self.membership;
+        if membership.workers.len() < 2 {
+            return draw();
+        }
         let rows = self.rows.get_or_insert_with(|| {
             let mut rows: BTreeMap<_, _> = membership.workers.iter().map(|it| (it, 0)).collect();
             for slice in self.view.slices() {

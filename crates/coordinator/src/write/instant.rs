@@ -5,18 +5,16 @@ use std::sync::Arc;
 
 use futures::future::{OptionFuture, join};
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_cluster::Membership;
 use grebe_hudi::{
     Action, CommitMetadata, FileView, Instant, PARTITION_METADATA, TableType, WriteStat,
     begin_files, file_path, partition_metadata,
 };
 use grebe_worker::{GroupOverlay, RebucketTask, ServiceTask, TableInfo, Uncommitted, WriteTask};
-use uuid::Uuid;
 
 use super::balance::Balance;
 use super::changes::Changes;
 use super::groups::{Assigner, GroupWork, successor_id};
-use super::placing::Placer;
+use super::placing::{PlacedRows, Placer};
 use super::staged::Staged;
 use super::{Producers, WriteOutcome};
 use crate::partitions::{ancestors, may_nest};
@@ -58,8 +56,10 @@ impl Term {
         let mut pending = Vec::new();
         let committed = async {
             let (mut commits, mut outcomes) = (Vec::new(), Vec::new());
-            for part in parts {
-                let (commit, outcome) = self.write_files(part, &mut pending).await?;
+            // Kept until the commit, as their end tells workers that they may merge the new logs.
+            let placed: Vec<_> = parts.iter().map(|_| PlacedRows::new(self)).collect();
+            for (part, rows) in parts.iter().zip(&placed) {
+                let (commit, outcome) = self.write_files(part, rows, &mut pending).await?;
                 commits.push(commit);
                 outcomes.push(outcome);
             }
@@ -89,6 +89,7 @@ impl Term {
     async fn write_files(
         &self,
         TableWrites { table, writes }: &TableWrites<'_>,
+        rows: &PlacedRows,
         pending: &mut Vec<Instant>,
     ) -> Result<(ReadyCommit, WriteOutcome)> {
         // It ends here: with no other reference to the view, the commit changes it in place.
@@ -99,13 +100,11 @@ impl Term {
             table,
             entry: table.entry(),
             instant: self.request(table, changes.action)?,
-            job: self.env.new_uuid(),
-            membership: self.membership(),
+            rows,
             view,
             changes,
         };
         let written = attempt.write().await;
-        self.discard(attempt.job, attempt.membership.workers.iter().cloned());
         pending.push(attempt.instant);
         let (mut metadata, outcome) = written?;
         Producers::add_to(
@@ -121,8 +120,7 @@ struct Attempt<'a> {
     table: &'a Table,
     entry: Arc<TableEntry>,
     instant: Instant,
-    job: Uuid,
-    membership: Arc<Membership>,
+    rows: &'a PlacedRows,
     view: FileView,
     changes: Changes,
 }
@@ -194,16 +192,16 @@ impl Attempt<'_> {
             table: self.table,
             info: Arc::clone(&self.entry.info),
             view: &self.view,
-            membership: &self.membership,
+            membership: &self.rows.membership,
             instant: self.instant.requested,
-            job: self.job,
+            job: self.rows.job,
             previews: false,
         };
         let mut assigner = Assigner {
             table: &self.entry.info,
             env: &self.term.env,
-            group_rows: self.membership.group_rows,
-            balance: Balance::new(&self.membership, &self.view),
+            group_rows: self.rows.membership.group_rows,
+            balance: Balance::new(&self.rows.membership, &self.view),
         };
         let mut work = Vec::new();
         for mut placed in placer.place(&self.changes).await? {
@@ -217,7 +215,7 @@ impl Attempt<'_> {
     async fn write_group(&self, number: u32, group: GroupWork) -> Result<Vec<WriteStat>> {
         let env = &self.term.env;
         if !group.replaces {
-            let owner = self.membership.owner(&group.slice.file_id)?;
+            let owner = self.rows.membership.owner(&group.slice.file_id)?;
             let owner = self.term.worker(owner)?;
             let task = WriteTask {
                 table: Arc::clone(&self.entry.info),

@@ -28,7 +28,7 @@ use tokio::sync::OwnedSemaphorePermit;
 pub(crate) use self::changes::{Changes, slices_of};
 pub(crate) use self::groups::{fresh_file_id, successor_id};
 pub(crate) use self::instant::{Failure, TableWrites};
-pub(crate) use self::placing::{Placed, Placer};
+pub(crate) use self::placing::{Placed, PlacedRows, Placer};
 pub use self::producers::ProducerState;
 pub(crate) use self::producers::Producers;
 use self::producers::Sequenced;

@@ -110,3 +110,27 @@ impl Placer<'_> {
         Ok(requests)
     }
 }
+
+/// The job under which workers hold placed rows, until this is dropped.
+pub(crate) struct PlacedRows {
+    term: Arc<Term>,
+    pub job: Uuid,
+    pub membership: Arc<Membership>,
+}
+
+impl PlacedRows {
+    pub fn new(term: &Arc<Term>) -> Self {
+        Self {
+            term: Arc::clone(term),
+            job: term.env.new_uuid(),
+            membership: term.membership(),
+        }
+    }
+}
+
+impl Drop for PlacedRows {
+    fn drop(&mut self) {
+        let holders = self.membership.workers.iter().cloned();
+        self.term.discard(self.job, holders);
+    }
+}

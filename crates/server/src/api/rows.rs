@@ -8,7 +8,7 @@ use arrow_flight::FlightData;
 use bytes::{Buf, Bytes};
 use grebe_base::{Error, Result};
 use grebe_proto::v1::{RowFormat, Rows};
-use grebe_worker::json_rows;
+use grebe_worker::{batch_bytes, json_rows};
 use prost::Message;
 
 use crate::flight::Decoder;
@@ -98,7 +98,7 @@ pub fn row_format(number: i32) -> Result<RowFormat> {
 pub fn pieces(batch: &RecordBatch, format: RowFormat) -> Result<Vec<(usize, Rows)>> {
     let count = batch.num_rows();
     // The estimate spares a large batch from being encoded at each level of halving.
-    if count <= 1 || size(batch) <= 4 * RESULT_MESSAGE_BYTES {
+    if count <= 1 || batch_bytes(batch) <= 4 * RESULT_MESSAGE_BYTES {
         let rows = encode(batch, format)?;
         if count <= 1 || rows.encoded_len() <= RESULT_MESSAGE_BYTES {
             return Ok(vec![(count, rows)]);
@@ -107,13 +107,6 @@ pub fn pieces(batch: &RecordBatch, format: RowFormat) -> Result<Vec<(usize, Rows
     let mut both = pieces(&batch.slice(0, count / 2), format)?;
     both.extend(pieces(&batch.slice(count / 2, count - count / 2), format)?);
     Ok(both)
-}
-
-/// In memory, roughly.
-pub fn size(batch: &RecordBatch) -> usize {
-    let columns = batch.columns().iter().map(|column| column.to_data());
-    let sizes = columns.map(|data| data.get_slice_memory_size().unwrap_or(0));
-    sizes.sum()
 }
 
 pub fn encode(batch: &RecordBatch, format: RowFormat) -> Result<Rows> {

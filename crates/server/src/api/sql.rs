@@ -120,11 +120,13 @@ fn parameters(ipc: Bytes, limit: usize) -> Result<Vec<RecordBatch>> {
         for slice in bounded_slices(batch, limit) {
             let slice = slice?;
             let least = slice.num_rows() * slice.num_columns().max(1) * LEAST_VALUE_BYTES;
-            room = (room.checked_sub(rows::size(&slice).max(least))).ok_or_else(|| {
-                Error::exhausted(format!(
-                    "the parameters take over {limit} bytes: send fewer, or use WriteService"
-                ))
-            })?;
+            room = (room.checked_sub(grebe_worker::batch_bytes(&slice).max(least))).ok_or_else(
+                || {
+                    Error::exhausted(format!(
+                        "the parameters take over {limit} bytes: send fewer, or use WriteService"
+                    ))
+                },
+            )?;
             batches.push(slice);
         }
     }

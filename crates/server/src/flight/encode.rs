@@ -12,6 +12,7 @@ use async_stream::try_stream;
 use bytes::Bytes;
 use futures::Stream;
 use grebe_base::{Error, Result};
+use grebe_worker::batch_bytes;
 
 use super::wire::{Message, Messages};
 use crate::limits::FLIGHT_MESSAGE_BYTES;
@@ -35,9 +36,7 @@ pub fn messages(
         for await batch in batches {
             let batch = batch?;
             // An estimate, which spares a large batch of even rows from being encoded twice.
-            let columns = batch.columns().iter();
-            let bytes = columns.map(|it| it.to_data().get_slice_memory_size().unwrap_or(0)).sum();
-            let mut unsent = pieces_last_first(&batch, bytes);
+            let mut unsent = pieces_last_first(&batch, batch_bytes(&batch));
             while let Some(piece) = unsent.pop() {
                 let message = encoder.encode(&piece).map_err(cannot_encode)?;
                 let bytes = message.header.len() + message.body_bytes();

@@ -24,11 +24,7 @@ impl Flight {
                 (0, _) => return Err(Error::invalid("a batch of several runs needs parameters")),
                 _ => {}
             }
-            let sizes = batch
-                .columns()
-                .iter()
-                .map(|it| it.to_data().get_slice_memory_size());
-            let bytes: usize = sizes.map(Result::unwrap_or_default).sum();
+            let bytes = grebe_worker::batch_bytes(&batch);
             // A column of nulls has no bytes until it is cast.
             let bytes = bytes.max(batch.num_rows().saturating_mul(batch.num_columns()));
             let units = u32::try_from(bytes / UNIT_BYTES + 1).unwrap_or(u32::MAX);

@@ -19,9 +19,8 @@ mod stages;
 mod subqueries;
 mod task;
 
+use crate::runtime::Plan;
 pub use channels::{COUNT_TASKS_ACTION, OFFER_ACTION};
 pub use direct::{DirectRead, WorkerEndpoint};
 pub(crate) use dispatch::Dispatcher;
 pub use host::QueryHost;
-
-type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;
