@@ -21,6 +21,8 @@ usage: ./x TASK [ARGUMENT...]
   cluster compose
             the same scenarios in containers, with Docker
   chaos     test a cluster in network namespaces under partitions and a full disk; arguments go to pytest
+  simulate [FIRST..END]
+            run the simulation, optimized, on these seeds (0..10000)
   fuzz [TARGET] [SECONDS]
             search one parser in fuzz/fuzz_targets, or all, for input that breaks it (60 s each)
   lint      check formatting, lints and types in Rust and Python
@@ -169,6 +171,12 @@ task_chaos() {
     "${own_namespaces[@]}" pytest tests/chaos "$@"
 }
 
+task_simulate() {
+    need_rust
+    GREBE_TEST_SEEDS=${1:-0..10000} cargo test --locked --release --package grebe-coordinator \
+        --test engine simulation::the_promises -- --nocapture
+}
+
 task_fuzz() {
     local targets=() seconds=60 argument target
     for argument; do
@@ -211,7 +219,7 @@ task_lint() {
 }
 
 case ${1:-} in
-    demo | test | interop | cluster | chaos | fuzz | lint) "task_$1" "${@:2}" ;;
+    demo | test | interop | cluster | chaos | simulate | fuzz | lint) "task_$1" "${@:2}" ;;
     help | -h | --help) usage ;;
     *) usage >&2 && exit 2 ;;
 esac
