@@ -173,7 +173,7 @@ task_chaos() {
 
 task_simulate() {
     need_rust
-    GREBE_TEST_SEEDS=${1:-0..10000} cargo test --locked --release --package grebe-coordinator \
+    GREBE_TEST_SEEDS=${1:-0..10000} cargo test --locked --release --workspace \
         --test engine simulation::the_promises -- --nocapture
 }
 

@@ -6,7 +6,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Env, Result};
 use grebe_hudi::{FileSlice, WriteStat, file_path};
 use grebe_storage::{Store, Stores};
-use tokio::sync::Notify;
 use uuid::Uuid;
 
 use crate::index::KeyHasher;
@@ -24,8 +23,6 @@ pub struct Worker {
     pub(crate) memory: Arc<Memory>,
     pub(crate) spool: Spool,
     pub(crate) key_hasher: KeyHasher,
-    /// Told when rows are discarded, which a write does once it has committed.
-    pub(crate) job_ended: Notify,
 }
 
 impl std::fmt::Debug for Worker {
@@ -47,7 +44,6 @@ impl Worker {
         Arc::new(Self {
             spool: Spool::new(id.clone(), env.clone(), Arc::clone(&memory)),
             key_hasher: KeyHasher::new(env.random_bytes()),
-            job_ended: Notify::new(),
             id,
             stores,
             peers,
@@ -141,7 +137,6 @@ impl WorkerChannel for Arc<Worker> {
 
     async fn discard(&self, job: Uuid) -> Result<()> {
         self.spool.discard(job);
-        self.job_ended.notify_waiters();
         Ok(())
     }
 

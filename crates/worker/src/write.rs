@@ -1,7 +1,6 @@
 //! The last step of a write on a worker: one new file for one file group.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, OffsetBufferBuilder, RecordBatch, StringArray};
 use arrow::datatypes::SchemaRef;
@@ -9,7 +8,6 @@ use futures::{StreamExt, TryStreamExt};
 use grebe_base::Result;
 use grebe_hudi::{DataFile, FileSlice, InstantTime, TableType, WriteStat, base_file_name};
 use roaring::RoaringBitmap;
-use tokio::time::timeout;
 
 use crate::base::{Edits, Replacements};
 use crate::batches::{OrInternal, RepeatedText, text_column};
@@ -18,8 +16,6 @@ use crate::place::positions_of;
 use crate::protocol::{Run, WriteTask};
 use crate::table::TableInfo;
 use crate::worker::Worker;
-
-const MERGE_DELAY: Duration = Duration::from_millis(200);
 
 pub(crate) struct WrittenFile {
     pub name: String,
@@ -79,8 +75,9 @@ impl Worker {
         log.finish().await
     }
 
-    /// Merges a new log unasked, so that the next write or query finds that done. Readers of older
-    /// snapshots undo it, and should the commit fail, the next write merges the slice anew.
+    /// Merges a new log while its commit is being decided, so that the next write or query finds
+    /// that done. Readers of older snapshots undo it, and should the commit fail, the next write
+    /// merges the slice anew.
     fn merge_ahead(self: &Arc<Self>, task: &WriteTask, log: &WrittenFile) {
         let (worker, table) = (Arc::clone(self), Arc::clone(&task.table));
         // Other writers' partial rows cannot be undone.
@@ -94,11 +91,7 @@ impl Worker {
             size: log.size,
             rows: log.rows,
         }));
-        self.env.spawn(async move {
-            // Any sooner, it would take the cores from the commit that its client waits for.
-            _ = timeout(MERGE_DELAY, worker.job_ended.notified()).await;
-            worker.advance_merge(&table, &slice).await
-        });
+        (self.env).spawn(async move { worker.advance_merge(&table, &slice).await });
     }
 
     async fn copy_on_write(self: &Arc<Self>, task: &Arc<WriteTask>) -> Result<WrittenFile> {

@@ -56,10 +56,8 @@ impl Term {
         let mut pending = Vec::new();
         let committed = async {
             let (mut commits, mut outcomes) = (Vec::new(), Vec::new());
-            // Kept until the commit, as their end tells workers that they may merge the new logs.
-            let placed: Vec<_> = parts.iter().map(|_| PlacedRows::new(self)).collect();
-            for (part, rows) in parts.iter().zip(&placed) {
-                let (commit, outcome) = self.write_files(part, rows, &mut pending).await?;
+            for part in parts {
+                let (commit, outcome) = self.write_files(part, &mut pending).await?;
                 commits.push(commit);
                 outcomes.push(outcome);
             }
@@ -87,9 +85,8 @@ impl Term {
 
     /// Adds the instant to `pending` even if it fails.
     async fn write_files(
-        &self,
+        self: &Arc<Self>,
         TableWrites { table, writes }: &TableWrites<'_>,
-        rows: &PlacedRows,
         pending: &mut Vec<Instant>,
     ) -> Result<(ReadyCommit, WriteOutcome)> {
         // It ends here: with no other reference to the view, the commit changes it in place.
@@ -100,7 +97,7 @@ impl Term {
             table,
             entry: table.entry(),
             instant: self.request(table, changes.action)?,
-            rows,
+            rows: PlacedRows::new(self),
             view,
             changes,
         };
@@ -120,7 +117,7 @@ struct Attempt<'a> {
     table: &'a Table,
     entry: Arc<TableEntry>,
     instant: Instant,
-    rows: &'a PlacedRows,
+    rows: PlacedRows,
     view: FileView,
     changes: Changes,
 }

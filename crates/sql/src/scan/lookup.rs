@@ -20,7 +20,11 @@ pub(crate) fn plain_selection(plan: &LogicalPlan) -> Option<(&Expr, &TableScan)>
     let LogicalPlan::Filter(filter) = &*projection.input else {
         return None;
     };
-    let LogicalPlan::TableScan(scan) = &*filter.input else {
+    let mut source = &*filter.input;
+    while let LogicalPlan::SubqueryAlias(alias) = source {
+        source = &alias.input;
+    }
+    let LogicalPlan::TableScan(scan) = source else {
         return None;
     };
     let is_plain = (projection.expr.iter()).all(|it| matches!(it, Expr::Column(_)))

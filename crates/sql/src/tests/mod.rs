@@ -3,6 +3,7 @@
 mod alter;
 mod ingest;
 mod limits;
+mod lookup;
 mod parameters;
 mod prepared;
 mod rights;

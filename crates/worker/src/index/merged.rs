@@ -19,9 +19,6 @@ use crate::cache::{Item, Key};
 use crate::table::TableInfo;
 use crate::worker::Worker;
 
-/// To merge a key, with its cache misses, takes as long as to copy this much.
-const KEY_WORK_BYTES: usize = 512;
-
 /// A data block, and the numbers of its rows.
 #[derive(Clone)]
 pub(crate) struct BlockRows {
@@ -221,7 +218,7 @@ impl Worker {
                 });
             }
             while state.logs[at].merged_bytes < log.size {
-                state = self.merge_block(table, slice, state, at).await?;
+                self.merge_block(table, slice, &mut state, at).await?;
                 let bytes = state.memory_bytes();
                 self.memory
                     .remember(key.clone(), Arc::clone(&shared), bytes);
@@ -239,9 +236,9 @@ impl Worker {
         &self,
         table: &Arc<TableInfo>,
         slice: &FileSlice,
-        mut state: OwnedMutexGuard<MergedSlice>,
+        state: &mut MergedSlice,
         at: usize,
-    ) -> Result<OwnedMutexGuard<MergedSlice>> {
+    ) -> Result<()> {
         let (log, merged) = (&slice.logs[at], state.logs[at].merged_bytes);
         let offset = self
             .next_block(table, &slice.partition, log, merged)
@@ -263,13 +260,12 @@ impl Worker {
         if !matches!(records.kind, Kind::Rows { deletes: None, .. }) {
             state.logs[at].delete_offsets.push(offset);
         }
-        let fills_base = table.config.dialect.null_keeps_value;
-        // It runs to its end even if this call is dropped, so no block is ever half merged.
-        let merge = move || {
-            state.merge(&records, first as u32, fills_base);
-            state.logs[at].merged_bytes = offset + records.stored_bytes;
-            Ok(state)
-        };
-        self.env.compute_over(count * KEY_WORK_BYTES, merge).await
+        state.merge(
+            &records,
+            first as u32,
+            table.config.dialect.null_keeps_value,
+        );
+        state.logs[at].merged_bytes = offset + records.stored_bytes;
+        Ok(())
     }
 }
