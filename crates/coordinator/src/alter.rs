@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use grebe_base::{Error, Result};
 use grebe_hudi::{
-    Action, Buckets, ColumnChange, Instant, Operation, PROPERTIES_PATH, begin_files,
+    Action, Buckets, ColumnChange, Instant, InstantTime, Operation, PROPERTIES_PATH, begin_files,
     clustering_plan_avro, properties_with,
 };
 use grebe_worker::{RebucketTask, ServiceTask};
@@ -58,19 +58,8 @@ impl Term {
             let notes = definition.evolve(&changes, time)?;
             definition.set_comments(&comments).map(|()| notes)
         };
-        // A change that is refused must neither claim the table nor leave an instant.
-        let table = self.open(&name).await?;
-        change(
-            &mut table.entry().definition.clone(),
-            self.next_time(&table)?,
-        )?;
-
-        let table = self.open_to_write(&name).await?;
-        let _services = table.services.stop().await;
-        let _open = table.keep_open().await?;
-        // A file's instant must say which columns it has, so no plan may outlast the change.
-        self.run_plans(&table, Priority::Foreground).await?;
-        let _no_writes = self.turn_alone(&table).await?;
+        let table = self.open_to_change(&name, change).await?;
+        let _alone = self.hold_still(&table).await?;
         let instant = self.request(&table, write_action(table.info().config.table_type))?;
         let outcome = async {
             let mut definition = table.entry().definition.clone();
@@ -81,6 +70,27 @@ impl Term {
                 .map(|()| notes)
         };
         self.or_roll_back(&table, instant, outcome.await).await
+    }
+
+    /// Tries the change first: one that is refused must neither claim the table nor leave an instant.
+    async fn open_to_change<T>(
+        self: &Arc<Self>,
+        name: &TableName,
+        change: impl FnOnce(&mut TableDefinition, InstantTime) -> Result<T>,
+    ) -> Result<Arc<Table>> {
+        let table = self.open(name).await?;
+        let mut trial = table.entry().definition.clone();
+        change(&mut trial, self.next_time(&table)?)?;
+        self.open_to_write(name).await
+    }
+
+    /// No service or write runs until the result is dropped.
+    async fn hold_still(self: &Arc<Self>, table: &Arc<Table>) -> Result<impl Sized> {
+        let services = table.services.stop().await;
+        let open = table.keep_open().await?;
+        // A file's instant must say which columns it has, so no plan may outlast the change.
+        self.run_plans(table, Priority::Foreground).await?;
+        Ok((self.turn_alone(table).await?, open, services))
     }
 
     /// A change that no other engine needs to know of.
@@ -136,17 +146,8 @@ impl Term {
             definition.schema = definition.schema.rewritten(time);
             (buckets.clone()).map_or(Ok(()), |buckets| definition.set_buckets(buckets, time))
         };
-        let table = self.open(name).await?;
-        change(
-            &mut table.entry().definition.clone(),
-            self.next_time(&table)?,
-        )?;
-
-        let table = self.open_to_write(name).await?;
-        let _services = table.services.stop().await;
-        let _open = table.keep_open().await?;
-        self.run_plans(&table, Priority::Foreground).await?;
-        let _no_writes = self.turn_alone(&table).await?;
+        let table = self.open_to_change(name, change).await?;
+        let _alone = self.hold_still(&table).await?;
         let is_empty = table.view().slices().next().is_none();
         let action = match is_empty {
             true => write_action(table.info().config.table_type),

@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use crate::catalog::{Catalog, Custody, Decision};
-use crate::table::Table;
+use crate::table::{Table, TimeSlots};
 use crate::write::MAX_OPEN_WRITES;
 use crate::{DEFAULT_DATABASE, Locks, TableEntry, TableName};
 
@@ -88,6 +88,7 @@ pub(crate) struct Term {
     pub queued_compactions: Arc<Semaphore>,
     cleans_from: Instant,
     pub paused_node_grace: Duration,
+    pub time_slots: TimeSlots,
     /// Written while one decision is shown in several tables, and read to take their snapshots.
     pub showing: RwLock<()>,
     pub ending: CancellationToken,
@@ -144,6 +145,11 @@ impl Term {
                     cleaning_hold
                 },
             paused_node_grace: context.paused_node_grace,
+            time_slots: match context.paused_node_grace.is_zero() {
+                // No former leader can wake.
+                true => TimeSlots::ALL,
+                false => TimeSlots::of_term(takeover.term),
+            },
             showing: RwLock::new(()),
             ending: CancellationToken::new(),
             tasks: TaskTracker::new(),

@@ -14,6 +14,8 @@ const QUEUED_PROPOSALS: usize = 1024;
 /// A new leader's start.
 pub struct Takeover<S: DecidedState> {
     pub log: DecisionLog<S>,
+    /// One more than the takeover's before it.
+    pub term: u64,
     pub state: S,
     /// In the order decided. Most were published already, but nothing says which.
     pub unpublished: Vec<Unpublished<S::Change>>,
@@ -25,6 +27,7 @@ struct Replay<S: DecidedState> {
     changes: Vec<Arc<S::Change>>,
     obsolete: Vec<u64>,
     last: u64,
+    term: u64,
 }
 
 impl<S: DecidedState> DecisionLog<S> {
@@ -46,13 +49,14 @@ impl<S: DecidedState> DecisionLog<S> {
             {
                 continue;
             }
-            let state = replay.state;
-            let mut writer = Writer::new(store, env, epoch, state.clone(), replay.obsolete);
+            let (state, term) = (replay.state, replay.term + 1);
+            let mut writer = Writer::new(store, env, epoch, term, state.clone(), replay.obsolete);
             let unpublished = writer.track(replay.changes);
             let (proposals, queue) = mpsc::channel(QUEUED_PROPOSALS);
             env.spawn(writer.run(queue));
             return Ok(Takeover {
                 log: Self { epoch, proposals },
+                term,
                 state,
                 unpublished,
             });
@@ -74,13 +78,14 @@ async fn replay<S: DecidedState>(store: &dyn Store, checkpoint: Option<u64>) -> 
         changes: Vec::new(),
         obsolete: Vec::new(),
         last: checkpoint.unwrap_or(0),
+        term: 0,
     };
     let records = files::numbers(store, RECORDS).await?;
     if let Some(number) = checkpoint {
         let checkpoint: Checkpoint<S, S::Change> =
             crate::read_versioned(store, &files::path(CHECKPOINTS, number)).await?;
         (replay.state, replay.changes) = (checkpoint.state, checkpoint.unpublished);
-        replay.obsolete = checkpoint.obsolete;
+        (replay.term, replay.obsolete) = (checkpoint.term, checkpoint.obsolete);
         replay
             .obsolete
             .retain(|it| records.binary_search(it).is_ok());
@@ -91,6 +96,8 @@ async fn replay<S: DecidedState>(store: &dyn Store, checkpoint: Option<u64>) -> 
             changes.iter().for_each(|change| replay.state.apply(change));
             replay.changes.extend(changes);
             replay.obsolete.push(number);
+        } else {
+            replay.term += 1;
         }
         replay.last = number;
     }

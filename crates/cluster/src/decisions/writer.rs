@@ -16,6 +16,7 @@ pub(super) struct Writer<S: DecidedState> {
     store: Arc<dyn Store>,
     env: Env,
     epoch: u64,
+    term: u64,
     last: u64,
     state: S,
     outstanding: Outstanding<S::Change>,
@@ -28,11 +29,19 @@ pub(super) struct Writer<S: DecidedState> {
 }
 
 impl<S: DecidedState> Writer<S> {
-    pub fn new(store: Arc<dyn Store>, env: &Env, epoch: u64, state: S, obsolete: Vec<u64>) -> Self {
+    pub fn new(
+        store: Arc<dyn Store>,
+        env: &Env,
+        epoch: u64,
+        term: u64,
+        state: S,
+        obsolete: Vec<u64>,
+    ) -> Self {
         Self {
             store,
             env: env.clone(),
             epoch,
+            term,
             last: epoch,
             state,
             outstanding: Outstanding::default(),
@@ -105,6 +114,7 @@ impl<S: DecidedState> Writer<S> {
         self.finish_checkpoint().await;
         self.records_since_checkpoint = 0;
         let checkpoint = Checkpoint {
+            term: self.term,
             state: self.state.clone(),
             unpublished: self.outstanding.lock().values().cloned().collect(),
             obsolete: std::mem::take(&mut self.obsolete),

@@ -21,7 +21,7 @@ use grebe_worker::{CompactionTask, ServiceTask};
 use super::policy::compaction_due;
 use super::{CompactionKind, Loop};
 use crate::catalog::Event;
-use crate::table::{ReadyCommit, Table};
+use crate::table::{Enactment, ReadyCommit, Table};
 use crate::tasks::all;
 use crate::term::Term;
 
@@ -146,7 +146,8 @@ impl Term {
         if !slices.is_empty() {
             let plan = CompactionPlan::of(&slices);
             let event = |requested| Event::PlanCompaction { requested, plan };
-            let requested = self.enact(table, event, |_| {}).await?;
+            let enactment = Enactment::new(table, event).beginning_instant();
+            let requested = self.enact_together(vec![enactment]).await?[0];
             let partitions = slices.iter().map(|slice| &slice.partition);
             (table.services.compactions.lock()).initiate(
                 requested,

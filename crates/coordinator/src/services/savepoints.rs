@@ -28,8 +28,7 @@ impl Term {
         user: String,
         comments: String,
     ) -> Result<InstantTime> {
-        let _reshaping = table.services.reshaping_turn.lock().await;
-        let _tidying = table.services.tidying_turn.lock().await;
+        let _services = table.services.stop().await;
         let _open = table.keep_open().await?;
         // Nothing requested before the commit may complete after the savepoint.
         self.run_plans(&table, Priority::Foreground).await?;
@@ -83,8 +82,7 @@ impl Term {
         commit: Option<InstantTime>,
         _exclusive: Locks,
     ) -> Result<InstantTime> {
-        let _reshaping = table.services.reshaping_turn.lock().await;
-        let _tidying = table.services.tidying_turn.lock().await;
+        let _services = table.services.stop().await;
         let _open = table.keep_open().await?;
         let _no_writes = self.turn_alone(&table).await?;
         let (savepoint, _) = find_savepoint(&table, commit)?;

@@ -9,6 +9,7 @@ mod publish;
 mod side_files;
 mod state;
 mod timeline;
+mod times;
 
 use std::sync::Arc;
 
@@ -30,6 +31,7 @@ pub(crate) use self::publish::{PUBLISH_ATTEMPTS, data_file_instant};
 pub(crate) use self::side_files::{checkpoint_path, inheritance_path, savepoint_path};
 pub use self::state::TimelineEntry;
 pub(crate) use self::state::{Inheritance, Saved, TableState};
+pub(crate) use self::times::TimeSlots;
 use crate::TableSettings;
 use crate::catalog::{CatalogTable, Decision, Ledger};
 use crate::custody::{Following, contested};

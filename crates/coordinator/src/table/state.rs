@@ -10,7 +10,7 @@ use grebe_hudi::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Contents, Past, Superseded};
+use super::{Commit, Contents, Past, Superseded, TimeSlots};
 use crate::catalog::{Event, Ledger};
 
 #[derive(Clone, Debug)]
@@ -90,9 +90,9 @@ pub(crate) struct TableState {
 
 impl TableState {
     /// Later than every time on the timeline, wherever the clock has gone.
-    pub fn next_time(&mut self, now_millis: i64) -> Result<InstantTime> {
+    pub fn next_time(&mut self, now_millis: i64, slots: TimeSlots) -> Result<InstantTime> {
         let least = self.latest_time.map_or(0, |time| time.unix_millis() + 1);
-        let time = InstantTime::from_unix_millis(now_millis.max(least))?;
+        let time = InstantTime::from_unix_millis(slots.pick(now_millis, least))?;
         self.latest_time = Some(time);
         Ok(time)
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::future::{join, join_all};
 use grebe_base::{Error, ErrorKind, Result};
 use grebe_cluster::Unpublished;
-use grebe_hudi::{Action, FileSlice, Instant, InstantTime, Rollback, State};
+use grebe_hudi::{FileSlice, Instant, InstantTime, Rollback};
 use grebe_worker::TableInfo;
 use parking_lot::Mutex;
 
@@ -21,28 +21,6 @@ use crate::term::Term;
 const ROLLBACK_ATTEMPTS: u32 = 15;
 
 impl Term {
-    /// The present, as the table's instants count time.
-    pub fn clock(&self, table: &Table) -> i64 {
-        table.info().config.clock_millis(self.env.unix_millis())
-    }
-
-    pub fn next_time(&self, table: &Table) -> Result<InstantTime> {
-        let now = self.clock(table);
-        table.state.lock().next_time(now)
-    }
-
-    /// Takes a requested time for an instant that is rolled back unless it commits.
-    pub fn request(&self, table: &Table, action: Action) -> Result<Instant> {
-        let mut state = table.state.lock();
-        let instant = Instant {
-            requested: state.next_time(self.clock(table))?,
-            action,
-            state: State::Inflight,
-        };
-        state.pending.insert(instant.requested, instant);
-        Ok(instant)
-    }
-
     /// `event` is given a time later than all others. `show` runs along with showing the event.
     ///
     /// Any error but `Unknown` means that nothing was decided.
@@ -72,7 +50,10 @@ impl Term {
                 return Err(Self::ended());
             }
             table.check_not_dropped()?;
-            let time = self.next_time(table)?;
+            let time = match part.begins_instant {
+                true => self.next_time(table)?,
+                false => self.completion_time(table)?,
+            };
             times.push(time);
             decisions.extend(part.entry.as_ref().map(|entry| Decision::Redefine {
                 table: Arc::clone(&entry.stored),

@@ -108,9 +108,10 @@ impl Context<'_> {
                 let partition = partition_filter(&*coordinator.table(name).await?, partition)?;
                 let groups = coordinator.compact(name, *kind, &partition, *wait).await?;
                 let verb = if *wait { "compacted" } else { "compacting" };
+                let noun = if groups == 1 { "group" } else { "groups" };
                 Output::message(
                     groups as u64,
-                    format!("{verb} {groups} file groups of {name}"),
+                    format!("{verb} {groups} file {noun} of {name}"),
                 )
             }
             Command::DropPartitions {

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::storage::Bucket;
-use super::world::{Process, World};
+use super::world::{Process, Sabotage, World};
 
 const COORDINATORS: usize = 2;
 const WORKERS: usize = 3;
@@ -129,7 +129,10 @@ impl Cluster {
                 coordination: self.link(&process),
                 workers: self.link(&process),
                 query_time_limit: QUERY_TIME_LIMIT,
-                paused_node_grace: GRACE,
+                paused_node_grace: match self.world.sabotage {
+                    Some(Sabotage::TimeSlots) => Duration::ZERO,
+                    _ => GRACE,
+                },
             });
             coordinators.push((process, coordinator.unwrap()));
         }

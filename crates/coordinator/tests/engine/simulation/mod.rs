@@ -4,6 +4,7 @@
 
 mod clients;
 mod cluster;
+mod deposed;
 mod history;
 mod storage;
 mod world;
@@ -43,11 +44,19 @@ struct Report {
 }
 
 fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Report {
+    play(seed, sabotage, run)
+}
+
+fn play(
+    seed: u64,
+    sabotage: Option<Sabotage>,
+    scenario: impl AsyncFnOnce(&Arc<Cluster>) -> Result<Tally, String>,
+) -> Report {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         let world = World::new(seed, sabotage);
-        let verdict = run(&Cluster::start(&world)).await;
+        let verdict = scenario(&Cluster::start(&world)).await;
         let mishaps = world.mishaps.lock().clone();
         Report {
             trace: world.trace(),
@@ -81,10 +90,17 @@ async fn run(cluster: &Arc<Cluster>) -> Result<Tally, String> {
     let _ = timeout(Duration::from_secs(3600), join_all(clients)).await;
     world.is_calm.store(true, Relaxed);
     sleep(3 * LONGEST_DELAY).await;
+    judge(cluster, &history, &shapes).await
+}
 
+async fn judge(
+    cluster: &Arc<Cluster>,
+    history: &Arc<History>,
+    shapes: &[Shape],
+) -> Result<Tally, String> {
     let endings = timeout(
         TIME_TO_SETTLE,
-        settle(&Client::new(cluster, &history), &shapes),
+        settle(&Client::new(cluster, history), shapes),
     )
     .await;
     let endings = endings.map_err(|_| "the cluster did not settle once the faults stopped")?;

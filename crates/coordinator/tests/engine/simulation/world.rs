@@ -32,6 +32,8 @@ pub enum Sabotage {
     RollForward,
     /// A reader keeps the names of its files, but not its snapshot.
     Pin,
+    /// Every leader may take any requested time.
+    TimeSlots,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -132,6 +134,8 @@ pub struct Process {
     skew_millis: AtomicI64,
     is_dead: AtomicBool,
     paused_until: Mutex<Instant>,
+    /// It will pause before the next request that ends so.
+    breakpoint: Mutex<Option<&'static str>>,
     /// It runs on, but cannot renew its lease.
     cut_off_until: Mutex<Instant>,
     /// It has been elected, and does not take calls yet.
@@ -160,11 +164,20 @@ impl Process {
             skew_millis: AtomicI64::new(0),
             is_dead: AtomicBool::new(false),
             paused_until: Mutex::new(Instant::now()),
+            breakpoint: Mutex::default(),
             cut_off_until: Mutex::new(Instant::now()),
             is_recovering: AtomicBool::new(false),
         });
         let env = Env::simulated(world.draw(0..u64::MAX), process.clone());
         (process, env)
+    }
+
+    pub fn set_skew(&self, millis: i64) {
+        self.skew_millis.store(millis, Relaxed);
+    }
+
+    pub fn pause_before(&self, request_end: &'static str) {
+        *self.breakpoint.lock() = Some(request_end);
     }
 
     pub fn is_dead(&self) -> bool {
@@ -196,6 +209,10 @@ impl Process {
         effect: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
         let world = &self.world;
+        let is_reached = |end: &mut &str| what.to_string().ends_with(*end);
+        if self.breakpoint.lock().take_if(is_reached).is_some() {
+            *self.paused_until.lock() = Instant::now() + LONGEST_DELAY;
+        }
         self.runs().await;
         let mishap = world.mishap(weight);
         world.note(format_args!("{self:?} {what} {mishap:?}"));
@@ -230,8 +247,7 @@ impl Process {
             Some(Mishap::LostLease) => *self.cut_off_until.lock() = Instant::now() + world.delay(),
             Some(Mishap::Stall) => sleep(world.delay()).await,
             Some(Mishap::ClockJump) => {
-                let skew = world.draw(-GREATEST_SKEW_MILLIS..GREATEST_SKEW_MILLIS);
-                self.skew_millis.store(skew, Relaxed);
+                self.set_skew(world.draw(-GREATEST_SKEW_MILLIS..GREATEST_SKEW_MILLIS));
             }
             _ => {}
         }
