@@ -103,7 +103,8 @@ impl Term {
         cleaning_hold: Duration,
     ) -> Result<Arc<Self>> {
         let control = open_control_store(&*context.stores, &context.warehouse)?;
-        let takeover = DecisionLog::<Catalog>::take_over(control, &context.env);
+        let takeover =
+            DecisionLog::<Catalog>::take_over(control, &context.env, || leadership.holds());
         let takeover = takeover.await?;
         let (log, mut catalog) = (takeover.log, takeover.state);
         let warehouse_id = catalog

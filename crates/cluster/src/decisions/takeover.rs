@@ -31,8 +31,13 @@ struct Replay<S: DecidedState> {
 }
 
 impl<S: DecidedState> DecisionLog<S> {
-    /// Reads the log, and shuts out whoever wrote it before.
-    pub async fn take_over(store: Arc<dyn Store>, env: &Env) -> Result<Takeover<S>> {
+    /// Reads the log, and shuts out whoever wrote it before. `leads` keeps a candidate that
+    /// was paused from doing that to its own successor.
+    pub async fn take_over(
+        store: Arc<dyn Store>,
+        env: &Env,
+        leads: impl Fn() -> bool,
+    ) -> Result<Takeover<S>> {
         for _ in 0..ATTEMPTS {
             let checkpoint = latest_checkpoint(&*store).await?;
             let replay = match replay::<S>(&*store, checkpoint).await {
@@ -41,6 +46,9 @@ impl<S: DecidedState> DecisionLog<S> {
                 Err(_) if latest_checkpoint(&*store).await? != checkpoint => continue,
                 Err(cause) => return Err(cause),
             };
+            if !leads() {
+                return Err(Error::unavailable("this coordinator no longer leads"));
+            }
             let epoch = replay.last + 1;
             let record = crate::versioned(&Record::<S::Change>::Takeover { id: env.new_uuid() })?;
             // The number may be free only because a checkpoint has replaced its record.

@@ -25,7 +25,7 @@ fn empty_store() -> (Arc<dyn Store>, Env) {
 }
 
 async fn take_over(store: &Arc<dyn Store>, env: &Env) -> Result<Takeover<Sum>> {
-    DecisionLog::take_over(Arc::clone(store), env).await
+    DecisionLog::take_over(Arc::clone(store), env, || true).await
 }
 
 async fn publish_ones(log: &DecisionLog<Sum>, count: usize) {
@@ -62,6 +62,15 @@ async fn checkpoints_remove_records_but_keep_what_is_unpublished() {
     let unpublished = take_over(&store, &env).await.unwrap().unpublished;
     assert_eq!(*unpublished[0].change, 1000);
     assert!(unpublished.len() < 10);
+}
+
+#[tokio::test]
+async fn a_candidate_that_has_lost_its_lead_shuts_nobody_out() {
+    let (store, env) = empty_store();
+    let leader = take_over(&store, &env).await.unwrap().log;
+    let late = DecisionLog::<Sum>::take_over(Arc::clone(&store), &env, || false).await;
+    assert_eq!(late.err().unwrap().kind(), ErrorKind::Unavailable);
+    publish_ones(&leader, 1).await;
 }
 
 #[tokio::test]

@@ -38,6 +38,7 @@ impl Term {
         // One commit must stay before an instant whose files may lie about uncommitted.
         let unsettled = self
             .unsettled(table, state)
+            .chain(state.doubts.unarchivable(self.env.unix_millis()))
             .chain(state.pending.keys().copied())
             .min();
         let last_before = |time| {
@@ -71,10 +72,8 @@ impl Term {
         let zone = table.info().config.clock_millis(now) - now;
         let rolled_back = state.ledger.rolled_back.iter();
         let rolled_back = rolled_back.map(move |(instant, at)| (*instant, at.unix_millis() - zone));
-        let recent = rolled_back
-            .chain(state.repeatable)
-            .filter(|(_, at)| self.is_within_grace(*at));
-        recent.map(|(instant, _)| instant)
+        let recent = rolled_back.filter(|(_, at)| self.is_within_grace(*at));
+        (recent.map(|(instant, _)| instant)).chain(state.doubts.repeatable(now))
     }
 
     pub(super) async fn archive(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {

@@ -138,12 +138,9 @@ impl Term {
 
     fn restorable(&self, table: &Table, savepoint: InstantTime) -> Result<Arc<Saved>> {
         let (state, name) = (table.state.lock(), &table.info().name);
-        if state
-            .repeatable
-            .is_some_and(|(_, found)| self.is_within_grace(found))
-        {
+        if state.doubts.repeatable(self.env.unix_millis()).is_some() {
             return Err(Error::unavailable(format!(
-                "table {name}: a former leader may still repeat a commit; try the restore again later"
+                "table {name}: a former leader or a failed request may still repeat a commit; try the restore again later"
             )));
         }
         if let Some(time) = table

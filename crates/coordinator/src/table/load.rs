@@ -67,6 +67,7 @@ impl Term {
         table.read_side_files(&mut state).await?;
         self.read_commits(table, completed, &mut state).await?;
         table.find_stray_side_files(&mut state).await?;
+        self.inherit_doubts(table, &mut state);
 
         let mut failed = Vec::new();
         for instant in pending {
@@ -98,6 +99,15 @@ impl Term {
             self.roll_back_eventually(table, target).await;
         }
         Ok(())
+    }
+
+    /// Former terms did not say which of their puts failed, so any recent one may have.
+    fn inherit_doubts(&self, table: &Table, state: &mut TableState) {
+        let (now, grace) = (self.env.unix_millis(), self.paused_node_grace);
+        let settled = self.clock(table) - grace.as_millis() as i64;
+        let is_recent = |it: &Instant| it.completion().is_some_and(|at| at.unix_millis() > settled);
+        let recent = state.active.values().map(|it| it.instant).find(is_recent);
+        (state.doubts).hold_archival(recent.map(|it| it.requested), now, grace);
     }
 
     /// Says whether the timeline may have changed.
@@ -135,9 +145,10 @@ impl Term {
                     let files = begin_files(time, instant.action, operation, &self.mark())?;
                     table.store.put_all(files).await?;
                 }
-                (_, outcome) => {
-                    state.repeatable = outcome.map(|it| (it.requested, self.env.unix_millis()))
-                }
+                _ => (state.doubts).add(event, self.env.unix_millis(), self.paused_node_grace),
+            }
+            if !self.leads() {
+                return Err(Self::ended());
             }
             table.publish(event, &table.info(), None).await?;
         }

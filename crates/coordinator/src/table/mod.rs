@@ -1,6 +1,7 @@
 //! One table during a term: its state in memory, and the changes to its timeline.
 
 mod contents;
+mod doubts;
 mod enactment;
 mod entry;
 mod load;

@@ -10,6 +10,7 @@ use grebe_hudi::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::doubts::Doubts;
 use super::{Commit, Contents, Past, Superseded, TimeSlots};
 use crate::catalog::{Event, Ledger};
 
@@ -77,8 +78,7 @@ pub(crate) struct TableState {
     pub may_have_garbage: bool,
     /// The baseline has moved since it was stored.
     pub checkpoint_is_stale: bool,
-    /// An instant that a former leader decided and may yet publish again, and when it was found.
-    pub repeatable: Option<(InstantTime, i64)>,
+    pub doubts: Doubts,
     /// Partitions that exist or are being written. Kept only where they could nest.
     pub folders: BTreeSet<String>,
     /// How many restores this term has seen. Each voids the snapshots before it.

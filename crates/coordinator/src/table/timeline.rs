@@ -126,10 +126,13 @@ impl Term {
             let publish = || async {
                 let draft = draft.lock().take();
                 // After a long pause, the next leader may have published this and moved on.
-                match leadership.holds() {
-                    true => table.publish(event, info, draft).await,
-                    false => Err(Error::aborted("this coordinator no longer leads")),
+                if !leadership.holds() {
+                    return Err(Error::aborted("this coordinator no longer leads"));
                 }
+                table.publish(event, info, draft).await.inspect_err(|_| {
+                    let doubts = &mut table.state.lock().doubts;
+                    doubts.add(event, self.env.unix_millis(), self.paused_node_grace);
+                })
             };
             // Not even a shutdown cuts these attempts short: the change is final.
             let published = retry(PUBLISH_ATTEMPTS, &Default::default(), publish).await;

@@ -30,7 +30,7 @@ const LEASE: Duration = Duration::from_secs(3);
 const RENEWAL: Duration = Duration::from_millis(500);
 pub const QUERY_TIME_LIMIT: Duration = Duration::from_secs(20);
 /// More than any run of delays and clock jumps that the simulation makes with fair odds.
-const GRACE: Duration = Duration::from_secs(90);
+pub const GRACE: Duration = Duration::from_secs(90);
 
 pub struct Cluster {
     pub world: Arc<World>,
@@ -130,7 +130,7 @@ impl Cluster {
                 workers: self.link(&process),
                 query_time_limit: QUERY_TIME_LIMIT,
                 paused_node_grace: match self.world.sabotage {
-                    Some(Sabotage::TimeSlots) => Duration::ZERO,
+                    Some(Sabotage::Grace) => Duration::ZERO,
                     _ => GRACE,
                 },
             });

@@ -4,8 +4,8 @@
 
 mod clients;
 mod cluster;
-mod deposed;
 mod history;
+mod late_files;
 mod storage;
 mod world;
 

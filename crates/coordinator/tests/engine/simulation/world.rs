@@ -32,8 +32,8 @@ pub enum Sabotage {
     RollForward,
     /// A reader keeps the names of its files, but not its snapshot.
     Pin,
-    /// Every leader may take any requested time.
-    TimeSlots,
+    /// Leaders expect no node or request to be late.
+    Grace,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -134,8 +134,8 @@ pub struct Process {
     skew_millis: AtomicI64,
     is_dead: AtomicBool,
     paused_until: Mutex<Instant>,
-    /// It will pause before the next request that ends so.
-    breakpoint: Mutex<Option<&'static str>>,
+    /// The end of a request, and what will befall the next such.
+    script: Mutex<Option<(&'static str, Mishap)>>,
     /// It runs on, but cannot renew its lease.
     cut_off_until: Mutex<Instant>,
     /// It has been elected, and does not take calls yet.
@@ -164,7 +164,7 @@ impl Process {
             skew_millis: AtomicI64::new(0),
             is_dead: AtomicBool::new(false),
             paused_until: Mutex::new(Instant::now()),
-            breakpoint: Mutex::default(),
+            script: Mutex::default(),
             cut_off_until: Mutex::new(Instant::now()),
             is_recovering: AtomicBool::new(false),
         });
@@ -176,8 +176,9 @@ impl Process {
         self.skew_millis.store(millis, Relaxed);
     }
 
-    pub fn pause_before(&self, request_end: &'static str) {
-        *self.breakpoint.lock() = Some(request_end);
+    /// The mishap strikes before the request, and lasts as long as any can.
+    pub fn script(&self, request_end: &'static str, mishap: Mishap) {
+        *self.script.lock() = Some((request_end, mishap));
     }
 
     pub fn is_dead(&self) -> bool {
@@ -209,24 +210,23 @@ impl Process {
         effect: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
         let world = &self.world;
-        let is_reached = |end: &mut &str| what.to_string().ends_with(*end);
-        if self.breakpoint.lock().take_if(is_reached).is_some() {
-            *self.paused_until.lock() = Instant::now() + LONGEST_DELAY;
-        }
         self.runs().await;
-        let mishap = world.mishap(weight);
+        let is_reached = |(end, _): &mut (&str, _)| what.to_string().ends_with(*end);
+        let scripted = self.script.lock().take_if(is_reached).map(|it| it.1);
+        let mishap = scripted.or_else(|| world.mishap(weight));
+        let delay = || scripted.map_or_else(|| world.delay(), |_| LONGEST_DELAY);
         world.note(format_args!("{self:?} {what} {mishap:?}"));
         let failure = || Err(Error::unavailable(format!("simulated {mishap:?}")));
-        let strikes_first = mishap.is_some() && world.draw(0..2) == 0;
+        let strikes_first = scripted.is_some() || mishap.is_some() && world.draw(0..2) == 0;
         if strikes_first {
-            self.suffer(mishap).await;
+            self.suffer(mishap, delay).await;
         }
         sleep(Duration::from_millis(world.draw(0..3))).await;
         let outcome = match mishap {
             Some(Mishap::Failure) => failure(),
             Some(Mishap::FailureAfterEffect) => effect.await.and(failure()),
             Some(Mishap::LateEffect) => {
-                let delay = world.delay();
+                let delay = delay();
                 tokio::spawn(async move {
                     sleep(delay).await;
                     effect.await
@@ -235,17 +235,17 @@ impl Process {
             }
             _ => effect.await,
         };
-        self.suffer(mishap.filter(|_| !strikes_first)).await;
+        self.suffer(mishap.filter(|_| !strikes_first), delay).await;
         outcome
     }
 
-    async fn suffer(&self, mishap: Option<Mishap>) {
+    async fn suffer(&self, mishap: Option<Mishap>, delay: impl Fn() -> Duration) {
         let world = &self.world;
         match mishap {
             Some(Mishap::Crash) => self.is_dead.store(true, Relaxed),
-            Some(Mishap::Pause) => *self.paused_until.lock() = Instant::now() + world.delay(),
-            Some(Mishap::LostLease) => *self.cut_off_until.lock() = Instant::now() + world.delay(),
-            Some(Mishap::Stall) => sleep(world.delay()).await,
+            Some(Mishap::Pause) => *self.paused_until.lock() = Instant::now() + delay(),
+            Some(Mishap::LostLease) => *self.cut_off_until.lock() = Instant::now() + delay(),
+            Some(Mishap::Stall) => sleep(delay()).await,
             Some(Mishap::ClockJump) => {
                 self.set_skew(world.draw(-GREATEST_SKEW_MILLIS..GREATEST_SKEW_MILLIS));
             }
