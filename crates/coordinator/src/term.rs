@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use grebe_base::{Env, Error, Result, Task};
+use grebe_base::{Env, Error, ErrorKind, Result, Task};
 use grebe_cluster::{Coordination, DecidedState, DecisionLog, Leadership, Membership, Unpublished};
 use grebe_storage::{Location, Store, Stores};
 use grebe_worker::{Peers, WorkerChannel, WorkerId};
@@ -220,11 +220,23 @@ impl Term {
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Task<T> {
         let ending = self.ending.clone();
+        let leadership = self.leadership.read().as_ref().map(Arc::downgrade);
         self.run_always(async move {
             if ending.is_cancelled() {
                 return Err(Self::ended());
             }
-            work.await
+            let holds = || {
+                leadership
+                    .and_then(|it| it.upgrade())
+                    .is_some_and(|it| it.holds())
+            };
+            work.await.map_err(|cause| match cause.kind() {
+                // A deposed leader misses the files that its successor has cleaned or archived.
+                ErrorKind::DataLoss if !holds() => {
+                    Error::unavailable(format!("this coordinator no longer leads: {cause}"))
+                }
+                _ => cause,
+            })
         })
     }
 

@@ -5,7 +5,7 @@
 mod clients;
 mod cluster;
 mod history;
-mod late_files;
+mod late_requests;
 mod storage;
 mod world;
 

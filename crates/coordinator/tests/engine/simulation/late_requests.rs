@@ -1,8 +1,10 @@
-//! Files that land long after their time, in ways that few seeds meet.
+//! Requests that come long after their time, in ways that few seeds meet.
 
 use std::sync::Arc;
 
 use futures::future::join;
+use grebe_base::ErrorKind;
+use grebe_coordinator::{Alteration, Caller};
 use grebe_hudi::TableType;
 use tokio::time::sleep;
 
@@ -11,6 +13,7 @@ use super::cluster::{Cluster, GRACE};
 use super::history::{History, Tally};
 use super::world::{GREATEST_SKEW_MILLIS, LONGEST_DELAY, Mishap, Sabotage};
 use super::{create_table, judge, play};
+use crate::rows::{Shape, buckets_by_id};
 
 const COMMITS: u32 = 30;
 const TIMELINE: &str = "lake/default/t/.hoodie/timeline";
@@ -87,7 +90,7 @@ fn holds_only_by_the_grace(
 }
 
 #[test]
-fn those_of_a_deposed_leader_are_not_taken_for_its_successors() {
+fn the_files_of_a_deposed_leader_are_not_taken_for_its_successors() {
     holds_only_by_the_grace(4, wake_late);
 }
 
@@ -99,4 +102,28 @@ fn a_commit_does_not_come_back_from_the_archive() {
 #[test]
 fn the_history_does_not_go_back_to_an_old_version() {
     holds_only_by_the_grace(COMMITS + 2, async |it| land_late(it, "/_version_").await);
+}
+
+#[test]
+fn a_deposed_leader_does_not_report_as_lost_what_its_successor_has_deleted() {
+    let scenario = async |cluster: &Arc<Cluster>| {
+        let (caller, spec) = (
+            Caller::new(0),
+            Shape::plain(TableType::CopyOnWrite).spec_with(&[]),
+        );
+        let (process, first) = cluster.coordinator().await;
+        first.create_table(&spec).await.unwrap();
+        process.script("/hoodie.properties", Mishap::Pause);
+        let late = first.alter_table(&caller, &spec.name, Alteration::Buckets(buckets_by_id(3)));
+        let successor = async {
+            sleep(LONGEST_DELAY / 3).await;
+            let (_, second) = cluster.coordinator().await;
+            second.drop_table(&caller, &spec.name).await.unwrap();
+        };
+        let refusal = join(late, successor).await.0.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Unavailable);
+        Err(refusal.to_string())
+    };
+    let refusal = play(0, None, scenario).verdict.unwrap_err();
+    assert!(refusal.contains("hoodie.properties"), "{refusal}");
 }
