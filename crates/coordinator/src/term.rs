@@ -1,6 +1,6 @@
 //! One coordinator's time as leader, from its takeover of the decision log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -82,6 +82,8 @@ pub(crate) struct Term {
     log: DecisionLog<Catalog>,
     pub warehouse_id: Uuid,
     pub directory: RwLock<Directory>,
+    /// Those that earlier terms knew.
+    pub inherited_tables: BTreeSet<Uuid>,
     /// Catalog changes run one at a time.
     pub catalog_turn: tokio::sync::Mutex<()>,
     pub open_writes: Arc<Semaphore>,
@@ -136,6 +138,7 @@ impl Term {
             log,
             warehouse_id,
             directory: RwLock::new(directory),
+            inherited_tables: tables.iter().map(|table| table.id()).collect(),
             catalog_turn: tokio::sync::Mutex::new(()),
             open_writes: Arc::new(Semaphore::new(MAX_OPEN_WRITES)),
             queued_compactions: Arc::new(Semaphore::new(MAX_QUEUED_COMPACTIONS)),

@@ -67,7 +67,9 @@ impl Term {
         table.read_side_files(&mut state).await?;
         self.read_commits(table, completed, &mut state).await?;
         table.find_stray_side_files(&mut state).await?;
-        self.inherit_doubts(table, &mut state);
+        if self.inherited_tables.contains(&table.id()) {
+            self.inherit_doubts(table, &mut state);
+        }
 
         let mut failed = Vec::new();
         for instant in pending {
