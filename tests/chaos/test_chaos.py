@@ -3,10 +3,12 @@
 import contextlib
 import os
 import random
+import re
 import time
 from pathlib import Path
 
 import pytest
+from adbc_driver_flightsql import dbapi
 from cluster import COORDINATORS, NODES, WORKERS, wait_for
 from driver import S3_PASSWORD, S3_USER
 from hosts import ETCD, HOSTS, LEASE_SECONDS, Hosts, SplitCluster
@@ -77,8 +79,12 @@ class Faults:
 
     def fill_the_disk(self):
         self.cluster.fill_disk()
-        with pytest.raises(Exception, match=r"(?i)storage|space"):
+        with pytest.raises(dbapi.Error) as refusal:
             self.cluster.sql(f"CREATE TABLE t{self.rng.getrandbits(32)} AS SELECT 1 AS id")
+        # A decision that fails ends the term, and a call between two terms is sent to the log.
+        if not re.search(r"(?i)storage|space", str(refusal.value)):
+            assert "Unavailable" in str(refusal.value)
+            assert any("Insufficient Storage" in self.hosts.log(it) for it in COORDINATORS)
         return False
 
     def restart_in_turn(self):

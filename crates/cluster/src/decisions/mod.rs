@@ -19,7 +19,7 @@ mod tests;
 mod writer;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use grebe_base::{Error, Result};
 use grebe_storage::Store;
@@ -71,6 +71,8 @@ pub struct DecisionLog<S: DecidedState> {
     epoch: u64,
     /// `None` asks the writer to stop.
     proposals: mpsc::Sender<Option<Proposal<S::Change>>>,
+    /// What made the writer stop, unless it was asked to.
+    failure: Arc<OnceLock<Error>>,
 }
 
 impl<S: DecidedState> DecisionLog<S> {
@@ -84,7 +86,13 @@ impl<S: DecidedState> DecisionLog<S> {
     pub async fn decide(&self, changes: Vec<S::Change>) -> Result<Vec<Unpublished<S::Change>>> {
         let (reply, outcome) = oneshot::channel();
         let changes = changes.into_iter().map(Arc::new).collect();
-        let closed = || Error::unavailable("this coordinator no longer leads");
+        let closed = || match self.failure.get() {
+            None => Error::unavailable("this coordinator no longer leads"),
+            Some(cause) => Error::unavailable(format!(
+                "this coordinator no longer leads, and nothing was changed; \
+                 an earlier change failed with: {cause}"
+            )),
+        };
         let proposal = Some(Proposal { changes, reply });
         self.proposals.send(proposal).await.map_err(|_| closed())?;
         // The writer answers each proposal that it tried to store.

@@ -61,9 +61,14 @@ impl<S: DecidedState> DecisionLog<S> {
             let mut writer = Writer::new(store, env, epoch, term, state.clone(), replay.obsolete);
             let unpublished = writer.track(replay.changes);
             let (proposals, queue) = mpsc::channel(QUEUED_PROPOSALS);
-            env.spawn(writer.run(queue));
+            let failure = Arc::default();
+            env.spawn(writer.run(queue, Arc::clone(&failure)));
             return Ok(Takeover {
-                log: Self { epoch, proposals },
+                log: Self {
+                    epoch,
+                    proposals,
+                    failure,
+                },
                 term,
                 state,
                 unpublished,

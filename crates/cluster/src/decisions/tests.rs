@@ -51,6 +51,19 @@ async fn a_deposed_leader_decides_nothing_even_after_checkpoints() {
 }
 
 #[tokio::test]
+async fn later_changes_hear_what_closed_the_log() {
+    let (store, env) = empty_store();
+    let deposed = take_over(&store, &env).await.unwrap().log;
+    let _successor = take_over(&store, &env).await.unwrap();
+    let first = deposed.decide(vec![1]).await.err().unwrap();
+
+    let later = deposed.decide(vec![2]).await.err().unwrap();
+    assert_eq!(later.kind(), ErrorKind::Unavailable);
+    assert!(later.message().contains("nothing was changed"), "{later}");
+    assert!(later.message().contains(first.message()), "{later}");
+}
+
+#[tokio::test]
 async fn checkpoints_remove_records_but_keep_what_is_unpublished() {
     let (store, env) = empty_store();
     let log = take_over(&store, &env).await.unwrap().log;

@@ -1,6 +1,6 @@
 //! The one task that appends to the log during an epoch.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use grebe_base::{Env, Error, ErrorKind, Result, Task};
 use grebe_storage::Store;
@@ -65,13 +65,20 @@ impl<S: DecidedState> Writer<S> {
         changes.into_iter().map(track).collect()
     }
 
-    pub async fn run(mut self, mut queue: Receiver<Option<Proposal<S::Change>>>) -> Result<()> {
+    pub async fn run(
+        mut self,
+        mut queue: Receiver<Option<Proposal<S::Change>>>,
+        failure: Arc<OnceLock<Error>>,
+    ) -> Result<()> {
         let mut received = Vec::new();
         while queue.recv_many(&mut received, PROPOSALS_PER_RECORD).await > 0 {
             let mut stop = received.iter().any(Option::is_none);
             let proposals: Vec<_> = received.drain(..).flatten().collect();
             let outcome = self.append(&proposals).await;
-            if (outcome.as_ref()).is_err_and(|it| it.kind() != ErrorKind::ResourceExhausted) {
+            if let Err(cause) = &outcome
+                && cause.kind() != ErrorKind::ResourceExhausted
+            {
+                failure.get_or_init(|| cause.clone());
                 // Closed before anybody hears of it, so that nobody goes on with stale state.
                 queue.close();
                 stop = true;
