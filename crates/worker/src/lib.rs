@@ -36,6 +36,7 @@ mod write;
 pub use batches::batch_bytes;
 pub use changes::{ChangeRequest, change_schema, json_rows};
 pub use memory::Memory;
+pub use ordering::not_late;
 pub use protocol::*;
 pub use scan::{Part, RowGroupFilter, ScanCounters, ScanRequest};
 pub use table::{SIDE_FOLDER, TableInfo, open_table_store};

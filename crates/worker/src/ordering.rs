@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use grebe_base::{Error, Result};
@@ -81,6 +81,18 @@ impl Orderings {
     pub fn memory_bytes(&self) -> usize {
         8 * (self.numbers.capacity() + self.ends.capacity()) + self.bytes.capacity()
     }
+}
+
+/// For each row, whether its `new` ordering fields reach its `stored` ones, which have the same
+/// types. A row with a null among either is not late.
+pub fn not_late(new: &[ArrayRef], stored: &[ArrayRef], rows: usize) -> Result<BooleanArray> {
+    let has_null = |row| new.iter().chain(stored).any(|field| field.is_null(row));
+    let (new, stored) = (
+        Orderings::encode(new, rows)?,
+        Orderings::encode(stored, rows)?,
+    );
+    let reaches = |row| new.get(row) >= stored.get(row) || has_null(row);
+    Ok((0..rows).map(reaches).collect::<Vec<_>>().into())
 }
 
 impl OrderingKey {

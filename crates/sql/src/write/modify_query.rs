@@ -20,7 +20,7 @@ use grebe_hudi::{IS_DELETED, RECORD_KEY};
 
 use super::merge_scope::Scope;
 use super::runs::KeyParameters;
-use super::steps::{KEY, Step, StepKind, identity};
+use super::steps::{KEY, OrderingColumn, Step, StepKind, identity};
 use super::{ModifyPlan, check_width, invalid, named_columns};
 use crate::error::Classify;
 use crate::plan::Planner;
@@ -49,6 +49,11 @@ impl ModifyPlan {
                 builder.condition(clause.rows, clause.condition)?,
             ));
             steps.push(builder.step(number, clause.rows, clause.effect)?);
+        }
+        if source.is_some() {
+            for (step, (rows, _)) in steps.iter_mut().zip(&clauses) {
+                step.ordering = builder.ordering(step, *rows)?;
+            }
         }
         // A key can be deleted by one clause and inserted by another.
         steps.sort_by_key(|step| step.kind == StepKind::Insert);
@@ -129,6 +134,8 @@ struct Builder<'a> {
     source: Option<&'a DFSchema>,
     both: DFSchema,
     outputs: Vec<Expr>,
+    /// The columns that an UPDATE clause sets to a column of the source, and that value.
+    copied: Vec<(FieldRef, Expr)>,
 }
 
 impl<'a> Builder<'a> {
@@ -148,6 +155,7 @@ impl<'a> Builder<'a> {
             source,
             both,
             outputs: Vec::new(),
+            copied: Vec::new(),
         };
         let identity = identity(table).iter().map(|name| builder.stored(name));
         builder.outputs = [ident(CLAUSE_NUMBER)].into_iter().chain(identity).collect();
@@ -223,6 +231,10 @@ impl<'a> Builder<'a> {
         };
         let mut unchanged = Vec::new();
         if kind == StepKind::Update {
+            let copied = values
+                .iter()
+                .filter(|(_, it)| is_column_of(self.source, it));
+            self.copied.extend(copied.cloned());
             for column in self.table.definition.schema.columns().fields() {
                 let stored = self.stored(column.name());
                 if !values.iter().any(|(assigned, _)| assigned == column) {
@@ -247,7 +259,42 @@ impl<'a> Builder<'a> {
             kind,
             values,
             unchanged,
+            ordering: Vec::new(),
         })
+    }
+
+    /// What tells whether a clause of a MERGE comes too late for a row, as an upsert can.
+    fn ordering(&mut self, step: &Step, rows: Rows) -> Result<Vec<OrderingColumn>> {
+        let mut ordering = Vec::new();
+        let fields = &self.table.definition.config.ordering_fields;
+        for column in named_columns(self.table, fields)? {
+            let new = match (step.kind, rows) {
+                (StepKind::Update, _) => step.new_values(column.name()).map(|(_, output)| *output),
+                (StepKind::Delete, Rows::Matched) => {
+                    (self.source_value(&column)).map(|value| self.output(step.number, value))
+                }
+                _ => None,
+            };
+            // A later column only breaks ties of this one.
+            let Some(new) = new else { break };
+            let stored = self.output(step.number, self.stored(column.name()));
+            ordering.push(OrderingColumn {
+                column,
+                new,
+                stored,
+            });
+        }
+        Ok(ordering)
+    }
+
+    /// As in Hudi: the source's column of that name, or else the one that an UPDATE assigns to it.
+    fn source_value(&self, column: &FieldRef) -> Option<Expr> {
+        let name = column.name().to_ascii_lowercase();
+        if let Ok(named) = self.source?.qualified_field_with_unqualified_name(&name) {
+            return Some(Expr::Column(named.into()));
+        }
+        let copied = self.copied.iter().find(|(assigned, _)| assigned == column);
+        copied.map(|(_, value)| value.clone())
     }
 
     /// What a column is called if it tells one row from another, or where a row belongs.
@@ -366,6 +413,15 @@ impl<'a> Builder<'a> {
                     .map(|index| ident(name(index)).sort(true, false)),
             )?
             .build()
+    }
+}
+
+/// Under a cast or not.
+fn is_column_of(source: Option<&DFSchema>, value: &Expr) -> bool {
+    match value {
+        Expr::Cast(cast) => is_column_of(source, &cast.expr),
+        Expr::Column(column) => source.is_some_and(|it| it.has_column(column)),
+        _ => false,
     }
 }
 

@@ -10,6 +10,7 @@ use arrow::util::display::array_value_to_string;
 use grebe_base::Result;
 use grebe_coordinator::{Change, TableEntry};
 use grebe_hudi::{IS_DELETED, META_COLUMNS, PARTITION_PATH, RECORD_KEY};
+use grebe_worker::not_late;
 
 use super::{fit, fitted_batch, invalid};
 use crate::error::Classify;
@@ -43,6 +44,15 @@ pub(super) struct Step {
     pub values: Vec<(FieldRef, usize)>,
     /// Assigned columns that must keep their values: their role, and where the old values are.
     pub unchanged: Vec<(&'static str, FieldRef, usize)>,
+    /// A row is left alone if these say that its change is late. Empty outside a MERGE.
+    pub ordering: Vec<OrderingColumn>,
+}
+
+/// An ordering column, and where the query has the change's value and the table's.
+pub(super) struct OrderingColumn {
+    pub column: FieldRef,
+    pub new: usize,
+    pub stored: usize,
 }
 
 impl Step {
@@ -52,7 +62,7 @@ impl Step {
         batch: &RecordBatch,
     ) -> Result<Vec<(Change, RecordBatch)>> {
         let mine = eq(batch.column(CLAUSE), &Int32Array::new_scalar(self.number)).classify()?;
-        let rows = filter_record_batch(batch, &mine).classify()?;
+        let rows = self.without_late(table, filter_record_batch(batch, &mine).classify()?)?;
         let meta =
             |name: &str, index: usize| (Arc::new(Field::new(name, DataType::Utf8, true)), index);
         let changes = match self.kind {
@@ -87,7 +97,20 @@ impl Step {
             .collect())
     }
 
-    fn new_values(&self, name: &str) -> Option<&(FieldRef, usize)> {
+    fn without_late(&self, table: &TableEntry, rows: RecordBatch) -> Result<RecordBatch> {
+        if self.ordering.is_empty() || rows.num_rows() == 0 {
+            return Ok(rows);
+        }
+        let values = |output: fn(&OrderingColumn) -> usize| {
+            let fitted =
+                |it: &OrderingColumn| fit::to_column(table, &it.column, rows.column(output(it)));
+            self.ordering.iter().map(fitted).collect::<Result<Vec<_>>>()
+        };
+        let (new, stored) = (values(|it| it.new)?, values(|it| it.stored)?);
+        filter_record_batch(&rows, &not_late(&new, &stored, rows.num_rows())?).classify()
+    }
+
+    pub fn new_values(&self, name: &str) -> Option<&(FieldRef, usize)> {
         self.values.iter().find(|(column, _)| column.name() == name)
     }
 
