@@ -12,6 +12,15 @@ PLAIN_FOLDERS = {
 }
 
 
+def remove_bars(path):
+    """Takes out the properties with which Grebe keeps other writers from a table."""
+    file = path / ".hoodie" / "hoodie.properties"
+    lines = file.read_text().splitlines(keepends=True)
+    file.write_text(
+        "".join(it for it in lines if not it.startswith(("grebe.owner", "hoodie.write.")))
+    )
+
+
 class Table:
     def __init__(self, server, spark, name):
         self.server, self.spark, self.name = server, spark, name
@@ -65,7 +74,9 @@ class Table:
 
     def copy_to(self, folder):
         """A copy for Spark to write, or for a test to tamper with."""
-        return shutil.copytree(self.path, folder / self.name)
+        copy = shutil.copytree(self.path, folder / self.name)
+        remove_bars(copy)
+        return copy
 
     def expect(self, rows, query=SNAPSHOT, spark_rows=None, hudi_rs_limit=None):
         """Asserts that every reader gives `rows`.

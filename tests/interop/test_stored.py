@@ -60,6 +60,13 @@ def test_spark_reads_it_after_further_writes(db, unpacked, spark):
         assert read_with_spark(spark, unpacked / "warehouse/default" / table) == ours
 
 
+def test_spark_cannot_write_it_once_it_is_opened(db, unpacked, spark):
+    path = str(unpacked / "warehouse/default/ledger")
+    rows = spark.read.format("hudi").load(path).limit(1)
+    with pytest.raises(Exception, match="GREBE_OWNS_THIS_TABLE"):
+        rows.write.format("hudi").mode("append").save(path)
+
+
 def test_a_later_format_is_refused_by_name_and_left_alone(binary, unpacked):
     record = max((unpacked / "warehouse/.grebe/decisions").iterdir())
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 1000}))

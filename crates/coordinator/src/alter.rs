@@ -200,7 +200,10 @@ impl Term {
         };
         groups.retain(|inputs| !inputs.is_empty());
         table
-            .begin(instant, clustering_plan_avro(&info.location, &groups, &[])?)
+            .begin(
+                instant,
+                clustering_plan_avro(&info.location, &groups, &[], &self.mark())?,
+            )
             .await?;
 
         let mut metadata = redefinition.entry.new_commit(Operation::Cluster);

@@ -246,6 +246,11 @@ pub(crate) enum Custody {
     Followed,
     /// Another program did while Grebe had it, as this shows. It is followed, and not written.
     Contested(String),
+    /// As `Contested`, and Grebe committed after the other program's `writes` had begun.
+    Overlapped {
+        evidence: String,
+        writes: Vec<InstantTime>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -99,6 +99,7 @@ impl Term {
         for table in by_id {
             no_events.push(table.timeline_turn.lock().await);
         }
+        self.admit_writers(tables, detaches).await?;
         self.decide_in_catalog(removals.chain(with).collect())
             .await?;
         for table in tables {

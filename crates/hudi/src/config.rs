@@ -6,6 +6,7 @@ use bytes::Bytes;
 use grebe_base::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::ownership::set_owner;
 use crate::properties::Properties;
 use crate::{Buckets, Dialect, KeyGenerator, TableSchema};
 
@@ -69,8 +70,8 @@ impl TableConfig {
         }
     }
 
-    /// The content of [`PROPERTIES_PATH`](crate::PROPERTIES_PATH).
-    pub fn to_properties(&self, schema: &TableSchema) -> Result<Bytes> {
+    /// The content of [`PROPERTIES_PATH`](crate::PROPERTIES_PATH), for a new table of `owner`.
+    pub fn to_properties(&self, schema: &TableSchema, owner: &str) -> Result<Bytes> {
         // A table whose keys cannot be built must not come to exist.
         KeyGenerator::new(self, schema)?;
         let full_name = format!("{}.{}", self.database, self.name);
@@ -123,6 +124,7 @@ impl TableConfig {
             properties.set(&format!("hoodie.{key}"), value);
         }
         self.put_buckets(&mut properties);
+        set_owner(&mut properties, owner);
         Ok(properties.to_string().into())
     }
 
@@ -162,7 +164,7 @@ mod tests {
             ..TableConfig::default()
         };
         let bytes = config
-            .to_properties(&schema_of(&[("id", DataType::Int32)]))
+            .to_properties(&schema_of(&[("id", DataType::Int32)]), "me")
             .unwrap();
         let text = str::from_utf8(&bytes).unwrap();
         for line in [

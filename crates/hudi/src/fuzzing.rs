@@ -16,6 +16,7 @@ use crate::properties::Properties;
 use crate::schema::{AvroColumns, SchemaTrail, history_instant};
 use crate::testing::{all_types, list_of, schema_of, time};
 use crate::timeline::latest_states;
+use crate::timeline::without_checksum;
 use crate::{
     Action, BlockEncoder, CommitMetadata, CompactionPlan, DataFileName, FileView, History, Instant,
     InstantTime, KeyFilter, Operation, PROPERTIES_PATH, Savepoint, State, TableConfig, TableSchema,
@@ -55,10 +56,10 @@ pub const INSTANT: Target = Target {
             at_unix_millis: 1,
         };
         Ok(vec![
-            commit.to_avro(Action::ReplaceCommit)?.into(),
+            without_checksum(&commit.to_avro(Action::ReplaceCommit)?),
             OLD_COMMIT.into(),
-            CompactionPlan::of(&slices).to_avro()?.into(),
-            savepoint.metadata_avro(&view)?.into(),
+            without_checksum(&CompactionPlan::of(&slices).to_avro()?),
+            without_checksum(&savepoint.metadata_avro(&view)?),
         ])
     },
     read: |input| {
@@ -242,7 +243,7 @@ fn table_files(is_first_archived: bool) -> Result<Vec<u8>> {
     ];
     in_folder([], async |store, env| {
         store
-            .put(PROPERTIES_PATH, config.to_properties(&schema)?)
+            .put(PROPERTIES_PATH, config.to_properties(&schema, "owner")?)
             .await?;
         for (millis, name, content) in written {
             let instant = Instant {

@@ -10,6 +10,7 @@
 //! the business of the crates above.
 
 mod base_file;
+mod checksum;
 mod config;
 mod dialect;
 mod file_names;
@@ -18,6 +19,7 @@ mod file_view;
 pub mod fuzzing;
 mod keys;
 mod log;
+mod ownership;
 mod properties;
 mod schema;
 mod survey;
@@ -27,7 +29,7 @@ mod survey;
 mod testing;
 mod timeline;
 
-pub use base_file::{KeyFilter, parquet_schema, schema_footer};
+pub use base_file::{Footer, KeyFilter, PageChecksums, parquet_schema, read_footer, schema_footer};
 pub use config::{TableConfig, TableType};
 pub use dialect::Dialect;
 pub use file_names::{
@@ -40,9 +42,8 @@ pub use log::{
     BLOCK_PREFIX_LEN, BlockContent, BlockEncoder, DecodedBlock, DeleteValues, LogDirectory,
     Positions, block_len, decode_block,
 };
-pub use properties::{
-    PROPERTIES_PATH, drop_metadata_table, has_metadata_table, properties_with, replace_properties,
-};
+pub use ownership::Ownership;
+pub use properties::{PROPERTIES_PATH, drop_metadata_table, properties_with, replace_properties};
 pub use schema::{
     COMMIT_TIME, ColumnChange, ColumnMapping, IS_DELETED, META_COLUMNS, OPERATION, PARTITION_PATH,
     Place, RECORD_KEY, StoredRows, TableSchema, type_name,
@@ -51,5 +52,5 @@ pub use survey::{Survey, survey};
 pub use timeline::{
     Action, Archival, Clean, CommitMetadata, CompactionOperation, CompactionPlan, History, Instant,
     InstantTime, Operation, Restore, Rollback, Savepoint, State, TIMELINE_FOLDER, WriteStat,
-    begin_files, clustering_plan_avro, list_timeline, read_mark,
+    begin_files, clustering_plan_avro, is_written_by_grebe, list_timeline, read_mark,
 };

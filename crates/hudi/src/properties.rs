@@ -84,7 +84,7 @@ impl Properties {
         };
     }
 
-    fn names_metadata_table(&self) -> bool {
+    pub fn names_metadata_table(&self) -> bool {
         METADATA_PARTITIONS.iter().any(|it| self.get(it).is_some())
     }
 }
@@ -163,11 +163,6 @@ pub async fn replace_properties(store: &dyn Store, text: &str) -> Result<()> {
     store.delete(&[checksum_path(PROPERTIES_PATH)]).await?;
     let content = Bytes::copy_from_slice(text.as_bytes());
     store.put(PROPERTIES_PATH, content).await
-}
-
-/// If so, Spark takes its file listings from there, and would miss a commit of Grebe's.
-pub async fn has_metadata_table(store: &dyn Store) -> Result<bool> {
-    Ok(Properties::read(store).await?.names_metadata_table())
 }
 
 /// Returns false if there was none. Nothing reads the folder once the properties stop naming it, so

@@ -169,3 +169,29 @@ pub fn chained_records(count: usize, copies: usize) -> Value {
     };
     avro_record("all", (0..count).map(link).collect())
 }
+
+/// Flips each bit of `file` in turn. That must be damage, unless it hit the checksum's `label` and
+/// `read` still gives the same.
+pub fn assert_flips_are_caught<T: PartialEq + std::fmt::Debug>(
+    file: &[u8],
+    label: &str,
+    read: impl Fn(&bytes::Bytes) -> grebe_base::Result<T>,
+) {
+    let intact = read(&file.to_vec().into()).unwrap();
+    let mut places = file.windows(label.len());
+    let start = places.position(|it| it == label.as_bytes()).unwrap();
+    for bit in 0..file.len() * 8 {
+        let mut damaged = file.to_vec();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        match read(&damaged.into()) {
+            Err(error) => assert_eq!(error.kind(), grebe_base::ErrorKind::DataLoss, "bit {bit}"),
+            Ok(found) => {
+                assert!(
+                    (start..start + label.len()).contains(&(bit / 8)),
+                    "bit {bit}"
+                );
+                assert_eq!(found, intact, "bit {bit}");
+            }
+        }
+    }
+}

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use async_stream::try_stream;
 use bytes::Bytes;
 use grebe_base::{Error, Result};
-use grebe_guard::parquet::{
-    TAIL_BYTES, check_fetched, check_offset_indexes, decode_footer, footer_range,
-};
+use grebe_guard::parquet::{check_fetched, check_offset_indexes};
 use grebe_guard::without_panic;
+use grebe_hudi::{PageChecksums, read_footer};
 use grebe_storage::Store;
 use parquet::DecodeResult;
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
@@ -50,17 +49,22 @@ impl Source {
         without_panic(step).map_err(|cause| self.damaged(cause))
     }
 
-    /// For what was read of the columns of `row_groups`, before it is decoded.
+    /// For what was read of the columns of `row_groups`, before it is decoded or copied.
     pub fn check_pages(
         &self,
+        checksums: &PageChecksums,
         row_groups: &[RowGroupMetaData],
         ranges: &[Range<u64>],
         data: &[Bytes],
     ) -> Result<()> {
-        check_fetched(row_groups, ranges, data).map_err(|cause| self.damaged(cause))
+        let damaged = |cause| self.damaged(cause);
+        for (range, bytes) in ranges.iter().zip(data) {
+            checksums.verify(range.start, bytes).map_err(damaged)?;
+        }
+        check_fetched(row_groups, ranges, data).map_err(damaged)
     }
 
-    pub async fn footer(&self, size: u64) -> Result<ParquetMetaData> {
+    pub async fn footer(&self, size: u64) -> Result<(ParquetMetaData, PageChecksums)> {
         self.footer_in(size, None).await
     }
 
@@ -69,9 +73,10 @@ impl Source {
         Box::pin(try_stream! {
             let whole = Vec::from_iter((size <= ONE_READ_BYTES).then_some(0..size));
             let content = if whole.is_empty() { Vec::new() } else { self.read(&whole).await? };
-            let footer = Arc::new(self.footer_in(size, content.first()).await?);
+            let (footer, checksums) = self.footer_in(size, content.first()).await?;
+            let footer = Arc::new(footer);
             check(&self, &footer)?;
-            self.check_pages(footer.row_groups(), &whole, &content)?;
+            self.check_pages(&checksums, footer.row_groups(), &whole, &content)?;
             let build = || ParquetPushDecoderBuilder::try_new_decoder(Arc::clone(&footer))?.build();
             let mut decoder = self.decode(build)?;
             self.decode(|| decoder.push_ranges(whole, content))?;
@@ -81,7 +86,7 @@ impl Source {
                     DecodeResult::Finished => break,
                     DecodeResult::NeedsData(ranges) => {
                         let data = self.read(&ranges).await?;
-                        self.check_pages(footer.row_groups(), &ranges, &data)?;
+                        self.check_pages(&checksums, footer.row_groups(), &ranges, &data)?;
                         self.decode(|| decoder.push_ranges(ranges, data))?;
                     }
                 }
@@ -90,25 +95,25 @@ impl Source {
     }
 
     /// With its page index. `whole` is the file, if it has been read already.
-    async fn footer_in(&self, size: u64, whole: Option<&Bytes>) -> Result<ParquetMetaData> {
+    async fn footer_in(
+        &self,
+        size: u64,
+        whole: Option<&Bytes>,
+    ) -> Result<(ParquetMetaData, PageChecksums)> {
         let damaged = |cause| self.damaged(cause);
-        let tail = self
-            .part(size.saturating_sub(TAIL_BYTES)..size, whole)
-            .await?;
-        let footer = self
-            .part(footer_range(&tail, size).map_err(damaged)?, whole)
-            .await?;
-        let footer = decode_footer(&footer, size).map_err(damaged)?;
+        let found = read_footer(&*self.store, &self.path, 0..size, whole).await?;
+        let footer = found.metadata;
+        let known = found.page_index.or_else(|| Some((0, whole?.clone())));
         let decoder = self
             .decode(|| ParquetMetaDataPushDecoder::try_new_with_metadata(size, footer.clone()))?;
         let mut decoder = decoder.with_page_index_policy(PageIndexPolicy::Optional);
         loop {
             match self.decode(|| decoder.try_decode())? {
-                DecodeResult::Data(metadata) => return Ok(metadata),
+                DecodeResult::Data(metadata) => return Ok((metadata, found.checksums)),
                 DecodeResult::Finished => return Err(self.damaged("it has no footer")),
                 DecodeResult::NeedsData(ranges) => {
                     for range in ranges {
-                        let index = self.part(range.clone(), whole).await?;
+                        let index = self.part(range.clone(), known.as_ref()).await?;
                         check_offset_indexes(footer.row_groups(), range.start, &index)
                             .map_err(damaged)?;
                         self.decode(|| decoder.push_range(range, index))?;
@@ -118,9 +123,15 @@ impl Source {
         }
     }
 
-    async fn part(&self, range: Range<u64>, whole: Option<&Bytes>) -> Result<Bytes> {
-        match whole.filter(|whole| range.end <= whole.len() as u64) {
-            Some(whole) => Ok(whole.slice(range.start as usize..range.end as usize)),
+    /// `known` is bytes that have been read already, and where they start.
+    async fn part(&self, range: Range<u64>, known: Option<&(u64, Bytes)>) -> Result<Bytes> {
+        let covers = |(start, bytes): &&(u64, Bytes)| {
+            *start <= range.start && range.end <= start + bytes.len() as u64
+        };
+        match known.filter(covers) {
+            Some((start, bytes)) => {
+                Ok(bytes.slice((range.start - start) as usize..(range.end - start) as usize))
+            }
             None => Ok(self.read(&[range]).await?.pop().unwrap_or_default()),
         }
     }

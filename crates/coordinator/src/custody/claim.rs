@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use grebe_base::{Error, Result};
+use grebe_base::{Error, ErrorKind, Result};
 use grebe_hudi::{
-    DataFileName, FileView, Survey, drop_metadata_table, has_metadata_table, split_path,
+    DataFileName, FileView, Ownership, PROPERTIES_PATH, Survey, drop_metadata_table, split_path,
 };
 
-use super::{COMMITS_BEFORE_A_SURVEY, OPENING_ATTEMPTS, baseline_of, contested};
+use super::{COMMITS_BEFORE_A_SURVEY, Following, OPENING_ATTEMPTS, baseline_of, contested};
 use crate::catalog::{CatalogTable, Custody, Decision, Ledger};
 use crate::table::{Inheritance, Table, checkpoint_path, inheritance_path, savepoint_path};
 use crate::term::Term;
@@ -19,10 +19,16 @@ impl Term {
     pub async fn open_to_write(self: &Arc<Self>, name: &TableName) -> Result<Arc<Table>> {
         for _ in 0..OPENING_ATTEMPTS {
             let table = self.open(name).await?;
-            if table.following.is_none() {
-                return Ok(table);
+            if table.following.is_some() {
+                self.run(Arc::clone(self).claim(table)).await?;
+                continue;
             }
-            self.run(Arc::clone(self).claim(table)).await?;
+            if !table.state.lock().bars_other_writers {
+                let (term, table) = (Arc::clone(self), Arc::clone(&table));
+                self.run(async move { term.check_no_other_writer(&table).await })
+                    .await?;
+            }
+            return Ok(table);
         }
         Err(Error::unavailable(format!(
             "table {name} keeps being replaced"
@@ -39,24 +45,20 @@ impl Term {
         let Some(table) = self.follow(&table, following).await? else {
             return Ok(());
         };
-        let survey = self.check_unshared_writing(&table).await?;
-        let name = &table.info().name;
-        if has_metadata_table(&*table.store).await? {
-            return Err(Error::invalid(format!(
-                "table {name} has a metadata table, which would hide Grebe's commits from Spark: \
-                 drop it with CALL delete_metadata_table(table => '{name}')"
-            )));
-        }
-        let ledger = self.store_inheritance(&table, &survey).await?;
-        let entry = table.entry().changed(|it| it.custody = Custody::Grebe);
-        let stored = Arc::clone(&entry.stored);
-        let decision = Decision::Claim {
-            table: Arc::clone(&stored),
-            ledger: ledger.clone(),
+        let (_, ownership) = self.check_claimable(&table).await?;
+        let decided = async {
+            self.bar_writers(&table, ownership).await?;
+            self.decide_claim(&table, following).await
         };
-        self.decide_in_catalog(vec![decision]).await?;
-
-        let known = CatalogTable { stored, ledger };
+        let (table, known) = match decided.await {
+            Err(cause) if cause.kind() != ErrorKind::Unknown => {
+                if let Err(cause) = self.release(&table).await {
+                    tracing::warn!(%cause, table = table.info().name, "cannot admit other writers");
+                }
+                return Err(cause);
+            }
+            decided => decided?,
+        };
         let claimed = Table::new(&*self.stores, &self.warehouse, known, Vec::new());
         let claimed = claimed.map_err(|cause| self.abandon(&cause))?;
         // If this fails, it is tried again at the table's next use.
@@ -67,8 +69,40 @@ impl Term {
         loaded
     }
 
+    /// Looks at the table again, as another writer may have begun before it was barred.
+    async fn decide_claim(
+        &self,
+        table: &Table,
+        following: &Following,
+    ) -> Result<(Arc<Table>, CatalogTable)> {
+        let table = self.follow(table, following).await?;
+        let table = table.ok_or_else(|| Error::internal("a table left during its claim"))?;
+        let (survey, _) = self.check_claimable(&table).await?;
+        let ledger = self.store_inheritance(&table, &survey).await?;
+        let entry = table.entry().changed(|it| it.custody = Custody::Grebe);
+        let stored = Arc::clone(&entry.stored);
+        let decision = Decision::Claim {
+            table: Arc::clone(&stored),
+            ledger: ledger.clone(),
+        };
+        self.decide_in_catalog(vec![decision]).await?;
+        Ok((table, CatalogTable { stored, ledger }))
+    }
+
+    async fn check_claimable(&self, table: &Table) -> Result<(Arc<Survey>, Ownership)> {
+        let (survey, ownership) = self.check_unshared_writing(table).await?;
+        let name = &table.info().name;
+        if ownership.has_metadata_table() {
+            return Err(Error::invalid(format!(
+                "table {name} has a metadata table, which would hide Grebe's commits from Spark: \
+                 drop it with CALL delete_metadata_table(table => '{name}')"
+            )));
+        }
+        Ok((survey, ownership))
+    }
+
     /// Refuses a table that Grebe cannot write, or that somebody else is writing.
-    async fn check_unshared_writing(&self, table: &Table) -> Result<Arc<Survey>> {
+    async fn check_unshared_writing(&self, table: &Table) -> Result<(Arc<Survey>, Ownership)> {
         let entry = table.entry();
         let refusal = |why: &str| {
             Error::invalid(format!(
@@ -76,7 +110,9 @@ impl Term {
                 entry.info.name
             ))
         };
-        if let Custody::Contested(evidence) = &entry.stored.custody {
+        if let Custody::Contested(evidence) | Custody::Overlapped { evidence, .. } =
+            &entry.stored.custody
+        {
             return Err(contested(&entry.info.name, evidence));
         }
         if entry.definition.format == TableFormat::HiveAcid {
@@ -89,16 +125,23 @@ impl Term {
         if let Some(why) = &survey.write_refusal {
             return Err(refusal(why));
         }
+        let ownership = self.ownership(table).await?;
+        if let Some(owned) = self.other_owner(&ownership) {
+            return Err(refusal(&format!(
+                "{owned}; DETACH it there, or if that warehouse is gone or this is a copy, delete \
+                 the line grebe.owner from {PROPERTIES_PATH}"
+            )));
+        }
         let pending = Vec::from_iter(table.state.lock().pending.values().copied());
         for instant in pending {
-            if self.has_own_mark(table, instant).await? != Some(true) {
+            if !self.has_own_mark(table, instant).await? {
                 return Err(refusal(&format!(
                     "another writer's {} {} is pending; let that writer finish it or roll it back",
                     instant.action, instant.requested
                 )));
             }
         }
-        Ok(survey)
+        Ok((survey, ownership))
     }
 
     /// Writes the side files from which the table will be loaded.

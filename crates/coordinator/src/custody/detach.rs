@@ -5,6 +5,7 @@ use std::sync::Arc;
 use grebe_base::{Error, ErrorKind, Result};
 use grebe_worker::SIDE_FOLDER;
 
+use crate::catalog::Custody;
 use crate::table::Table;
 use crate::term::Term;
 use crate::{Locks, TableName};
@@ -36,7 +37,11 @@ impl Term {
         }
         self.look_for_intruder(&table).await?;
         if table.check_no_intrusion().is_err() {
-            return Ok(());
+            // Nobody has been told yet. The table is now followed, so the next DETACH succeeds.
+            return match &self.table(name)?.entry().stored.custody {
+                Custody::Overlapped { .. } => self.open(name).await.map(drop),
+                _ => Ok(()),
+            };
         }
         self.settle(&table).await
     }

@@ -1,22 +1,25 @@
 //! Tables that other programs write: anyone may read a table, but one system writes it at a time.
 //!
 //! An attached table is *followed*, by listing its timeline for each query, until Grebe's first
-//! write *claims* it. If another program then writes it all the same, it is *contested*: followed
-//! again, and not written. DETACH gives a table up.
+//! write *claims* it. While Grebe has a table, its properties bar other writers. If one writes it
+//! all the same, it is *contested*: followed again, and not written. DETACH gives a table up.
 
+mod authorship;
 mod claim;
 mod detach;
+mod ownership;
 mod watch;
 
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
-use grebe_hudi::{FileView, Survey, survey};
+use grebe_hudi::{FileView, InstantTime, Survey, survey};
 use parking_lot::Mutex;
 
+use crate::catalog::Custody;
 use crate::table::{Baseline, Contents, Horizon, Pin, Saved, Table, TableState, TimelineEntry};
 use crate::term::Term;
-use crate::{TableFormat, TableName};
+use crate::{TableEntry, TableFormat, TableName};
 
 /// Commits are numbered from here, since a table's first is otherwise taken to be empty.
 const COMMITS_BEFORE_A_SURVEY: u64 = 2;
@@ -44,6 +47,26 @@ pub(crate) fn contested(table: &str, evidence: &str) -> Error {
         "another program has written to table {table} while Grebe had it ({evidence}), so Grebe only \
          reads it: stop that program, then DETACH the table and attach it again"
     ))
+}
+
+fn overlapped(table: &str, write: InstantTime) -> Error {
+    Error::data_loss(format!(
+        "another program's write {write} to table {table} overlapped one of Grebe's, so rows of \
+         either may be hidden or doubled: stop that program, DETACH the table and attach it again, \
+         then check the rows written since that time"
+    ))
+}
+
+/// Refuses to show a table in which two writers' commits have crossed.
+fn check_no_overlap(entry: &TableEntry, survey: &Survey) -> Result<()> {
+    let Custody::Overlapped { writes, .. } = &entry.stored.custody else {
+        return Ok(());
+    };
+    let mut commits = survey.commits.iter().map(|(it, _)| it.requested);
+    match commits.find(|requested| writes.contains(requested)) {
+        Some(write) => Err(overlapped(&entry.info.name, write)),
+        None => Ok(()),
+    }
 }
 
 impl Term {
@@ -91,6 +114,7 @@ impl Term {
         let survey = survey(&table.store, &self.env, earlier)
             .await
             .map_err(in_table)?;
+        check_no_overlap(&entry, &survey)?;
         let state = state_of(&survey).map_err(in_table)?;
         let entry = entry.changed(|stored| stored.definition.adopt(&survey));
         let following = Following {

@@ -95,6 +95,7 @@ impl Term {
                     .collect();
                 (state.ledger.history.clone(), instants, passed)
             };
+            self.check_no_other_writer(table).await?;
             table.sweep(&swept).await?;
             let archival = history.prepare(&*table.store, &self.env, instants).await?;
             let _no_readers = table.history_files.write().await;

@@ -145,7 +145,7 @@ impl Term {
         table
             .begin(
                 instant,
-                clustering_plan_avro(&table.info().location, &groups, order)?,
+                clustering_plan_avro(&table.info().location, &groups, order, &self.mark())?,
             )
             .await?;
         let mut first_number = 0;

@@ -41,6 +41,9 @@ impl Term {
         let settings = &table.settings();
         let is_due = |kind| move |slice: &FileSlice| compaction_due(slice, settings) == Some(kind);
         let any_due = |kind| table.view().slices().any(|slice| is_due(kind)(slice));
+        if any_due(CompactionKind::Major) || any_due(CompactionKind::Minor) {
+            self.check_no_other_writer(table).await?;
+        }
         if any_due(CompactionKind::Major) {
             self.plan_major(table, is_due(CompactionKind::Major))
                 .await?;
@@ -238,7 +241,9 @@ impl Term {
 
         let (plan, groups) = (CompactionPlan::of(&slices), slices.len());
         let work = async {
-            table.begin(instant, plan.log_compaction_avro()?).await?;
+            table
+                .begin(instant, plan.log_compaction_avro(&self.mark())?)
+                .await?;
             self.compact_slices(table, instant, (0..).zip(slices).collect(), priority)
                 .await
         };

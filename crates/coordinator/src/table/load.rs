@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use grebe_base::{Error, ErrorKind, Result};
+use grebe_base::{Error, Result};
 use grebe_hudi::{
     Action, CommitMetadata, CompactionPlan, Instant, InstantTime, State, TIMELINE_FOLDER,
-    begin_files, list_timeline, read_mark,
+    begin_files, is_written_by_grebe, list_timeline,
 };
 use grebe_worker::SIDE_FOLDER;
 
@@ -48,7 +48,8 @@ impl Term {
         table.store.sync_folder(TIMELINE_FOLDER).await?;
         let mut state = TableState::default();
         let mut timeline = list_timeline(&*table.store).await?;
-        if self.publish_inherited(table, &timeline, &mut state).await? {
+        let published = self.publish_inherited(table, &timeline, &mut state).await?;
+        if self.bar_writers_at_load(table, &mut state).await? || published {
             timeline = list_timeline(&*table.store).await?;
         }
         timeline.retain(|instant| instant.action != Action::Savepoint);
@@ -73,7 +74,7 @@ impl Term {
 
         let mut failed = Vec::new();
         for instant in pending {
-            if state.is_echo(&instant) {
+            if state.is_echo(&instant) && self.is_own(table, instant).await? {
                 table.delete_echo(&instant).await?;
                 continue;
             }
@@ -83,11 +84,13 @@ impl Term {
                 && latest.is_none_or(|it| instant.requested <= it)
             {
                 let requested = path_in(State::Requested, instant);
-                let plan = table
-                    .read_instant(&requested, CompactionPlan::from_avro)
-                    .await?;
+                let read = table.read_instant(&requested, CompactionPlan::from_avro);
+                let (plan, is_ours) = read.await?;
+                if !is_ours {
+                    return Err(table.note_intrusion(requested));
+                }
                 state.compactions.insert(instant.requested, Arc::new(plan));
-            } else if self.is_own(table, instant).await? {
+            } else if self.is_own_failure(table, instant).await? {
                 failed.push(instant);
             } else {
                 return Err(table.note_intrusion(instant.path()));
@@ -122,7 +125,7 @@ impl Term {
         let unpublished = table.inherited.lock().unpublished.clone();
         let decisions = || unpublished.iter().map(|decided| &*decided.change);
         if decisions().any(|it| matches!(it, Decision::CreateTable { .. })) {
-            table.publish_properties().await?;
+            table.publish_properties(&self.owner_name()).await?;
         }
         let last = decisions().filter_map(Decision::event).next_back();
         let listed = |outcome: Instant| {
@@ -184,14 +187,18 @@ impl Term {
                 keep(instant, table.decode_archived(&instant, &content)?);
             }
         }
+        let claimed = state.ledger.claimed;
         let read = async |instant: Instant| {
             let mut commit = None;
             if instant.is_commit() {
-                commit = Some(
-                    table
-                        .read_instant(&instant.path(), CommitMetadata::from_avro)
-                        .await?,
-                );
+                let path = instant.path();
+                let (metadata, is_ours) =
+                    table.read_instant(&path, CommitMetadata::from_avro).await?;
+                // Counting the commits would miss one that is older than the checkpoint.
+                if !is_ours && instant.completion() > claimed {
+                    return Err(table.note_intrusion(path));
+                }
+                commit = Some(metadata);
             }
             Result::<_>::Ok((instant, commit))
         };
@@ -218,33 +225,17 @@ impl Term {
         }
         Ok(())
     }
-
-    pub async fn is_own(&self, table: &Table, instant: Instant) -> Result<bool> {
-        // Hudi's plans have no place for a mark.
-        match instant.action {
-            Action::LogCompaction | Action::Clustering => return Ok(true),
-            // Those of Grebe are decided, and so known.
-            Action::Compaction => return Ok(false),
-            _ => {}
-        }
-        // Only Grebe makes both files durable at once, so that a crash can keep either.
-        Ok(instant.is_commit() && self.has_own_mark(table, instant).await?.unwrap_or(true))
-    }
-
-    /// `None` if the instant has no requested file.
-    pub async fn has_own_mark(&self, table: &Table, instant: Instant) -> Result<Option<bool>> {
-        let is_own = |mark: String| mark.starts_with(&self.mark_prefix());
-        match table.store.get(&path_in(State::Requested, instant)).await {
-            Ok(content) => Ok(Some(
-                read_mark(instant.action, &content).is_some_and(is_own),
-            )),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-            Err(cause) => Err(cause),
-        }
-    }
 }
 
 impl Table {
+    /// The times of the claim, if there was one, and of the last decided event. The table need not
+    /// be loaded.
+    pub fn first_and_last_decision(&self) -> (Option<InstantTime>, Option<InstantTime>) {
+        let latest = self.state.lock().ledger.latest;
+        let inherited = &self.inherited.lock().ledger;
+        (inherited.claimed, inherited.latest.max(latest))
+    }
+
     async fn read_side_files(&self, state: &mut TableState) -> Result<()> {
         if let Some(time) = state.ledger.checkpoint {
             state
@@ -306,10 +297,16 @@ impl Table {
         }
     }
 
-    async fn read_instant<T>(&self, path: &str, decode: fn(&[u8]) -> Result<T>) -> Result<T> {
+    /// Also says whether Grebe wrote the file.
+    async fn read_instant<T>(
+        &self,
+        path: &str,
+        decode: fn(&[u8]) -> Result<T>,
+    ) -> Result<(T, bool)> {
         let content = self.store.get(path).await;
         let content = content.map_err(Error::missing_is_data_loss)?;
-        decode(&content).map_err(|cause| self.info().damaged(path, cause))
+        let decoded = decode(&content).map_err(|cause| self.info().damaged(path, cause))?;
+        Ok((decoded, is_written_by_grebe(&content)))
     }
 
     pub fn decode_archived(&self, instant: &Instant, content: &[u8]) -> Result<CommitMetadata> {

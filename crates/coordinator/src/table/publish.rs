@@ -112,9 +112,9 @@ impl Table {
         }
     }
 
-    pub(super) async fn publish_properties(&self) -> Result<()> {
+    pub(super) async fn publish_properties(&self, owner: &str) -> Result<()> {
         let info = self.info();
-        let properties = info.config.to_properties(&info.schema)?;
+        let properties = info.config.to_properties(&info.schema, owner)?;
         self.store
             .put_if_absent(PROPERTIES_PATH, properties)
             .await?;

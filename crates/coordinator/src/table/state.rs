@@ -67,6 +67,8 @@ pub(crate) struct TableState {
     pub live_bytes: u64,
     pub past: Past,
     pub ledger: Ledger,
+    /// Whether `hoodie.properties` is known to keep them out.
+    pub bars_other_writers: bool,
     /// The completed instants of the active timeline, savepoints aside.
     pub active: BTreeMap<InstantTime, TimelineEntry>,
     pub pending: BTreeMap<InstantTime, Instant>,

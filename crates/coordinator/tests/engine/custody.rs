@@ -11,12 +11,13 @@ use grebe_storage::FileInfo;
 use crate::faults::CRASHES;
 use crate::lake::{Lake, Machine, ScanOptions, caller, eventually};
 use crate::model::{Model, upserts};
+use crate::ownership::remove_bars;
 use crate::rows::{Shape, TABLE_TYPES, row, table_name};
 use crate::subject::Subject;
 use crate::tended::SHORT_TIMELINE;
 use crate::trials::{at_every_step, run_alone};
 
-async fn attach(lake: &Lake) {
+pub async fn attach(lake: &Lake) {
     let mut spec = TableSpec::new(table_name(), Schema::empty());
     spec.location = Some("/lake/default/t".into());
     spec.properties
@@ -24,7 +25,7 @@ async fn attach(lake: &Lake) {
     lake.coordinator().create_table(&spec).await.unwrap();
 }
 
-async fn detach(lake: &Lake) {
+pub async fn detach(lake: &Lake) {
     lake.coordinator()
         .detach_table(&caller(), &table_name())
         .await
@@ -35,7 +36,7 @@ async fn files(machine: &Machine) -> Vec<FileInfo> {
     machine.table_files().list("").await.unwrap()
 }
 
-async fn filled(table_type: TableType) -> Subject {
+pub async fn filled(table_type: TableType) -> Subject {
     let mut subject = Subject::new(0, Shape::plain(table_type)).await;
     subject
         .execute(upserts([row(1, 'a', 1), row(2, 'b', 1)]))
@@ -47,7 +48,7 @@ async fn filled(table_type: TableType) -> Subject {
 }
 
 /// The same table, attached to a second warehouse.
-async fn second_warehouse(first: &Subject) -> Subject {
+pub async fn second_warehouse(first: &Subject) -> Subject {
     let lake = first.lake.machine.boot_in("/other").await.unwrap();
     attach(&lake).await;
     Subject {
@@ -186,8 +187,10 @@ fn a_table_that_another_program_writes_is_read_but_no_longer_written() {
                 attach(&first.lake).await;
                 first.execute(upserts([row(4, 'a', 1)])).await;
             }
+            remove_bars(&first.lake.machine).await;
             let mut intruder = second_warehouse(&first).await;
             intruder.execute(upserts([row(5, 'a', 1)])).await;
+            detach(&intruder.lake).await;
             intruder.lake.node.shutdown().await;
             first.model = intruder.model;
             if restarts {

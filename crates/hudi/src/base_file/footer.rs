@@ -9,6 +9,16 @@ use grebe_guard::parquet::{TAIL_BYTES, decode_footer, footer_range};
 use grebe_storage::Store;
 use parquet::file::metadata::ParquetMetaData;
 
+use super::checksums::{PageChecksums, TRAILER_BYTES, Trailer};
+
+pub struct Footer {
+    /// Without the page index.
+    pub metadata: ParquetMetaData,
+    pub checksums: PageChecksums,
+    /// If the file has checksums: checked bytes that hold the page index, and where they start.
+    pub page_index: Option<(u64, Bytes)>,
+}
+
 pub(crate) async fn read_range(store: &dyn Store, path: &str, range: Range<u64>) -> Result<Bytes> {
     let read = store.get_ranges(path, std::slice::from_ref(&range)).await;
     Ok((read.map_err(Error::missing_is_data_loss)?.pop()).unwrap_or_default())
@@ -18,18 +28,38 @@ pub(crate) fn damaged_file(store: &dyn Store, path: &str, cause: impl Display) -
     Error::data_loss(format!("{}/{path} is damaged: {cause}", store.location()))
 }
 
-/// Of the Parquet file that takes up the bytes `within` of `path`.
-pub(crate) async fn read_footer(
+/// Of the Parquet file that takes up the bytes `within` of `path`. `whole` is those bytes, if they
+/// have been read already.
+pub async fn read_footer(
     store: &dyn Store,
     path: &str,
     within: Range<u64>,
-) -> Result<ParquetMetaData> {
+    whole: Option<&Bytes>,
+) -> Result<Footer> {
     let damaged = |cause| damaged_file(store, path, cause);
-    let size = within.end.saturating_sub(within.start);
-    let tail = read_range(store, path, within.end - size.min(TAIL_BYTES)..within.end).await?;
-    let range = footer_range(&tail, size).map_err(damaged)?;
-    let range = within.start + range.start..within.start + range.end;
-    decode_footer(&read_range(store, path, range).await?, size).map_err(damaged)
+    let (offset, size) = (within.start, within.end.saturating_sub(within.start));
+    let read = |range: Range<u64>| async move {
+        match whole.filter(|whole| range.end <= whole.len() as u64) {
+            Some(whole) => Ok(whole.slice(range.start as usize..range.end as usize)),
+            None => read_range(store, path, offset + range.start..offset + range.end).await,
+        }
+    };
+    let end = read(size.saturating_sub(TAIL_BYTES)..size).await?;
+    let footer = footer_range(&end, size).map_err(damaged)?;
+    let start = footer.start.saturating_sub(TRAILER_BYTES as u64);
+    let back = read(start..size).await?;
+    let (mut checksums, mut page_index) = Default::default();
+    if let Some(trailer) = Trailer::find(&back, start).map_err(damaged)? {
+        let front = read(trailer.tail_start..start).await?;
+        checksums = trailer.open(&front).map_err(damaged)?;
+        page_index = Some((trailer.tail_start, front));
+    }
+    let footer = &back[(footer.start - start) as usize..(footer.end - start) as usize];
+    Ok(Footer {
+        metadata: decode_footer(footer, size).map_err(damaged)?,
+        checksums,
+        page_index,
+    })
 }
 
 pub(crate) fn rows_in(footer: &ParquetMetaData) -> u64 {

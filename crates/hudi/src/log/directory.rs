@@ -113,7 +113,7 @@ impl LogDirectory {
             Kind::Parquet => {
                 let start = bytes.start + (front.len() - rest.0.len()) as u64;
                 let end = start.saturating_add(head.content_length).min(bytes.end);
-                rows_in(&read_footer(store, path, start..end).await?)
+                rows_in(&read_footer(store, path, start..end, None).await?.metadata)
             }
         };
         self.blocks.push(BlockEntry {

@@ -5,13 +5,20 @@
 //! ```
 //!
 //! The first length counts the bytes after itself, and the last those before itself.
+//!
+//! A block of Grebe's has a checksum of all its other bytes. Hudi's readers fail on a header key
+//! that they do not know and on any footer, and Java's keeps each distinct schema header for ever.
+//! But of two headers with one key they take the last. So the checksum is a first header with the
+//! key of the instant's time, which the real time then overrides.
 
 use std::fmt::Display;
+use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
 use grebe_base::{Error, Result};
 
 use crate::InstantTime;
+use crate::checksum::{crc32, mismatch};
 
 pub(super) const MAGIC: &[u8] = b"#HUDI#";
 const FORMAT_VERSION: u32 = 1;
@@ -22,6 +29,12 @@ const CONTENT_VERSION: u32 = 3;
 pub const BLOCK_PREFIX_LEN: usize = MAGIC.len() + 8;
 /// What follows the prefix in a block with no headers and no content.
 const MIN_BODY_LEN: u64 = 32;
+
+const CHECKSUM_LABEL: &str = "grebe.crc32=";
+/// After the format, the kind, the count of headers, and the first one's key and length.
+const LABEL_START: usize = BLOCK_PREFIX_LEN + 5 * size_of::<u32>();
+const LABEL_END: usize = LABEL_START + CHECKSUM_LABEL.len();
+const CHECKSUM_DIGITS: Range<usize> = LABEL_END..LABEL_END + 8;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
@@ -41,6 +54,18 @@ pub(super) enum Header {
     Positions = 5,
     IsPartial = 7,
     PositionsBase = 8,
+}
+
+/// As a block's first header, this is filled in by [`encode`].
+pub(super) fn checksum_header() -> (Header, String) {
+    (Header::InstantTime, format!("{CHECKSUM_LABEL}00000000"))
+}
+
+/// What the digits should be, if the block has a checksum.
+fn checksum(block: &[u8]) -> Option<String> {
+    let (before, after) = (block.get(..LABEL_END)?, block.get(CHECKSUM_DIGITS.end..)?);
+    let has_label = before.ends_with(CHECKSUM_LABEL.as_bytes());
+    has_label.then(|| format!("{:08x}", crc32(&[before, after])))
 }
 
 /// `write_content` appends what follows the content's version.
@@ -70,6 +95,9 @@ pub(super) fn encode(
     // Java reads a block into one array.
     if i32::try_from(out.len()).is_err() {
         return Err(Error::exhausted("a log block cannot be over 2 GiB"));
+    }
+    if let Some(digits) = checksum(&out) {
+        out[CHECKSUM_DIGITS].copy_from_slice(digits.as_bytes());
     }
     Ok(out.into())
 }
@@ -124,7 +152,7 @@ impl<'a> Head<'a> {
     }
 
     pub fn header(&self, header: Header) -> Option<&'a [u8]> {
-        let entry = self.headers.iter().find(|(key, _)| *key == header as u32);
+        let entry = self.headers.iter().rfind(|(key, _)| *key == header as u32);
         entry.map(|(_, value)| *value)
     }
 
@@ -146,6 +174,9 @@ impl<'a> Block<'a> {
         if length != bytes.len() as u64 {
             let found = bytes.len();
             return Err(damaged(format_args!("it has {found} bytes of {length}")));
+        }
+        if checksum(bytes).is_some_and(|digits| bytes[CHECKSUM_DIGITS] != *digits.as_bytes()) {
+            return Err(mismatch("a log block"));
         }
         let mut input = Input(&bytes[BLOCK_PREFIX_LEN..]);
         let head = Head::parse(&mut input)?;

@@ -84,6 +84,7 @@ impl BlockEncoder {
         positions: Option<Positions>,
     ) -> Result<Vec<(Header, String)>> {
         let mut headers = vec![
+            frame::checksum_header(),
             (Header::InstantTime, instant.to_string()),
             (Header::Schema, self.avro_schema.clone()),
         ];

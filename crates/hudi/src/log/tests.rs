@@ -5,7 +5,10 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::testing::{all_types, assert_fails, assert_invalid, avro_record, chained_records, time};
+use crate::testing::{
+    all_types, assert_fails, assert_flips_are_caught, assert_invalid, avro_record, chained_records,
+    time,
+};
 
 fn now() -> InstantTime {
     time("20260307135900238")
@@ -145,9 +148,24 @@ fn a_delete_is_conditional_unless_its_value_is_null_or_the_int_zero() {
 
 #[test]
 fn hfile_blocks_are_refused_by_name() {
-    let mut hfile = data_block().to_vec();
+    let mut hfile = block_of(Kind::Rows, &[], &[]).to_vec();
     hfile[21] = 4;
     assert_invalid(decode_block(&hfile.into()), "HFile data");
+}
+
+#[test]
+fn no_flipped_bit_changes_what_a_block_holds() {
+    let positions = Positions {
+        base_instant: now(),
+        rows: &[3, 70_000],
+    };
+    let schema = crate::testing::schema_of(&[("id", arrow::datatypes::DataType::Int64)]);
+    let keys = StringArray::from(vec!["a", "b"]);
+    let deletes = BlockEncoder::new("t", &schema).unwrap();
+    let deletes = deletes.delete_block(now(), "p", &keys, Some(positions));
+    for block in [data_block(), deletes.unwrap()] {
+        assert_flips_are_caught(&block, "grebe.crc32=", decode_block);
+    }
 }
 
 #[test]

@@ -182,7 +182,11 @@ impl Inspector<'_> {
         let key = base.key();
         match (counted.get(&key)).or(self.earlier.and_then(|it| it.rows.get(&key))) {
             Some(rows) => Ok(*rows),
-            None => Ok(rows_in(&read_footer(self.store, &key.0, 0..key.1).await?)),
+            None => Ok(rows_in(
+                &read_footer(self.store, &key.0, 0..key.1, None)
+                    .await?
+                    .metadata,
+            )),
         }
     }
 

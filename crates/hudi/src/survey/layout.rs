@@ -139,7 +139,7 @@ async fn sample_keys(
     let sample = |(path, size): (String, u64)| async move {
         let key = match earlier.and_then(|known| known.get(&path)) {
             Some(key) => key.clone(),
-            None => least_key(&read_footer(store, &path, 0..size).await?),
+            None => least_key(&read_footer(store, &path, 0..size, None).await?.metadata),
         };
         Ok((path, key))
     };

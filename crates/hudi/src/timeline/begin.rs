@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use apache_avro::types::Value;
 use bytes::Bytes;
 use grebe_base::{Error, Result};
 
@@ -27,7 +28,7 @@ pub fn begin_files(
         Action::Commit | Action::DeltaCommit => format!("{MARK_KEY}={mark}").into(),
         Action::ReplaceCommit => REPLACE_REQUEST.encode(&record([
             ("operationType", some(text(operation))),
-            ("extraMetadata", some(map([(MARK_KEY, text(mark))]))),
+            ("extraMetadata", marked(mark)),
             ("version", version(1)),
         ]))?,
         _ => return Err(Error::internal(format!("a {action} begins with its plan"))),
@@ -46,20 +47,24 @@ pub fn begin_files(
     ])
 }
 
-/// The mark that [`begin_files`] put in a requested file. Another writer's has none.
+/// The extra metadata of a request or a plan that names its writer.
+pub(super) fn marked(mark: &str) -> Value {
+    some(map([(MARK_KEY, text(mark))]))
+}
+
+/// The mark that Grebe put in a requested file. Another writer's has none.
 pub fn read_mark(action: Action, requested_file: &[u8]) -> Option<String> {
-    match action {
+    let kind = match action {
         Action::Commit | Action::DeltaCommit => {
             let (key, mark) = str::from_utf8(requested_file).ok()?.split_once('=')?;
-            (key == MARK_KEY).then(|| mark.to_owned())
+            return (key == MARK_KEY).then(|| mark.to_owned());
         }
-        Action::ReplaceCommit => {
-            let request = container::decode(requested_file, &["HoodieRequestedReplaceMetadata"]);
-            let request = request.ok()?;
-            let extra = Fields(&request).entries("extraMetadata").ok()?;
-            let (_, mark) = extra.into_iter().find(|(key, _)| *key == MARK_KEY)?;
-            as_text(mark, MARK_KEY).ok()
-        }
-        _ => None,
-    }
+        Action::ReplaceCommit | Action::Clustering => "HoodieRequestedReplaceMetadata",
+        Action::LogCompaction => "HoodieCompactionPlan",
+        _ => return None,
+    };
+    let request = container::decode(requested_file, &[kind]).ok()?;
+    let extra = Fields(&request).entries("extraMetadata").ok()?;
+    let (_, mark) = extra.into_iter().find(|(key, _)| *key == MARK_KEY)?;
+    as_text(mark, MARK_KEY).ok()
 }

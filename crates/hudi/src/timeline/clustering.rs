@@ -8,6 +8,7 @@ use grebe_base::Result;
 use grebe_storage::Location;
 
 use super::Operation;
+use super::begin::marked;
 use super::container::{Container, map, record, some, text, texts, version};
 use crate::{DataFile, FileSlice, file_path};
 
@@ -19,11 +20,13 @@ const STRATEGY: &str =
     "org.apache.hudi.client.clustering.run.strategy.SparkSortAndSizeExecutionStrategy";
 const SORT_COLUMNS: &str = "hoodie.clustering.plan.strategy.sort.columns";
 
-/// The content of the requested file. The slices of a group are rewritten together.
+/// The content of the requested file. The slices of a group are rewritten together. `mark` names
+/// the writer.
 pub fn clustering_plan_avro(
     table: &Location,
     groups: &[Vec<Arc<FileSlice>>],
     order: &[String],
+    mark: &str,
 ) -> Result<Bytes> {
     let groups = groups.iter().map(|slices| {
         let slices = slices.iter().map(|slice| slice_info(table, slice));
@@ -49,7 +52,7 @@ pub fn clustering_plan_avro(
     REQUEST.encode(&record([
         ("operationType", some(text(Operation::Cluster))),
         ("clusteringPlan", some(plan)),
-        ("extraMetadata", some(map([]))),
+        ("extraMetadata", marked(mark)),
         ("version", version(1)),
     ]))
 }

@@ -9,6 +9,7 @@ use grebe_base::Result;
 use serde::{Deserialize, Serialize};
 
 use super::InstantTime;
+use super::begin::marked;
 use super::container::{
     self, Container, Fields, as_texts, malformed, map, optional, record, some, text, texts, version,
 };
@@ -52,18 +53,19 @@ impl CompactionPlan {
     }
 
     pub fn to_avro(&self) -> Result<Bytes> {
-        self.encode(None)
+        self.encode(None, some(map([])))
     }
 
-    /// The content of the requested file of a log compaction.
-    pub fn log_compaction_avro(&self) -> Result<Bytes> {
-        self.encode(Some(record([
+    /// The content of the requested file of a log compaction. `mark` names the writer.
+    pub fn log_compaction_avro(&self, mark: &str) -> Result<Bytes> {
+        let strategy = record([
             ("compactorClassName", some(text(LOG_COMPACTOR))),
             ("strategyParams", some(map([]))),
-        ])))
+        ]);
+        self.encode(Some(strategy), marked(mark))
     }
 
-    fn encode(&self, strategy: Option<Value>) -> Result<Bytes> {
+    fn encode(&self, strategy: Option<Value>, extra: Value) -> Result<Bytes> {
         let keeps_meta_columns = Value::Boolean(strategy.is_some());
         let operations = self.operations.iter().map(|it| {
             record([
@@ -77,7 +79,7 @@ impl CompactionPlan {
         });
         PLAN.encode(&record([
             ("operations", some(Value::Array(operations.collect()))),
-            ("extraMetadata", some(map([]))),
+            ("extraMetadata", extra),
             // Version 1 has absolute paths.
             ("version", version(2)),
             ("strategy", optional(strategy)),

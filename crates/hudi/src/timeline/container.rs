@@ -1,5 +1,9 @@
 //! An instant's file is an Avro object container with one record. The schemas in `avro/` have only
 //! the fields that Grebe fills; Hudi's readers supply defaults for the others.
+//!
+//! A container has a sync marker after its header and after each block. Avro asks for a random one,
+//! to find blocks by, but a file of one block can do with any. So Grebe's is a label and the file's
+//! checksum.
 
 use std::sync::LazyLock;
 
@@ -11,8 +15,12 @@ use grebe_base::{Error, Result};
 use grebe_guard::without_panic;
 use serde_json::Value as Json;
 
-/// Avro asks for a random one, to find blocks by. A file of one block can do with any.
-const SYNC_MARKER: [u8; 16] = *b"grebe-hudi-sync.";
+use crate::checksum::{crc32, mismatch};
+
+const MARKER_BYTES: usize = 16;
+const CHECKSUM_LABEL: &[u8; 12] = b"grebe.crc32=";
+/// Stands in until the checksum is known. The files of release 0.1 have it.
+const SYNC_MARKER: [u8; MARKER_BYTES] = *b"grebe-hudi-sync.";
 
 /// The most that a length in a damaged file can make the Avro reader allocate at once.
 const MAX_ALLOCATION_BYTES: usize = 256 << 20;
@@ -49,10 +57,51 @@ impl Container {
             writer.append_value_ref(record)?;
             writer.into_inner()
         };
-        write()
-            .map(Bytes::from)
-            .map_err(|cause| Error::internal(format!("cannot encode an instant: {cause}")))
+        let failure = |cause| Error::internal(format!("cannot encode an instant: {cause}"));
+        let mut file = write().map_err(failure)?;
+        let first = self.header.len() - MARKER_BYTES;
+        let marker = checksum_marker(&file, first);
+        for start in [first, file.len() - MARKER_BYTES] {
+            file[start..][..MARKER_BYTES].copy_from_slice(&marker);
+        }
+        Ok(file.into())
     }
+}
+
+/// For a file that has a marker at `first`, and another at its end.
+fn checksum_marker(file: &[u8], first: usize) -> Vec<u8> {
+    let block = &file[first + MARKER_BYTES..file.len() - MARKER_BYTES];
+    let crc = crc32(&[&file[..first], block]);
+    [&CHECKSUM_LABEL[..], &crc.to_be_bytes()].concat()
+}
+
+fn verify(file: &[u8]) -> Result<()> {
+    let split = file.split_last_chunk::<MARKER_BYTES>();
+    let Some((body, marker)) = split.filter(|(_, it)| it.starts_with(CHECKSUM_LABEL)) else {
+        return Ok(());
+    };
+    match body.windows(MARKER_BYTES).position(|it| it == marker) {
+        Some(first) if checksum_marker(file, first) == marker => Ok(()),
+        _ => Err(mismatch("the instant")),
+    }
+}
+
+/// Whether some Grebe wrote this plan or completed file.
+pub fn is_written_by_grebe(file: &[u8]) -> bool {
+    let marker = file.last_chunk::<MARKER_BYTES>();
+    marker.is_some_and(|it| it.starts_with(CHECKSUM_LABEL) || *it == SYNC_MARKER)
+}
+
+/// The file as release 0.1 wrote it. Damage to it reaches the decoder.
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) fn without_checksum(file: &[u8]) -> Vec<u8> {
+    let mut plain = file.to_vec();
+    for (start, bytes) in file.windows(MARKER_BYTES).enumerate() {
+        if bytes.starts_with(CHECKSUM_LABEL) {
+            plain[start..][..MARKER_BYTES].copy_from_slice(&SYNC_MARKER);
+        }
+    }
+    plain
 }
 
 pub(super) fn record<'a>(fields: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
@@ -90,6 +139,7 @@ pub(super) fn version(number: i32) -> Value {
 /// The record in a file, which must be of one of the types `names`.
 pub(super) fn decode(bytes: &[u8], names: &[&str]) -> Result<Value> {
     apache_avro::util::max_allocation_bytes(MAX_ALLOCATION_BYTES);
+    verify(bytes)?;
     let damaged = |cause: Error| cause.context("the instant's Avro is damaged");
     let (schema, block) = first_block(bytes).map_err(damaged)?;
     let name = schema.name().map(|name| name.name());

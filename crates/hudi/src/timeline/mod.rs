@@ -12,7 +12,8 @@
 //! appear whole and last.
 //!
 //! Unlike Hudi's Java writer, Grebe keeps no markers or heartbeats, and signs the requested file of
-//! a write so that it can tell its own unfinished work from another writer's.
+//! a write, a clustering or a log compaction, so that it can tell its own unfinished work from
+//! another writer's.
 
 mod begin;
 mod clean;
@@ -35,6 +36,9 @@ pub use clean::Clean;
 pub use clustering::clustering_plan_avro;
 pub use commit::{CommitMetadata, Operation, WriteStat};
 pub use compaction::{CompactionOperation, CompactionPlan};
+pub use container::is_written_by_grebe;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use container::without_checksum;
 pub use history::{Archival, History};
 pub(crate) use instant::latest_states;
 pub use instant::{Action, Instant, State, TIMELINE_FOLDER, list_timeline};

@@ -70,11 +70,12 @@ fn plans_and_savepoints_name_every_file_of_a_slice() {
     let slices: Vec<_> = view.slices().cloned().collect();
     let plan = CompactionPlan::of(&slices);
     assert_eq!(
-        CompactionPlan::from_avro(&plan.log_compaction_avro().unwrap()).unwrap(),
+        CompactionPlan::from_avro(&plan.log_compaction_avro("me").unwrap()).unwrap(),
         plan
     );
 
-    let request = clustering_plan_avro(&table(), &[slices], &["x".to_owned(), "y".to_owned()]);
+    let request =
+        clustering_plan_avro(&table(), &[slices], &["x".to_owned(), "y".to_owned()], "me");
     let plan = &parsed(request, "HoodieRequestedReplaceMetadata")["clusteringPlan"];
     let slice = &plan["inputGroups"][0]["slices"][0];
     assert_eq!(slice["dataFilePath"], format!("/t/a/b/{base}"));

@@ -201,6 +201,14 @@ fn a_commit_that_is_cut_short_is_damage() {
 }
 
 #[test]
+fn no_flipped_bit_changes_a_commit() {
+    let bytes = commit().to_avro(Action::Commit).unwrap();
+    let read = |bytes: &bytes::Bytes| CommitMetadata::from_avro(bytes);
+    crate::testing::assert_flips_are_caught(&bytes, "grebe.crc32=", read);
+    assert_eq!(read(&without_checksum(&bytes).into()), read(&bytes));
+}
+
+#[test]
 fn a_plan_names_each_slices_files() {
     let mut view = FileView::default();
     view.apply(&commit()).unwrap();

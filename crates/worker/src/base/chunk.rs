@@ -33,6 +33,21 @@ impl Chunk {
         };
         Self::Stored(stored, description)
     }
+
+    /// The parts in which a reader fetches it: the dictionary, which may be empty, and each page.
+    pub fn page_lengths(&self) -> Vec<usize> {
+        let description = match self {
+            Self::Encoded(chunk) => chunk.close(),
+            Self::Stored(_, description) => description,
+        };
+        let whole = description.metadata.compressed_size() as usize;
+        let pages = (description.offset_index.iter()).flat_map(|it| it.page_locations());
+        let pages = pages.map(|page| page.compressed_page_size as usize);
+        match pages.clone().try_fold(whole, usize::checked_sub) {
+            Some(dictionary) => std::iter::once(dictionary).chain(pages).collect(),
+            None => vec![whole],
+        }
+    }
 }
 
 /// Addressed as in the file that it came from.

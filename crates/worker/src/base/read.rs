@@ -5,7 +5,8 @@ use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
 use grebe_base::{Error, Result};
 use grebe_hudi::{
-    COMMIT_TIME, ColumnMapping, DataFile, InstantTime, KeyFilter, StoredRows, file_path,
+    COMMIT_TIME, ColumnMapping, DataFile, InstantTime, KeyFilter, PageChecksums, StoredRows,
+    file_path,
 };
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
@@ -32,6 +33,7 @@ pub(crate) struct BaseFile {
     instant: InstantTime,
     size: u64,
     metadata: ArrowReaderMetadata,
+    checksums: PageChecksums,
     /// The first row of each row group, then the number of rows.
     boundaries: Vec<u32>,
     /// Only those who ask for it learn that it is damaged.
@@ -48,14 +50,15 @@ impl Worker {
         let path = file_path(partition, &base.name);
         let open = async {
             let source = self.source(table, &path)?;
-            let footer = source.footer(base.size).await?;
-            let file = BaseFile::new(source, footer, partition, base)?;
+            let (footer, checksums) = source.footer(base.size).await?;
+            let file = BaseFile::new(source, footer, checksums, partition, base)?;
             let filter = file
                 .key_filter
                 .iter()
                 .flatten()
                 .map(KeyFilter::memory_bytes);
-            let bytes = file.footer().memory_size() + filter.sum::<usize>();
+            let bytes =
+                file.footer().memory_size() + file.checksums.memory_bytes() + filter.sum::<usize>();
             Ok((file, bytes))
         };
         let key = Key::new(table.id, &path, Item::Footer);
@@ -67,6 +70,7 @@ impl BaseFile {
     fn new(
         source: Source,
         footer: ParquetMetaData,
+        checksums: PageChecksums,
         partition: &str,
         base: &DataFile,
     ) -> Result<Self> {
@@ -91,6 +95,7 @@ impl BaseFile {
             size: base.size,
             metadata: source.decode(|| ArrowReaderMetadata::try_new(footer, options))?,
             source,
+            checksums,
             boundaries,
             key_filter,
         })
@@ -229,7 +234,8 @@ impl BaseFile {
     async fn read_pages(&self, row_group: usize, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let data = self.source.read(ranges).await?;
         let row_group = std::slice::from_ref(self.footer().row_group(row_group));
-        self.source.check_pages(row_group, ranges, &data)?;
+        self.source
+            .check_pages(&self.checksums, row_group, ranges, &data)?;
         Ok(data)
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use grebe_base::Result;
-use grebe_hudi::{KeyFilter, parquet_schema, schema_footer};
+use grebe_hudi::{KeyFilter, PageChecksums, parquet_schema, schema_footer};
 use grebe_storage::Upload;
 use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
@@ -20,6 +20,7 @@ pub(super) const ROW_GROUP_BYTES: usize = 10 << 20;
 pub(super) struct BaseWriter {
     file: SerializedFileWriter<Vec<u8>>,
     upload: Box<dyn Upload>,
+    checksums: PageChecksums,
     /// Of the last row group, which the next is likely to resemble.
     row_group_bytes: usize,
     pub rows: u64,
@@ -36,6 +37,7 @@ impl BaseWriter {
         let writer = Self {
             file,
             upload,
+            checksums: PageChecksums::default(),
             row_group_bytes: 0,
             rows: 0,
         };
@@ -45,8 +47,11 @@ impl BaseWriter {
 
     pub async fn append(&mut self, chunks: Vec<Chunk>) -> Result<()> {
         (self.file.inner_mut()).reserve(self.row_group_bytes + self.row_group_bytes / 8);
+        let pages: Vec<_> = chunks.iter().flat_map(Chunk::page_lengths).collect();
         self.rows += append_row_group(&mut self.file, chunks).or_internal()?;
+        self.file.flush().or_internal()?;
         let encoded = std::mem::take(self.file.inner_mut());
+        self.checksums.add(&encoded, pages)?;
         self.row_group_bytes = encoded.len();
         self.upload.write(encoded.into()).await
     }
@@ -56,7 +61,7 @@ impl BaseWriter {
         for entry in keys.to_footer() {
             self.file.append_key_value_metadata(entry);
         }
-        let rest = self.file.into_inner().or_internal()?;
+        let rest = self.checksums.seal(self.file.into_inner().or_internal()?)?;
         self.upload.write(rest.into()).await?;
         self.upload.finish().await
     }

@@ -85,6 +85,9 @@ async fn a_tombstone_file_of_a_later_format_is_refused() {
     let note = b"grebe.format\x18\x011";
     let at = content.windows(note.len()).position(|it| it == note);
     content[at.unwrap() + note.len() - 1] = b'2';
+    // Without their label, the checksums are not looked at.
+    let label = content.windows(8).position(|it| it == b"GREBECRC");
+    content[label.unwrap()] = 0;
     store.put(&path, content.into()).await.unwrap();
     let error = merge(&mut rig).await.unwrap_err();
     assert!(

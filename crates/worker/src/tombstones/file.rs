@@ -5,9 +5,10 @@ use std::sync::Arc;
 use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::compute::{cast, max};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
-use grebe_hudi::InstantTime;
+use grebe_hudi::{InstantTime, PageChecksums};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::metadata::{KeyValue, ParquetMetaData};
@@ -85,6 +86,35 @@ pub(super) fn tombstones_in(
     }))
 }
 
+struct ChecksummedWriter {
+    file: ArrowWriter<Vec<u8>>,
+    checksums: PageChecksums,
+    row_groups_taken: usize,
+}
+
+impl ChecksummedWriter {
+    /// The bytes of those that were completed since the last call.
+    fn take_row_groups(&mut self) -> Result<Bytes> {
+        self.file.sync().or_internal()?;
+        let encoded = std::mem::take(self.file.inner_mut());
+        let new = &self.file.flushed_row_groups()[self.row_groups_taken..];
+        self.row_groups_taken += new.len();
+        // A reader fetches whole column chunks.
+        let chunks = new.iter().flat_map(|it| it.columns());
+        let lengths = chunks.map(|it| it.compressed_size() as usize);
+        self.checksums.add(&encoded, lengths)?;
+        Ok(encoded.into())
+    }
+
+    /// The rest of the file.
+    fn finish(mut self) -> Result<Bytes> {
+        self.file.flush().or_internal()?;
+        let rows = self.take_row_groups()?;
+        let tail = self.checksums.seal(self.file.into_inner().or_internal()?)?;
+        Ok([&rows[..], &tail].concat().into())
+    }
+}
+
 impl Worker {
     /// Writes nothing if there are no rows.
     pub(super) async fn write_tombstone_file(
@@ -113,22 +143,23 @@ impl Worker {
             .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
             .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
         let writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()));
-        let mut writer = writer.or_internal()?;
+        let mut writer = ChecksummedWriter {
+            file: writer.or_internal()?,
+            checksums: PageChecksums::default(),
+            row_groups_taken: 0,
+        };
         let mut upload = self.store(table)?.upload(&file.path).await?;
         while let Some(batch) = rows.try_next().await? {
             file.rows += batch.num_rows() as u64;
             file.newest = file.newest.max(max(times_of(&batch)?).unwrap_or(i64::MIN));
             let batch = RecordBatch::try_new(schema.clone(), batch.columns().to_vec());
-            writer.write(&batch.or_internal()?).or_internal()?;
-            let encoded = std::mem::take(writer.inner_mut());
-            upload.write(encoded.into()).await?;
+            writer.file.write(&batch.or_internal()?).or_internal()?;
+            upload.write(writer.take_row_groups()?).await?;
         }
         if file.rows == 0 {
             return Ok(None);
         }
-        upload
-            .write(writer.into_inner().or_internal()?.into())
-            .await?;
+        upload.write(writer.finish()?).await?;
         file.size = upload.finish().await?;
         Ok(Some(file))
     }

@@ -15,7 +15,8 @@ use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use crate::{Action, Instant, InstantTime, State};
+use crate::base_file::verify_whole;
+use crate::{Action, Instant, InstantTime, PageChecksums, State};
 
 /// Few, because the metadata of one commit can take megabytes.
 const BATCH_ROWS: usize = 64;
@@ -92,10 +93,9 @@ impl FileWriter {
     }
 
     pub fn finish(self) -> Result<Bytes> {
-        self.0
-            .into_inner()
-            .map(Bytes::from)
-            .map_err(Error::internal)
+        let file = self.0.into_inner().map_err(Error::internal)?;
+        // It is always read whole, so one checksum does for its pages too.
+        PageChecksums::default().seal(file).map(Bytes::from)
     }
 }
 
@@ -108,7 +108,8 @@ impl FileReader {
     /// `path` is for error messages.
     pub fn new(path: String, content: Bytes) -> Result<Self> {
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let builder = grebe_guard::parquet::open(content, options);
+        let builder =
+            verify_whole(&content).and_then(|()| grebe_guard::parquet::open(content, options));
         let batches =
             builder.and_then(|it| without_panic(|| it.with_batch_size(BATCH_ROWS).build()));
         let batches = batches.map_err(|cause| damaged(&path, cause))?;

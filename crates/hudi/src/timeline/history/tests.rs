@@ -170,3 +170,22 @@ async fn an_older_manifest_can_be_read_for_a_while_and_then_says_to_retry() {
         "history",
     );
 }
+
+#[test]
+fn no_flipped_bit_changes_a_history_file() {
+    let entry = Entry {
+        instant: Instant {
+            requested: at(1),
+            action: Action::Commit,
+            state: State::Completed(at(2)),
+        },
+        metadata: "what it wrote".into(),
+        plan: None,
+    };
+    let file = FileWriter::new().unwrap().add(&[entry]).unwrap().finish();
+    crate::testing::assert_flips_are_caught(&file.unwrap(), "GREBECRC", |file| {
+        let entries = FileReader::new(String::new(), file.clone())?.next_entries()?;
+        let entries = entries.into_iter().flatten();
+        Ok(Vec::from_iter(entries.map(|it| (it.instant, it.metadata))))
+    });
+}

@@ -1,0 +1,101 @@
+//! Barring other writers from a table while Grebe has it, and letting them in again.
+//!
+//! The properties are always written first, and the timeline listed afterwards. A writer that
+//! starts later is refused, and one that had begun its instant is seen.
+
+use std::sync::Arc;
+
+use grebe_base::{Error, ErrorKind, Result};
+use grebe_hudi::Ownership;
+
+use crate::catalog::{Custody, Folder};
+use crate::table::{Table, TableState};
+use crate::term::Term;
+
+impl Term {
+    /// How `hoodie.properties` names this warehouse.
+    pub fn owner_name(&self) -> String {
+        self.warehouse_id.to_string()
+    }
+
+    pub(super) async fn ownership(&self, table: &Table) -> Result<Ownership> {
+        let read = Ownership::read(&*table.store).await;
+        read.map_err(Error::missing_is_data_loss)
+    }
+
+    /// What shows that the table has passed to another warehouse.
+    pub(super) fn other_owner(&self, ownership: &Ownership) -> Option<String> {
+        let owner = ownership.owner_other_than(&self.owner_name())?;
+        Some(format!("the Grebe warehouse {owner} owns it"))
+    }
+
+    /// Says whether the properties had to be written.
+    pub(super) async fn bar_writers(&self, table: &Table, ownership: Ownership) -> Result<bool> {
+        let owner = self.owner_name();
+        if ownership.is_held_by(&owner) {
+            return Ok(false);
+        }
+        // The next leader may have detached the table.
+        if !self.leads() {
+            return Err(Self::ended());
+        }
+        ownership.take(&*table.store, &owner).await.map(|()| true)
+    }
+
+    /// For a table that is being loaded, which an earlier release may have left open to others. Says
+    /// whether the timeline must be listed again.
+    ///
+    /// A failure must not stop the table's reads. Its first write tries again.
+    pub async fn bar_writers_at_load(&self, table: &Table, state: &mut TableState) -> Result<bool> {
+        let ownership = self.ownership(table).await;
+        if let Some(evidence) = ownership.as_ref().ok().and_then(|it| self.other_owner(it)) {
+            return Err(table.note_intrusion(evidence));
+        }
+        let written = async { self.bar_writers(table, ownership?).await }.await;
+        state.bars_other_writers = written.is_ok();
+        Ok(written.unwrap_or_else(|cause| {
+            tracing::warn!(%cause, table = table.info().name, "cannot bar other writers");
+            false
+        }))
+    }
+
+    /// For tables that are about to leave the catalog. The caller has their timelines' turns.
+    ///
+    /// This comes before the decision, so that no crash leaves a table barred by nobody. If the
+    /// table stays after all, it is barred again before it is written.
+    pub async fn admit_writers(&self, tables: &[Arc<Table>], detaches: bool) -> Result<()> {
+        for table in tables {
+            let stored = Arc::clone(&table.entry().stored);
+            let is_handed_back = detaches || stored.attached;
+            if !is_handed_back && matches!(stored.folder, Folder::InWarehouse(_)) {
+                continue;
+            }
+            match self.release(table).await {
+                Err(cause) if is_handed_back && stored.custody != Custody::Followed => {
+                    return Err(cause.context(format_args!("table {}", table.info().name)));
+                }
+                // Such a table can be dropped even if its storage is out of reach.
+                Err(cause) => {
+                    tracing::warn!(%cause, table = table.info().name, "cannot admit other writers");
+                }
+                Ok(()) => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn release(&self, table: &Table) -> Result<()> {
+        let ownership = match Ownership::read(&*table.store).await {
+            // No writer could open the table anyway.
+            Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::DataLoss) => {
+                return Ok(());
+            }
+            read => read?,
+        };
+        if !self.leads() {
+            return Err(Self::ended());
+        }
+        table.state.lock().bars_other_writers = false;
+        ownership.release(&*table.store, &self.owner_name()).await
+    }
+}
