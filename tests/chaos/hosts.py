@@ -16,6 +16,17 @@ PORTS = dict.fromkeys(ETCD, 2379) | {"s3": 9000} | dict.fromkeys(NODES, NODE_POR
 HEALTH = dict.fromkeys(ETCD, "health") | {"s3": "minio/health/cluster"}
 
 
+def fill_with(ballast):
+    """Makes the file grow until its disk is full."""
+    with ballast.open("ab", buffering=0) as file:
+        try:
+            while True:
+                file.write(bytes(1 << 20))
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+
+
 class Hosts(ProcessDriver):
     def __init__(self, network, binary, folder):
         super().__init__(folder)
@@ -100,15 +111,6 @@ class SplitCluster(Cluster):
             for service in services:
                 self.wait_until_healthy(service)
         wait_for("three workers", lambda: sorted(self.workers().values()) == WORKERS)
-
-    def fill_disk(self):
-        with self.ballast.open("ab", buffering=0) as ballast:
-            try:
-                while True:
-                    ballast.write(bytes(1 << 20))
-            except OSError as error:
-                if error.errno != errno.ENOSPC:
-                    raise
 
     def etcd_leader(self):
         def find():

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import random
-import re
 import time
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pytest
 from adbc_driver_flightsql import dbapi
 from cluster import COORDINATORS, NODES, WORKERS, wait_for
 from driver import S3_PASSWORD, S3_USER
-from hosts import ETCD, HOSTS, LEASE_SECONDS, Hosts, SplitCluster
+from hosts import ETCD, HOSTS, LEASE_SECONDS, Hosts, SplitCluster, fill_with
 from load import Load
 from network import Network
 from pyarrow import fs
@@ -24,9 +23,9 @@ ROUNDS = int(os.environ.get("CHAOS_ROUNDS", "1"))
 class Faults:
     """Each says whether writes must go on while it lasts."""
 
-    def __init__(self, cluster, rng):
+    def __init__(self, cluster, load, rng):
         self.cluster, self.hosts, self.network = cluster, cluster.driver, cluster.network
-        self.rng = rng
+        self.load, self.rng = load, rng
 
     def leader(self):
         return self.cluster.leader_and_standby()[0]
@@ -78,13 +77,13 @@ class Faults:
         return True
 
     def fill_the_disk(self):
-        self.cluster.fill_disk()
-        with pytest.raises(dbapi.Error) as refusal:
+        fill_with(self.cluster.ballast)
+        with pytest.raises(dbapi.Error, match="storage is full.*ResourceExhausted"):
             self.cluster.sql(f"CREATE TABLE t{self.rng.getrandbits(32)} AS SELECT 1 AS id")
-        # A decision that fails ends the term, and a call between two terms is sent to the log.
-        if not re.search(r"(?i)storage|space", str(refusal.value)):
-            assert "Unavailable" in str(refusal.value)
-            assert any("Insufficient Storage" in self.hosts.log(it) for it in COORDINATORS)
+        self.load.check_grebe()
+        leader, standby = self.cluster.leader_and_standby()
+        self.hosts.kill(leader)
+        wait_for("a query under the next leader", lambda: self.load.check_grebe(standby))
         return False
 
     def restart_in_turn(self):
@@ -157,7 +156,7 @@ def test_no_acknowledged_write_is_lost(cluster, tmp_path):
             wait_for(
                 "a compaction", lambda: cluster.sql(f"ALTER TABLE {load.keyed} COMPACT 'major'")
             )
-            if fault(Faults(cluster, rng)):
+            if fault(Faults(cluster, load, rng)):
                 load.wait_for_writes()
             else:
                 time.sleep(2 * LEASE_SECONDS)

@@ -18,7 +18,7 @@ RETRY_SECONDS = 0.25
 QUIET = "'no_auto_compaction' = 'true'"
 
 # The driver reports a broken connection as UNAVAILABLE too, and such a write may have committed.
-REFUSAL = re.compile(r"\((Unavailable|Aborted);")
+REFUSAL = re.compile(r"\((Unavailable|Aborted|ResourceExhausted);")
 BROKEN_CONNECTION = re.compile(r"error reading from server|connection error|transport is closing")
 
 

@@ -21,8 +21,19 @@ pub trait Coordination: Send + Sync {
 
 #[async_trait]
 pub trait Leadership: Send + Sync {
-    /// Whether no other node can lead yet, by this node's own monotonic clock.
+    /// Whether this node still leads, by its own monotonic clock.
     fn holds(&self) -> bool;
+
+    /// Stays the same for as long as no other node can have led. `None` while one could, because
+    /// the lease is kept in storage that is too full to renew it.
+    fn lease(&self) -> Option<u64> {
+        Some(0)
+    }
+
+    /// Returns once there is a [`Self::lease`], or fails with the reason why there is none.
+    async fn regain_lease(&self) -> Result<()> {
+        Ok(())
+    }
 
     async fn lost(&self);
 

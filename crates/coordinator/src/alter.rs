@@ -84,12 +84,22 @@ impl Term {
         self.open_to_write(name).await
     }
 
-    /// No service or write runs until the result is dropped.
-    async fn hold_still(self: &Arc<Self>, table: &Arc<Table>) -> Result<impl Sized> {
+    /// For a change of definition. No service runs until the result is dropped.
+    pub async fn stop_services<'a>(
+        self: &Arc<Self>,
+        table: &'a Arc<Table>,
+    ) -> Result<impl Sized + use<'a>> {
         let services = table.services.stop().await;
-        let open = table.keep_open().await?;
+        let _open = table.keep_open().await?;
         // A file's instant must say which columns it has, so no plan may outlast the change.
         self.run_plans(table, Priority::Foreground).await?;
+        Ok(services)
+    }
+
+    /// No service or write runs until the result is dropped.
+    async fn hold_still(self: &Arc<Self>, table: &Arc<Table>) -> Result<impl Sized> {
+        let services = self.stop_services(table).await?;
+        let open = table.keep_open().await?;
         Ok((self.turn_alone(table).await?, open, services))
     }
 

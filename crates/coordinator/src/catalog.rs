@@ -86,6 +86,8 @@ pub(crate) enum Event {
         /// The next `hoodie.properties`, if the commit changes them.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         properties: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        emptying: Option<Arc<Emptying>>,
     },
     PlanCompaction {
         requested: InstantTime,
@@ -116,6 +118,16 @@ pub(crate) enum Event {
         restore: Restore,
         completed: InstantTime,
     },
+}
+
+/// A commit that takes out all of a table's files. It is published before the properties change,
+/// and the commit with the new rows after that.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Emptying {
+    pub instant: Instant,
+    pub metadata: CommitMetadata,
+    /// The partition metadata files that the new table has no use for.
+    pub old_markers: Vec<String>,
 }
 
 pub(crate) fn savepoint_instant(commit: InstantTime, completed: InstantTime) -> Instant {
@@ -187,9 +199,12 @@ impl Ledger {
         self.latest = self.latest.max(time);
         match event {
             Event::Commit {
-                instant, metadata, ..
+                instant,
+                metadata,
+                emptying,
+                ..
             } => {
-                self.commits += 1;
+                self.commits += 1 + u64::from(emptying.is_some());
                 self.producers.apply(*instant, metadata);
             }
             Event::PlanCompaction { .. } => {}

@@ -12,12 +12,13 @@ use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::locks::{Held, LockManager};
+use crate::room::is_full;
 use crate::session::Sessions;
-use crate::supervision::{end_lapsed_sessions, keep_leading};
+use crate::supervision::{FailedTakeover, end_lapsed_sessions, keep_leading};
 use crate::table::Table;
 use crate::term::{ClusterOptions, Term};
 use crate::transaction::Transaction;
-use crate::write::{Staged, columns_changed};
+use crate::write::Staged;
 use crate::{
     Alteration, Caller, LockRequest, Locks, ProducerState, Snapshot, TableEntry, TableName,
     TableSpec, Write, WriteMode,
@@ -31,6 +32,7 @@ pub struct Coordinator(Arc<Handle>);
 
 struct Handle {
     term: watch::Receiver<Option<Arc<Term>>>,
+    failed_takeover: FailedTakeover,
     locks: LockManager,
     sessions: Arc<Sessions>,
     stop: CancellationToken,
@@ -61,10 +63,17 @@ impl Coordinator {
         let (terms, term) = watch::channel(first);
         let stop = CancellationToken::new();
         let (env, sessions) = (options.env.clone(), Arc::<Sessions>::default());
-        env.spawn(keep_leading(options, terms, stop.clone()));
+        let failed_takeover = FailedTakeover::default();
+        env.spawn(keep_leading(
+            options,
+            terms,
+            Arc::clone(&failed_takeover),
+            stop.clone(),
+        ));
         env.spawn(end_lapsed_sessions(Arc::clone(&sessions), term.clone()));
         Self(Arc::new(Handle {
             term,
+            failed_takeover,
             locks: LockManager::new(env),
             sessions,
             _stop_when_dropped: stop.clone().drop_guard(),
@@ -114,16 +123,36 @@ impl Coordinator {
     }
 
     pub(crate) async fn term(&self) -> Result<Arc<Term>> {
+        let deadline = tokio::time::Instant::now() + TERM_WAIT;
+        loop {
+            let term = self.wait_for_term(deadline).await?;
+            match term.confirm_lead().await {
+                Err(_) if !term.leads() && tokio::time::Instant::now() < deadline => {}
+                confirmed => return confirmed.map(|()| term),
+            }
+        }
+    }
+
+    async fn term_with_room(&self) -> Result<Arc<Term>> {
+        let term = self.term().await?;
+        term.check_room().await.map(|()| term)
+    }
+
+    async fn wait_for_term(&self, deadline: tokio::time::Instant) -> Result<Arc<Term>> {
         let mut terms = self.0.term.clone();
         let leading = terms.wait_for(|term| term.as_ref().is_some_and(|it| it.leads()));
-        match tokio::time::timeout(TERM_WAIT, leading).await {
+        match tokio::time::timeout_at(deadline, leading).await {
             Ok(Ok(term)) => term
                 .clone()
                 .ok_or_else(|| Error::internal("a term vanished")),
             Ok(Err(_)) => Err(Error::unavailable("the server is shutting down")),
-            Err(_) => Err(Error::unavailable(
-                "this coordinator does not lead, or is still recovering; its log has the cause",
-            )),
+            Err(_) => Err(match self.0.failed_takeover.lock().clone() {
+                Some(cause) if is_full(&cause) => cause,
+                Some(cause) => Error::unavailable(cause),
+                None => {
+                    Error::unavailable("this coordinator does not lead, or is still recovering")
+                }
+            }),
         }
     }
 
@@ -146,7 +175,7 @@ impl Coordinator {
     }
 
     pub async fn create_database(&self, name: &str) -> Result<()> {
-        let (term, name) = (self.term().await?, name.to_owned());
+        let (term, name) = (self.term_with_room().await?, name.to_owned());
         term.run(term.clone().create_database(name)).await
     }
 
@@ -160,9 +189,9 @@ impl Coordinator {
         (term.run(term.clone().drop_database(name.to_owned(), tables, locks))).await
     }
 
-    /// Gives notes for the user on the table's properties.
-    pub async fn create_table(&self, spec: &TableSpec) -> Result<Vec<String>> {
-        let term = self.term().await?;
+    /// Also gives notes for the user on the table's properties.
+    pub async fn create_table(&self, spec: &TableSpec) -> Result<(Arc<TableEntry>, Vec<String>)> {
+        let term = self.term_with_room().await?;
         term.run(term.clone().create_table(spec.clone())).await
     }
 
@@ -171,15 +200,33 @@ impl Coordinator {
         term.run(term.clone().drop_table(name.clone(), locks)).await
     }
 
+    /// Takes back a [`Self::create_table`], unless anybody has changed the table or is writing to it.
+    pub async fn drop_if_unused(&self, caller: &Caller, created: Arc<TableEntry>) -> Result<()> {
+        // Waiting for the lock would hold up the users of a table that is sure to stay.
+        if self
+            .term()
+            .await?
+            .unchanged_table(&created)
+            .await?
+            .is_none()
+        {
+            return Ok(());
+        }
+        let (term, locks) = self.alone_with(caller, &created.definition.name).await?;
+        term.run(term.clone().drop_if_unused(created, locks)).await
+    }
+
     /// Gives the table up, with its files in a state that Spark can write.
     pub async fn detach_table(&self, caller: &Caller, name: &TableName) -> Result<()> {
         let (term, locks) = self.alone_with(caller, name).await?;
+        term.check_room().await?;
         term.run(term.clone().detach(name.clone(), locks)).await
     }
 
     /// Says whether there was one.
     pub async fn delete_metadata_table(&self, caller: &Caller, name: &TableName) -> Result<bool> {
         let (term, locks) = self.alone_with(caller, name).await?;
+        term.check_room().await?;
         term.run(term.clone().delete_metadata_table(name.clone(), locks))
             .await
     }
@@ -192,6 +239,7 @@ impl Coordinator {
         change: Alteration,
     ) -> Result<Vec<String>> {
         let (term, locks) = self.alone_with(caller, name).await?;
+        term.check_room().await?;
         term.run(term.clone().alter(name.clone(), change, locks))
             .await
     }
@@ -269,7 +317,7 @@ impl Coordinator {
         planned: &TableEntry,
         mode: WriteMode,
     ) -> Result<Write> {
-        let term = self.term().await?;
+        let term = self.term_with_room().await?;
         let buckets = term.same_table(planned)?.info().config.buckets.clone();
         if buckets.is_some_and(|buckets| buckets.count == 0) {
             return Err(Error::invalid(format!(
@@ -278,12 +326,12 @@ impl Coordinator {
             )));
         }
         term.open_to_write(&planned.definition.name).await?;
+        let writers = Arc::clone(&term.same_table(planned)?.writers);
+        let writer = Arc::new(writers.read_owned().await);
         let table = term.same_table(planned)?;
-        let entry = table.entry();
-        if entry.info.schema != planned.info.schema {
-            return Err(columns_changed(&entry));
-        }
-        let staged = Staged::new(term, table, entry, mode);
+        let mut staged = Staged::new(term, Arc::clone(&table), table.entry(), mode, writer);
+        let replacing = transaction.as_ref().and_then(|it| it.replacing(&table));
+        staged.choose_definition(planned, replacing.as_deref())?;
         Write::begin(staged, self.0.locks.clone(), transaction)
     }
 
@@ -300,8 +348,16 @@ impl Coordinator {
     }
 
     pub(crate) async fn writable(&self, name: &TableName) -> Result<(Arc<Term>, Arc<Table>)> {
-        let term = self.term().await?;
+        let term = self.term_with_room().await?;
         let table = term.open_to_write(name).await?;
         Ok((term, table))
+    }
+
+    /// As [`Self::writable`], but also on full storage, unless the table must be claimed first.
+    pub(crate) async fn cleanable(&self, name: &TableName) -> Result<(Arc<Term>, Arc<Table>)> {
+        match self.loaded(name).await? {
+            (_, table) if table.following.is_some() => self.writable(name).await,
+            own => Ok(own),
+        }
     }
 }

@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
-use grebe_base::{Error, Result};
+use grebe_base::{Error, ErrorKind, Result};
+use grebe_cluster::Share;
 use grebe_hudi::{CommitMetadata, Instant, InstantTime, Operation, PROPERTIES_PATH, State, survey};
 use grebe_worker::open_table_store;
 
 use crate::catalog::{CatalogTable, Custody, Decision, Event, Folder, Ledger, StoredTable};
 use crate::names::check_name;
 use crate::retry::retry;
-use crate::table::{PUBLISH_ATTEMPTS, Table, write_action};
+use crate::table::{PUBLISH_ATTEMPTS, Table, not_yet_published, write_action};
 use crate::term::Term;
-use crate::{DEFAULT_DATABASE, Locks, TableDefinition, TableFormat, TableName, TableSpec};
+use crate::{
+    DEFAULT_DATABASE, Locks, TableDefinition, TableEntry, TableFormat, TableName, TableSpec,
+};
 
 const RESERVED_DATABASE: &str = "information_schema";
 
@@ -61,8 +64,7 @@ impl Term {
                 other.table
             )));
         }
-        let decision = Decision::DropDatabase { name: name.clone() };
-        self.remove_tables(&tables, false, Some(decision)).await?;
+        self.remove_tables(&tables, false, Some(&name)).await?;
         (self.directory.write().databases).remove(&name.to_ascii_lowercase());
         Ok(())
     }
@@ -71,6 +73,45 @@ impl Term {
         self.hand_back_if_attached(&name).await?;
         let _turn = self.catalog_turn.lock().await;
         self.remove_tables(&[self.table(&name)?], false, None).await
+    }
+
+    /// The table, if it is still as it was `created`.
+    pub async fn unchanged_table(
+        self: &Arc<Self>,
+        created: &TableEntry,
+    ) -> Result<Option<Arc<Table>>> {
+        let table = match self.open(&created.definition.name).await {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+            table => table?,
+        };
+        let is_unchanged = {
+            let (state, entry) = (table.state.lock(), table.entry());
+            entry.info.id == created.info.id
+                && entry.definition == created.definition
+                && !entry.is_followed()
+                && state.ledger.commits == 1
+                && state.savepoints.is_empty()
+        };
+        Ok(is_unchanged.then_some(table))
+    }
+
+    /// The lock keeps commits and ALTER TABLE away between the check and the drop.
+    pub async fn drop_if_unused(
+        self: Arc<Self>,
+        created: Arc<TableEntry>,
+        _exclusive: Locks,
+    ) -> Result<()> {
+        let Some(table) = self.unchanged_table(&created).await? else {
+            return Ok(());
+        };
+        let Ok(_no_writers) = Arc::clone(&table.writers).try_write_owned() else {
+            return Ok(());
+        };
+        let _turn = self.catalog_turn.lock().await;
+        if table.check_not_dropped().is_err() {
+            return Ok(());
+        }
+        self.remove_tables(&[table], false, None).await
     }
 
     async fn hand_back_if_attached(self: &Arc<Self>, name: &TableName) -> Result<()> {
@@ -85,23 +126,29 @@ impl Term {
         &self,
         tables: &[Arc<Table>],
         detaches: bool,
-        with: Option<Decision>,
+        database: Option<&str>,
     ) -> Result<()> {
         let keeps_files = |table: &Table| detaches || table.entry().is_attached();
-        let removals = tables.iter().map(|table| match keeps_files(table) {
-            true => Decision::Detach { table: table.id() },
-            false => Decision::DropTable { table: table.id() },
-        });
+        let decide = || {
+            let removals = tables.iter().map(|table| match keeps_files(table) {
+                true => Decision::Detach { table: table.id() },
+                false => Decision::DropTable { table: table.id() },
+            });
+            let database = database.map(|name| Decision::DropDatabase { name: name.into() });
+            self.decide_in_catalog(removals.chain(database).collect())
+        };
         // No event may be left half published in a folder that stays.
         let mut by_id: Vec<_> = tables.iter().collect();
         by_id.sort_by_key(|table| table.id());
         let mut no_events = Vec::new();
         for table in by_id {
             no_events.push(table.timeline_turn.lock().await);
+            if keeps_files(table) && table.is_loaded() {
+                self.publish_backlog_in_turn(table).await?;
+            }
         }
         self.admit_writers(tables, detaches).await?;
-        self.decide_in_catalog(removals.chain(with).collect())
-            .await?;
+        self.making_room(Share::All, decide).await?;
         for table in tables {
             table.dropped.cancel();
             (self.directory.write().tables).remove(&table.entry().definition.name);
@@ -129,8 +176,8 @@ impl Term {
             let purge = async {
                 let store = open_table_store(&*self.stores, &self.warehouse.join(&path)?)?;
                 retry(PUBLISH_ATTEMPTS, &self.ending, || store.delete_all()).await?;
-                self.decide_in_catalog(vec![Decision::Purge { table }])
-                    .await
+                let decide = || self.decide_in_catalog(vec![Decision::Purge { table }]);
+                self.making_room(Share::All, decide).await
             };
             match purge.await {
                 Ok(()) => drop(self.directory.write().unpurged.remove(&table)),
@@ -139,7 +186,10 @@ impl Term {
         }
     }
 
-    pub async fn create_table(self: Arc<Self>, mut spec: TableSpec) -> Result<Vec<String>> {
+    pub async fn create_table(
+        self: Arc<Self>,
+        mut spec: TableSpec,
+    ) -> Result<(Arc<TableEntry>, Vec<String>)> {
         check_name("table", &spec.name.table)?;
         let _turn = self.catalog_turn.lock().await;
         spec.name.database = self.database(&spec.name.database)?;
@@ -199,8 +249,10 @@ impl Term {
             true => self.attach(stored).await?,
             false => self.found(stored).await?,
         };
-        self.directory.write().tables.insert(spec.name, table);
-        Ok(notes)
+        (self.directory.write().tables).insert(spec.name, Arc::clone(&table));
+        let published = self.publish_backlog(&table).await;
+        published.map_err(|cause| not_yet_published(&cause))?;
+        Ok((table.entry(), notes))
     }
 
     async fn attach(&self, stored: Arc<StoredTable>) -> Result<Arc<Table>> {
@@ -247,6 +299,7 @@ impl Term {
             },
             metadata: Arc::new(CommitMetadata::new(Operation::Insert, schema)),
             properties: None,
+            emptying: None,
         })
     }
 }

@@ -17,6 +17,7 @@ mod names;
 mod node;
 mod partitions;
 mod retry;
+mod room;
 mod services;
 mod session;
 mod snapshot;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use grebe_base::Result;
+use grebe_base::{Error, Result};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -12,6 +13,9 @@ use crate::term::{ClusterOptions, Term};
 
 const LAPSE_CHECKS: Duration = Duration::from_millis(250);
 const PAUSE_BETWEEN_TAKEOVERS: Duration = Duration::from_millis(500);
+
+/// Why the last attempt to begin a term failed, for the clients that wait for one.
+pub(crate) type FailedTakeover = Arc<Mutex<Option<Error>>>;
 
 /// Runs until the last term has ended.
 pub(crate) async fn end_lapsed_sessions(
@@ -34,6 +38,7 @@ pub(crate) async fn end_lapsed_sessions(
 pub(crate) async fn keep_leading(
     context: ClusterOptions,
     terms: watch::Sender<Option<Arc<Term>>>,
+    failure: FailedTakeover,
     stop: CancellationToken,
 ) -> Result<()> {
     while !stop.is_cancelled() || terms.borrow().is_some() {
@@ -51,9 +56,13 @@ pub(crate) async fn keep_leading(
             break;
         };
         match async { Term::begin(&context, elected?, context.query_time_limit).await }.await {
-            Ok(term) => drop(terms.send_replace(Some(term))),
+            Ok(term) => {
+                *failure.lock() = None;
+                terms.send_replace(Some(term));
+            }
             Err(cause) => {
                 tracing::error!(%cause, "cannot take over the warehouse");
+                *failure.lock() = Some(cause.context("cannot take over the warehouse"));
                 (stop.run_until_cancelled(tokio::time::sleep(PAUSE_BETWEEN_TAKEOVERS))).await;
             }
         }

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use grebe_base::{Env, Error, ErrorKind, Result, Task};
-use grebe_cluster::{Coordination, DecidedState, DecisionLog, Leadership, Membership, Unpublished};
+use grebe_cluster::{
+    Coordination, DecidedState, DecisionLog, Leadership, Membership, Reserve, Unpublished,
+};
 use grebe_storage::{Location, Store, Stores};
 use grebe_worker::{Peers, WorkerChannel, WorkerId};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -80,6 +82,9 @@ pub(crate) struct Term {
     /// Given up when the term ends, whoever still refers to the term.
     leadership: RwLock<Option<Arc<dyn Leadership>>>,
     log: DecisionLog<Catalog>,
+    /// The lease under which the log was last known to end with this term's own records.
+    confirmed_lease: Mutex<Option<u64>>,
+    pub reserve: Reserve,
     pub warehouse_id: Uuid,
     pub directory: RwLock<Directory>,
     /// Those that earlier terms knew.
@@ -105,15 +110,19 @@ impl Term {
         cleaning_hold: Duration,
     ) -> Result<Arc<Self>> {
         let control = open_control_store(&*context.stores, &context.warehouse)?;
-        let takeover =
-            DecisionLog::<Catalog>::take_over(control, &context.env, || leadership.holds());
-        let takeover = takeover.await?;
+        let reserve = Reserve::open(Arc::clone(&control)).await?;
+        let lease = leadership.lease();
+        let takeover = match lease {
+            Some(_) => DecisionLog::take_over(control, &context.env, || leadership.holds()).await?,
+            None => DecisionLog::<Catalog>::open(control, &context.env).await?,
+        };
         let (log, mut catalog) = (takeover.log, takeover.state);
         let warehouse_id = catalog
             .warehouse_id
             .unwrap_or_else(|| context.env.new_uuid());
         let is_first_term = catalog.warehouse_id.is_none();
         if is_first_term {
+            fence(&log, &*leadership).await?;
             let name = DEFAULT_DATABASE.to_owned();
             let founding = vec![
                 Decision::CreateWarehouse { id: warehouse_id },
@@ -136,6 +145,8 @@ impl Term {
             workers: Arc::clone(&context.workers),
             leadership: RwLock::new(Some(leadership)),
             log,
+            confirmed_lease: Mutex::new(lease),
+            reserve,
             warehouse_id,
             directory: RwLock::new(directory),
             inherited_tables: tables.iter().map(|table| table.id()).collect(),
@@ -166,6 +177,10 @@ impl Term {
             }
         };
         (stream::iter(tables).for_each_concurrent(TABLES_LOADED_AT_ONCE, load)).await;
+        if let Err(cause) = term.check_room().await {
+            tracing::warn!(%cause, "the warehouse takes no writes yet");
+        }
+        term.start_keeping_room();
         term.start_timer();
         term.start_watching();
         Ok(term)
@@ -194,6 +209,29 @@ impl Term {
 
     pub fn epoch(&self) -> u64 {
         self.log.epoch()
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.log.is_fenced()
+    }
+
+    /// Comes before this term writes any file of a table, or decides anything.
+    pub async fn fence(&self) -> Result<()> {
+        match self.is_fenced() {
+            true => Ok(()),
+            false => fence(&self.log, &*self.leadership()?).await,
+        }
+    }
+
+    /// Fails unless this term knows of every write that has been acknowledged. That costs nothing
+    /// while a takeover record and an unbroken lease keep other leaders out.
+    pub async fn confirm_lead(&self) -> Result<()> {
+        let lease = self.leadership()?.lease().filter(|_| self.is_fenced());
+        if lease.is_none() || lease != *self.confirmed_lease.lock() {
+            self.log.confirm().await?;
+            *self.confirmed_lease.lock() = lease;
+        }
+        Ok(())
     }
 
     pub async fn lost(&self) {
@@ -274,6 +312,7 @@ impl Term {
     }
 
     pub async fn decide(&self, decisions: Vec<Decision>) -> Result<Vec<Unpublished<Decision>>> {
+        self.fence().await?;
         self.log.decide(decisions).await
     }
 
@@ -300,6 +339,12 @@ impl Term {
     }
 
     pub fn worker(&self, worker: &WorkerId) -> Result<Arc<dyn WorkerChannel>> {
+        // A worker takes no epoch from two leaders, and this one may yet be another's.
+        if !self.is_fenced() {
+            return Err(Error::exhausted(
+                "storage is too full for a leader to take over",
+            ));
+        }
         self.workers.channel_under(worker, self.epoch())
     }
 
@@ -346,6 +391,18 @@ impl Term {
         let table = self.table(name).ok().filter(|it| it.id() == entry.info.id);
         table.ok_or_else(|| Error::not_found(format!("table {name} was dropped")))
     }
+}
+
+/// Without the lease, a takeover could leave a leader that has it serving old snapshots.
+async fn fence(log: &DecisionLog<Catalog>, leadership: &dyn Leadership) -> Result<()> {
+    if log.is_fenced() {
+        return Ok(());
+    }
+    leadership.regain_lease().await?;
+    if !leadership.holds() {
+        return Err(Term::ended());
+    }
+    log.fence().await
 }
 
 fn open_directory(

@@ -21,8 +21,8 @@ pub struct FileInfo {
 /// never partly visible, and is durable on return. A put or delete that fails, or whose future is
 /// dropped, may still have taken effect.
 ///
-/// A missing file is `NotFound`, a full disk `ResourceExhausted`, and any other I/O failure
-/// `Unavailable`.
+/// A missing file is `NotFound`, a full disk or bucket `ResourceExhausted`, and any other I/O
+/// failure `Unavailable`.
 #[async_trait]
 pub trait Store: Debug + Send + Sync {
     fn location(&self) -> &Location;

@@ -4,6 +4,9 @@
 //! lists the others, so of two that start together at least one sees the other. A rival is alive
 //! if its file changes, and dead if the file stays the same for the lease that it states, timed by
 //! the watcher. A holder counts its lease from before it sent a beat, so it gives up first.
+//!
+//! A full bucket refuses every beat. The tenure then goes on without a lease, so that queries can,
+//! and the claim is taken anew when there is room.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +17,7 @@ use grebe_base::{Env, Error, ErrorKind, Result};
 use grebe_storage::Store;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Claimant, in_use};
 
@@ -31,11 +34,40 @@ struct Beat {
     count: u64,
 }
 
-#[derive(Clone, Copy)]
 struct Standing {
     /// Rises after each lapse, during which somebody else may have come, written and gone.
     tenure: u64,
+    /// Rises each time that the claim is taken.
+    lease: u64,
     until: Instant,
+    /// Why the tenure goes on without a lease.
+    refusal: Option<Error>,
+    failed_attempts: u64,
+}
+
+impl Standing {
+    fn is_live(&self) -> bool {
+        self.refusal.is_some() || Instant::now() < self.until
+    }
+
+    fn admit(&mut self, until: Instant) {
+        self.tenure += u64::from(self.refusal.take().is_none());
+        (self.lease, self.until) = (self.lease + 1, until);
+    }
+
+    fn give_up_lease(&mut self, cause: Option<&Error>) {
+        match cause {
+            Some(cause) if cause.kind() == ErrorKind::ResourceExhausted => {
+                self.tenure += u64::from(!self.is_live());
+                self.refusal = Some(cause.clone());
+            }
+            // A passing failure says nothing of whether the bucket is still full.
+            Some(cause) if cause.kind() == ErrorKind::Unavailable => {}
+            _ => self.refusal = None,
+        }
+        self.until = Instant::now();
+        self.failed_attempts += 1;
+    }
 }
 
 pub(super) struct Heartbeat {
@@ -51,8 +83,13 @@ impl Heartbeat {
         lease: Duration,
         env: &Env,
     ) -> Result<Self> {
-        let until = Instant::now();
-        let (sender, standing) = watch::channel(Standing { tenure: 0, until });
+        let (sender, standing) = watch::channel(Standing {
+            tenure: 0,
+            lease: 0,
+            until: Instant::now(),
+            refusal: None,
+            failed_attempts: 0,
+        });
         let (stop, stopped) = watch::channel(());
         let heart = Heart {
             store,
@@ -87,13 +124,13 @@ impl Heartbeat {
     /// Never returns after a stop.
     pub async fn held(&self) {
         let mut standing = self.standing.clone();
-        if (standing.wait_for(|it| Instant::now() < it.until).await).is_err() {
+        if standing.wait_for(Standing::is_live).await.is_err() {
             std::future::pending().await
         }
     }
 }
 
-/// An unbroken time of holding the claim.
+/// An unbroken time of holding the claim, or of being refused it only for lack of room.
 pub(super) struct Tenure {
     number: u64,
     standing: watch::Receiver<Standing>,
@@ -102,13 +139,30 @@ pub(super) struct Tenure {
 impl Tenure {
     pub fn holds(&self) -> bool {
         let standing = self.standing.borrow();
-        standing.tenure == self.number && Instant::now() < standing.until
+        standing.tenure == self.number && standing.is_live()
+    }
+
+    pub fn lease(&self) -> Option<u64> {
+        let standing = self.standing.borrow();
+        (Instant::now() < standing.until).then_some(standing.lease)
+    }
+
+    pub async fn regain_lease(&self) -> Result<()> {
+        let mut standing = self.standing.clone();
+        // The attempt that is under way may have begun before there was room.
+        let last = standing.borrow().failed_attempts + 2;
+        let settled = standing.wait_for(|it| it.refusal.is_none() || it.failed_attempts >= last);
+        let refusal = settled.await.ok().and_then(|it| it.refusal.clone());
+        refusal.map_or(Ok(()), Err)
     }
 
     pub async fn lapsed(&self) {
+        let mut standing = self.standing.clone();
         while self.holds() {
-            let until = self.standing.borrow().until;
-            sleep_until(until).await;
+            let until = standing.borrow().until.max(Instant::now() + POLL);
+            if let Ok(Err(_)) = timeout_at(until, standing.changed()).await {
+                return;
+            }
         }
     }
 }
@@ -128,7 +182,8 @@ impl Heart {
             // A new name each time: a watcher who found the last one dead may yet delete it.
             let path = format!("{}{}", prefix(self.claimant), self.env.new_uuid());
             let outcome = self.hold(&path).await;
-            self.standing.send_modify(|it| it.until = Instant::now());
+            let was_refused = self.standing.borrow().refusal.is_some();
+            (self.standing).send_modify(|it| it.give_up_lease(outcome.as_ref().err()));
             if let Err(cause) = self.store.delete(&[path]).await {
                 tracing::debug!(%cause, "a claim is left to lapse");
             }
@@ -136,13 +191,16 @@ impl Heart {
                 Err(cause) if self.standing.borrow().tenure > 0 => cause,
                 stopped_or_refused => return stopped_or_refused,
             };
-            tracing::warn!(%cause, "this process has lost its claim on the warehouse");
+            if !was_refused || cause.kind() != ErrorKind::ResourceExhausted {
+                tracing::warn!(%cause, "this process has lost its claim on the warehouse");
+            }
             // Random, or two that try together could turn each other away for ever.
             let pause = match cause.kind() {
                 ErrorKind::AlreadyExists => self.lease * u32::from(self.env.random_bytes()[0]) / 64,
                 _ => POLL,
             };
             if self.is_stopped_within(pause).await {
+                self.standing.send_modify(|it| it.give_up_lease(None));
                 return Ok(());
             }
         }
@@ -152,7 +210,7 @@ impl Heart {
         (tokio::time::timeout(pause, self.stopped.clone().changed()).await).is_ok()
     }
 
-    /// One tenure, from its first beat until it is stopped (`Ok`), refused or lapses.
+    /// One lease, from its first beat until it is stopped (`Ok`), refused or lapses.
     async fn hold(&self, path: &str) -> Result<()> {
         let mut until = self.beat(path, 0).await?;
         let (admit, admitted) = watch::channel(false);
@@ -177,7 +235,7 @@ impl Heart {
                 tokio::select! {
                     _ = admitted.changed(), if !is_admitted => {
                         is_admitted = true;
-                        self.standing.send_modify(|it| (it.tenure, it.until) = (it.tenure + 1, until));
+                        self.standing.send_modify(|it| it.admit(until));
                         continue;
                     }
                     is_stopped = self.is_stopped_within(pause) => if is_stopped { break },
@@ -197,6 +255,9 @@ impl Heart {
                 }
                 (until, pause) = match renewed {
                     Ok(renewed) => (renewed, self.lease / BEATS_PER_LEASE),
+                    Err(cause) if cause.kind() == ErrorKind::ResourceExhausted => {
+                        return Err(cause);
+                    }
                     Err(_) => (until, POLL),
                 };
             }

@@ -11,12 +11,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use grebe_base::{Env, Error, Result};
+use grebe_base::{Env, Error, ErrorKind, Result};
 use grebe_storage::{Store, check_create_if_absent};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use crate::{Coordination, Leadership, Membership};
+use crate::{Coordination, Leadership, Membership, is_undecided};
 use heartbeat::Heartbeat;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +44,12 @@ impl WarehouseClaim {
         env: &Env,
     ) -> Result<Arc<Self>> {
         if !control.location().is_local() {
-            check_create_if_absent(&*control).await?;
+            if let Err(cause) = check_create_if_absent(&*control).await {
+                // Storage that holds decisions has passed this check before.
+                if cause.kind() != ErrorKind::ResourceExhausted || is_undecided(&*control).await? {
+                    return Err(cause);
+                }
+            }
             let heartbeat = Heartbeat::start(control, claimant, lease, env).await?;
             return Ok(Arc::new(Self(Hold::Heartbeat(heartbeat))));
         }
@@ -117,6 +122,14 @@ struct GuardedLeadership {
 impl Leadership for GuardedLeadership {
     fn holds(&self) -> bool {
         self.tenure.holds() && self.leadership.holds()
+    }
+
+    fn lease(&self) -> Option<u64> {
+        self.tenure.lease()
+    }
+
+    async fn regain_lease(&self) -> Result<()> {
+        self.tenure.regain_lease().await
     }
 
     async fn lost(&self) {

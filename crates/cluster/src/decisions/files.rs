@@ -49,6 +49,24 @@ pub(super) async fn numbers(store: &dyn Store, folder: &str) -> Result<Vec<u64>>
     Ok(files.iter().filter_map(|it| number(&it.path)).collect())
 }
 
+pub(super) async fn latest_checkpoint(store: &dyn Store) -> Result<Option<u64>> {
+    Ok(numbers(store, CHECKPOINTS).await?.pop())
+}
+
+/// As [`create`], for a takeover record.
+pub(super) async fn create_takeover(store: &dyn Store, epoch: u64, id: Uuid) -> Result<bool> {
+    let record = crate::versioned(&Record::<()>::Takeover { id })?;
+    // The number may be free only because a checkpoint has replaced its record.
+    Ok(create(store, epoch, record).await? && latest_checkpoint(store).await? < Some(epoch))
+}
+
+/// Whether anything has followed the record `number`. A checkpoint is stored before the records
+/// that it replaces are deleted, so it is looked for second.
+pub(super) async fn goes_beyond(store: &dyn Store, number: u64) -> Result<bool> {
+    Ok(numbers(store, RECORDS).await?.pop() > Some(number)
+        || latest_checkpoint(store).await? > Some(number))
+}
+
 /// Creates a record. `false` means that a rival's is there, and an `Unknown` error that ours
 /// may be there or may yet arrive.
 pub(super) async fn create(store: &dyn Store, number: u64, record: Bytes) -> Result<bool> {
@@ -64,7 +82,7 @@ pub(super) async fn create(store: &dyn Store, number: u64, record: Bytes) -> Res
             Ok(ours) => return Ok(ours),
             Err(cause) => cause,
         };
-        // A full disk refuses for certain, and must not stop the queries too.
+        // Full storage refuses for certain, and must not stop the queries too.
         let refused = attempt == 0 && cause.kind() == ErrorKind::ResourceExhausted;
         if refused && store.size(&path).await == Ok(None) {
             return Err(cause);

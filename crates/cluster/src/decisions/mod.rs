@@ -11,6 +11,9 @@
 //! ```
 //!
 //! A checkpoint lets the records of changes up to its number go.
+//!
+//! On full storage a leader puts its takeover record off. Until it has [fenced](DecisionLog::fence)
+//! the log it decides nothing, and must [confirm](DecisionLog::confirm) that nobody else has.
 
 mod files;
 mod takeover;
@@ -19,6 +22,7 @@ mod tests;
 mod writer;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use grebe_base::{Error, Result};
@@ -67,12 +71,25 @@ struct Proposal<C> {
     reply: oneshot::Sender<Result<Vec<Unpublished<C>>>>,
 }
 
+enum Request<C> {
+    Decide(Proposal<C>),
+    Fence(oneshot::Sender<Result<()>>),
+    Confirm(oneshot::Sender<Result<()>>),
+    Stop,
+}
+
+/// What the writer lets its log know.
+#[derive(Default)]
+struct Status {
+    is_fenced: AtomicBool,
+    /// What made the writer stop, unless it was asked to.
+    failure: OnceLock<Error>,
+}
+
 pub struct DecisionLog<S: DecidedState> {
     epoch: u64,
-    /// `None` asks the writer to stop.
-    proposals: mpsc::Sender<Option<Proposal<S::Change>>>,
-    /// What made the writer stop, unless it was asked to.
-    failure: Arc<OnceLock<Error>>,
+    requests: mpsc::Sender<Request<S::Change>>,
+    status: Arc<Status>,
 }
 
 impl<S: DecidedState> DecisionLog<S> {
@@ -84,32 +101,54 @@ impl<S: DecidedState> DecisionLog<S> {
     ///
     /// After an error of kind `Unknown` the record may exist, and only a takeover can tell.
     pub async fn decide(&self, changes: Vec<S::Change>) -> Result<Vec<Unpublished<S::Change>>> {
-        let (reply, outcome) = oneshot::channel();
         let changes = changes.into_iter().map(Arc::new).collect();
-        let closed = || match self.failure.get() {
+        self.ask(|reply| Request::Decide(Proposal { changes, reply }))
+            .await
+    }
+
+    /// Whether its takeover record is stored. Until then another leader may take the same epoch.
+    pub fn is_fenced(&self) -> bool {
+        self.status.is_fenced.load(Ordering::Acquire)
+    }
+
+    /// Stores the takeover record, if that was put off.
+    pub async fn fence(&self) -> Result<()> {
+        self.ask(Request::Fence).await
+    }
+
+    /// Checks, by reading alone, that no other leader has added to the log. If one has, it closes.
+    pub async fn confirm(&self) -> Result<()> {
+        self.ask(Request::Confirm).await
+    }
+
+    async fn ask<T>(
+        &self,
+        request: impl FnOnce(oneshot::Sender<Result<T>>) -> Request<S::Change>,
+    ) -> Result<T> {
+        let (reply, outcome) = oneshot::channel();
+        let closed = || match self.status.failure.get() {
             None => Error::unavailable("this coordinator no longer leads"),
             Some(cause) => Error::unavailable(format!(
                 "this coordinator no longer leads, and nothing was changed; \
                  an earlier change failed with: {cause}"
             )),
         };
-        let proposal = Some(Proposal { changes, reply });
-        self.proposals.send(proposal).await.map_err(|_| closed())?;
+        (self.requests.send(request(reply)).await).map_err(|_| closed())?;
         // The writer answers each proposal that it tried to store.
         outcome.await.map_err(|_| closed())?
     }
 
     /// Whether this leader can decide nothing more.
     pub fn is_closed(&self) -> bool {
-        self.proposals.is_closed()
+        self.requests.is_closed()
     }
 
     pub async fn closed(&self) {
-        self.proposals.closed().await;
+        self.requests.closed().await;
     }
 
     pub async fn close(&self) {
-        if self.proposals.send(None).await.is_ok() {
+        if self.requests.send(Request::Stop).await.is_ok() {
             self.closed().await;
         }
     }

@@ -1,15 +1,15 @@
 use std::sync::Arc;
 
-use grebe_base::{Env, Error, Result};
+use grebe_base::{Env, Error, ErrorKind, Result};
 use grebe_storage::Store;
 use tokio::sync::mpsc;
 
 use super::files::{self, CHECKPOINTS, Checkpoint, RECORDS, Record};
 use super::writer::Writer;
-use super::{DecidedState, DecisionLog, Unpublished};
+use super::{DecidedState, DecisionLog, Status, Unpublished};
 
 const ATTEMPTS: usize = 20;
-const QUEUED_PROPOSALS: usize = 1024;
+const QUEUED_REQUESTS: usize = 1024;
 
 /// A new leader's start.
 pub struct Takeover<S: DecidedState> {
@@ -31,58 +31,77 @@ struct Replay<S: DecidedState> {
 }
 
 impl<S: DecidedState> DecisionLog<S> {
-    /// Reads the log, and shuts out whoever wrote it before. `leads` keeps a candidate that
-    /// was paused from doing that to its own successor.
+    /// Reads the log, and shuts out whoever wrote it before, unless storage is full. `leads` keeps
+    /// a candidate that was paused from doing that to its own successor.
     pub async fn take_over(
         store: Arc<dyn Store>,
         env: &Env,
         leads: impl Fn() -> bool,
     ) -> Result<Takeover<S>> {
         for _ in 0..ATTEMPTS {
-            let checkpoint = latest_checkpoint(&*store).await?;
-            let replay = match replay::<S>(&*store, checkpoint).await {
-                Ok(replay) => replay,
-                // The former leader deleted what we were reading.
-                Err(_) if latest_checkpoint(&*store).await? != checkpoint => continue,
-                Err(cause) => return Err(cause),
-            };
+            let replay = read::<S>(&*store).await?;
             if !leads() {
                 return Err(Error::unavailable("this coordinator no longer leads"));
             }
-            let epoch = replay.last + 1;
-            let record = crate::versioned(&Record::<S::Change>::Takeover { id: env.new_uuid() })?;
-            // The number may be free only because a checkpoint has replaced its record.
-            if !files::create(&*store, epoch, record).await?
-                || latest_checkpoint(&*store).await? >= Some(epoch)
-            {
-                continue;
+            match files::create_takeover(&*store, replay.last + 1, env.new_uuid()).await {
+                Ok(true) => return Ok(Self::start(store, env, replay, true)),
+                Ok(false) => {}
+                Err(cause) if cause.kind() == ErrorKind::ResourceExhausted => {
+                    return Ok(Self::start(store, env, replay, false));
+                }
+                Err(cause) => return Err(cause),
             }
-            let (state, term) = (replay.state, replay.term + 1);
-            let mut writer = Writer::new(store, env, epoch, term, state.clone(), replay.obsolete);
-            let unpublished = writer.track(replay.changes);
-            let (proposals, queue) = mpsc::channel(QUEUED_PROPOSALS);
-            let failure = Arc::default();
-            env.spawn(writer.run(queue, Arc::clone(&failure)));
-            return Ok(Takeover {
-                log: Self {
-                    epoch,
-                    proposals,
-                    failure,
-                },
-                term,
-                state,
-                unpublished,
-            });
         }
-        Err(Error::unavailable(format!(
-            "another coordinator keeps writing to {}",
-            store.location()
-        )))
+        Err(keeps_changing(&*store))
+    }
+
+    /// Reads the log, and puts the takeover record off.
+    pub async fn open(store: Arc<dyn Store>, env: &Env) -> Result<Takeover<S>> {
+        let replay = read::<S>(&*store).await?;
+        Ok(Self::start(store, env, replay, false))
+    }
+
+    fn start(store: Arc<dyn Store>, env: &Env, replay: Replay<S>, is_fenced: bool) -> Takeover<S> {
+        let (state, epoch, term) = (replay.state, replay.last + 1, replay.term + 1);
+        let status = Arc::new(Status {
+            is_fenced: is_fenced.into(),
+            ..Status::default()
+        });
+        let (obsolete, shared) = (replay.obsolete, Arc::clone(&status));
+        let mut writer = Writer::new(store, env, epoch, term, state.clone(), obsolete, shared);
+        let unpublished = writer.track(replay.changes);
+        let (requests, queue) = mpsc::channel(QUEUED_REQUESTS);
+        env.spawn(writer.run(queue));
+        Takeover {
+            log: Self {
+                epoch,
+                requests,
+                status,
+            },
+            term,
+            state,
+            unpublished,
+        }
     }
 }
 
-async fn latest_checkpoint(store: &dyn Store) -> Result<Option<u64>> {
-    Ok(files::numbers(store, CHECKPOINTS).await?.pop())
+fn keeps_changing(store: &dyn Store) -> Error {
+    Error::unavailable(format!(
+        "another coordinator keeps writing to {}",
+        store.location()
+    ))
+}
+
+async fn read<S: DecidedState>(store: &dyn Store) -> Result<Replay<S>> {
+    for _ in 0..ATTEMPTS {
+        let checkpoint = files::latest_checkpoint(store).await?;
+        match replay(store, checkpoint).await {
+            // The former leader deleted what we were reading.
+            Err(_) if files::latest_checkpoint(store).await? != checkpoint => {}
+            outcome => return outcome,
+        }
+    }
+    Err(keeps_changing(store))
 }
 
 async fn replay<S: DecidedState>(store: &dyn Store, checkpoint: Option<u64>) -> Result<Replay<S>> {

@@ -113,3 +113,37 @@ async fn a_gap_or_a_newer_format_stops_a_takeover() {
     let refusal = take_over(&store, &env).await.err().unwrap();
     assert!(refusal.message().contains("needs a newer Grebe"));
 }
+
+#[tokio::test]
+async fn a_leader_that_put_its_takeover_off_notices_any_other() {
+    for changes in [1, RECORDS_PER_CHECKPOINT] {
+        let (store, env) = empty_store();
+        let former = take_over(&store, &env).await.unwrap().log;
+        let open = || DecisionLog::<Sum>::open(Arc::clone(&store), &env);
+        let (reader, writer) = (open().await.unwrap().log, open().await.unwrap().log);
+        assert_eq!(reader.confirm().await, Ok(()));
+        publish_ones(&former, changes).await;
+        former.close().await;
+
+        for (log, outcome) in [
+            (&reader, reader.confirm().await),
+            (&writer, writer.fence().await),
+        ] {
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Unavailable);
+            assert!(log.is_closed() && !log.is_fenced());
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_takeover_that_was_put_off_shuts_the_former_leader_out() {
+    let (store, env) = empty_store();
+    let former = take_over(&store, &env).await.unwrap().log;
+    let opened = DecisionLog::<Sum>::open(Arc::clone(&store), &env).await;
+    let successor = opened.unwrap().log;
+    successor.fence().await.unwrap();
+    publish_ones(&successor, 2).await;
+    assert_eq!(successor.confirm().await, Ok(()));
+    assert!(former.decide(vec![1000]).await.is_err());
+    assert_eq!(take_over(&store, &env).await.unwrap().state.0, 2);
+}

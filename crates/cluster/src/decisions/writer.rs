@@ -1,23 +1,28 @@
 //! The one task that appends to the log during an epoch.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use grebe_base::{Env, Error, ErrorKind, Result, Task};
 use grebe_storage::Store;
 use tokio::sync::mpsc::Receiver;
 
 use super::files::{self, CHECKPOINTS, Checkpoint, RECORDS, Record};
-use super::{DecidedState, Outstanding, Proposal, Unpublished};
+use super::{DecidedState, Outstanding, Proposal, Request, Status, Unpublished};
 
 pub(super) const RECORDS_PER_CHECKPOINT: usize = 128;
 const PROPOSALS_PER_RECORD: usize = 64;
+
+type Queue<S> = Receiver<Request<<S as DecidedState>::Change>>;
 
 pub(super) struct Writer<S: DecidedState> {
     store: Arc<dyn Store>,
     env: Env,
     epoch: u64,
     term: u64,
+    /// The number of the last record, counting a takeover record that is put off.
     last: u64,
+    status: Arc<Status>,
     state: S,
     outstanding: Outstanding<S::Change>,
     tickets: u64,
@@ -36,6 +41,7 @@ impl<S: DecidedState> Writer<S> {
         term: u64,
         state: S,
         obsolete: Vec<u64>,
+        status: Arc<Status>,
     ) -> Self {
         Self {
             store,
@@ -43,6 +49,7 @@ impl<S: DecidedState> Writer<S> {
             epoch,
             term,
             last: epoch,
+            status,
             state,
             outstanding: Outstanding::default(),
             tickets: 0,
@@ -65,31 +72,37 @@ impl<S: DecidedState> Writer<S> {
         changes.into_iter().map(track).collect()
     }
 
-    pub async fn run(
-        mut self,
-        mut queue: Receiver<Option<Proposal<S::Change>>>,
-        failure: Arc<OnceLock<Error>>,
-    ) -> Result<()> {
+    pub async fn run(mut self, mut queue: Queue<S>) -> Result<()> {
         let mut received = Vec::new();
         while queue.recv_many(&mut received, PROPOSALS_PER_RECORD).await > 0 {
-            let mut stop = received.iter().any(Option::is_none);
-            let proposals: Vec<_> = received.drain(..).flatten().collect();
-            let outcome = self.append(&proposals).await;
-            if let Err(cause) = &outcome
-                && cause.kind() != ErrorKind::ResourceExhausted
-            {
-                failure.get_or_init(|| cause.clone());
-                // Closed before anybody hears of it, so that nobody goes on with stale state.
-                queue.close();
-                stop = true;
+            let (mut proposals, mut fences, mut confirmations) = (vec![], vec![], vec![]);
+            let mut stop = false;
+            for request in received.drain(..) {
+                match request {
+                    Request::Decide(proposal) => proposals.push(proposal),
+                    Request::Fence(reply) => fences.push(reply),
+                    Request::Confirm(reply) => confirmations.push(reply),
+                    Request::Stop => stop = true,
+                }
             }
+            let outcome = self.append(&proposals).await;
+            self.close_if_failed(&outcome, &mut queue);
             for Proposal { changes, reply } in proposals {
                 let _ = reply.send(outcome.clone().map(|()| self.track(changes)));
             }
-            if stop {
+            if !fences.is_empty() && !queue.is_closed() {
+                let outcome = self.fence().await;
+                self.close_if_failed(&outcome, &mut queue);
+                (fences.into_iter()).for_each(|reply| drop(reply.send(outcome.clone())));
+            }
+            if !confirmations.is_empty() && !queue.is_closed() {
+                let outcome = self.confirm(&mut queue).await;
+                (confirmations.into_iter()).for_each(|reply| drop(reply.send(outcome.clone())));
+            }
+            if stop || self.status.failure.get().is_some() {
                 break;
             }
-            if self.records_since_checkpoint >= RECORDS_PER_CHECKPOINT {
+            if self.is_fenced() && self.records_since_checkpoint >= RECORDS_PER_CHECKPOINT {
                 self.start_checkpoint().await;
             }
         }
@@ -97,17 +110,61 @@ impl<S: DecidedState> Writer<S> {
         Ok(())
     }
 
+    /// Comes before anybody hears of the outcome, so that nobody goes on with stale state.
+    fn close_if_failed(&self, outcome: &Result<()>, queue: &mut Queue<S>) {
+        if let Err(cause) = outcome
+            && cause.kind() != ErrorKind::ResourceExhausted
+        {
+            self.status.failure.get_or_init(|| cause.clone());
+            queue.close();
+        }
+    }
+
+    fn is_fenced(&self) -> bool {
+        self.status.is_fenced.load(Ordering::Acquire)
+    }
+
+    async fn fence(&self) -> Result<()> {
+        if self.is_fenced() {
+            return Ok(());
+        }
+        match files::create_takeover(&*self.store, self.epoch, self.env.new_uuid()).await {
+            Ok(true) => self.status.is_fenced.store(true, Ordering::Release),
+            Ok(false) => return Err(overtaken()),
+            // The record may be there, but it holds no change of the caller's.
+            Err(cause) if cause.kind() == ErrorKind::Unknown => {
+                return Err(Error::unavailable(format!("cannot take over: {cause}")));
+            }
+            Err(cause) => return Err(cause),
+        }
+        Ok(())
+    }
+
+    /// A listing that fails proves nothing, and leaves the log open.
+    async fn confirm(&self, queue: &mut Queue<S>) -> Result<()> {
+        let last_stored = self.last - u64::from(!self.is_fenced());
+        let outcome = match files::goes_beyond(&*self.store, last_stored).await? {
+            true => Err(overtaken()),
+            false => Ok(()),
+        };
+        self.close_if_failed(&outcome, queue);
+        outcome
+    }
+
     async fn append(&mut self, proposals: &[Proposal<S::Change>]) -> Result<()> {
         let changes = proposals.iter().flat_map(|it| &it.changes);
         if changes.clone().next().is_none() {
             return Ok(());
+        }
+        if !self.is_fenced() {
+            return Err(Error::internal("a change was proposed before the takeover"));
         }
         let record = crate::versioned(&Record::Changes {
             epoch: self.epoch,
             changes: changes.clone().cloned().collect(),
         })?;
         if !files::create(&*self.store, self.last + 1, record).await? {
-            return Err(Error::unavailable("another coordinator has taken over"));
+            return Err(overtaken());
         }
         self.last += 1;
         self.obsolete.push(self.last);
@@ -143,6 +200,10 @@ impl<S: DecidedState> Writer<S> {
             self.obsolete.extend(task.await.unwrap_or_default());
         }
     }
+}
+
+fn overtaken() -> Error {
+    Error::unavailable("another coordinator has taken over")
 }
 
 async fn save<S: DecidedState>(

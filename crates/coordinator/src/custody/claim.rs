@@ -23,6 +23,7 @@ impl Term {
                 self.run(Arc::clone(self).claim(table)).await?;
                 continue;
             }
+            self.publish_backlog(&table).await?;
             if !table.state.lock().bars_other_writers {
                 let (term, table) = (Arc::clone(self), Arc::clone(&table));
                 self.run(async move { term.check_no_other_writer(&table).await })

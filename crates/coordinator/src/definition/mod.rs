@@ -7,6 +7,7 @@ mod buckets;
 mod existing;
 mod fields;
 mod properties;
+mod replacement;
 mod settings;
 #[cfg(test)]
 mod tests;

@@ -103,7 +103,7 @@ impl Coordinator {
         name: &TableName,
         retention: Option<Retention>,
     ) -> Result<CleanOutcome> {
-        let (term, table) = self.writable(name).await?;
+        let (term, table) = self.cleanable(name).await?;
         let retention = retention.unwrap_or(table.settings().retention);
         if retention.commits == Some(0) {
             return Err(Error::invalid("a clean must retain at least one commit"));
@@ -144,7 +144,7 @@ impl Coordinator {
         name: &TableName,
         commit: Option<InstantTime>,
     ) -> Result<InstantTime> {
-        let (term, table) = self.writable(name).await?;
+        let (term, table) = self.cleanable(name).await?;
         term.run(term.clone().delete_savepoint(table, commit)).await
     }
 

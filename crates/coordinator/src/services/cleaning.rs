@@ -8,11 +8,13 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
 use grebe_base::{Error, Result};
+use grebe_cluster::Share;
 use grebe_hudi::{Clean, InstantTime};
 use grebe_worker::{ServiceOutput, ServiceTask, TombstoneFile};
 
 use super::policy::{Retention, cleanable, tombstones_to_merge};
 use crate::catalog::Event;
+use crate::room::is_full;
 use crate::table::{Table, TableState, checkpoint_path, data_file_instant};
 use crate::term::Term;
 
@@ -67,7 +69,19 @@ impl Term {
         if self.cleaning_is_due(table, &table.state.lock(), true) {
             self.clean(table, table.settings().retention).await?;
         }
-        self.archive(table).await
+        self.archive_if_room(table).await
+    }
+
+    /// Archival writes before it deletes, and frees little.
+    async fn archive_if_room(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
+        let archive = async {
+            self.check_room().await?;
+            self.archive(table).await
+        };
+        match archive.await {
+            Err(cause) if is_full(&cause) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     pub(super) async fn clean_now(
@@ -87,11 +101,19 @@ impl Term {
         let mut outcome = self.clean(&table, retention).await?;
         let rolled_back = Vec::from_iter(table.state.lock().ledger.rolled_back.keys().copied());
         outcome.files_deleted += table.sweep(&rolled_back).await?;
-        self.archive(&table).await?;
+        self.archive_if_room(&table).await?;
         Ok(outcome)
     }
 
     async fn clean(
+        self: &Arc<Self>,
+        table: &Arc<Table>,
+        retention: Retention,
+    ) -> Result<CleanOutcome> {
+        (self.making_room(Share::Most, || self.clean_once(table, retention))).await
+    }
+
+    async fn clean_once(
         self: &Arc<Self>,
         table: &Arc<Table>,
         retention: Retention,

@@ -37,10 +37,15 @@ impl Term {
     pub(super) async fn reshape(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
         let _turn = table.services.reshaping_turn.lock().await;
         let _open = table.keep_open().await?;
-        self.run_plans(table, Priority::Background).await?;
         let settings = &table.settings();
         let is_due = |kind| move |slice: &FileSlice| compaction_due(slice, settings) == Some(kind);
         let any_due = |kind| table.view().slices().any(|slice| is_due(kind)(slice));
+        let has_plans = !table.state.lock().compactions.is_empty();
+        if !(has_plans || any_due(CompactionKind::Major) || any_due(CompactionKind::Minor)) {
+            return Ok(());
+        }
+        self.check_room().await?;
+        self.run_plans(table, Priority::Background).await?;
         if any_due(CompactionKind::Major) || any_due(CompactionKind::Minor) {
             self.check_no_other_writer(table).await?;
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
+use grebe_cluster::Share;
 use grebe_hudi::{InstantTime, Restore, Savepoint};
 use grebe_worker::SIDE_FOLDER;
 
@@ -65,12 +66,9 @@ impl Term {
         let _tidying = table.services.tidying_turn.lock().await;
         let _open = table.keep_open().await?;
         let (commit, completed) = find_savepoint(&table, commit)?;
-        self.enact(
-            &table,
-            |_| Event::DeleteSavepoint { commit, completed },
-            |_| {},
-        )
-        .await?;
+        let event = move |_| Event::DeleteSavepoint { commit, completed };
+        let delete = || self.enact(&table, event, |_| {});
+        self.making_room(Share::Most, delete).await?;
         Ok(commit)
     }
 

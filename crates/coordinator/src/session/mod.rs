@@ -341,6 +341,17 @@ impl ClientSession {
         Ok(snapshots)
     }
 
+    /// With the definition that the transaction replaces it by, if it does.
+    pub async fn table(&self, name: &TableName) -> Result<Arc<TableEntry>> {
+        if let Some(transaction) = self.open_transaction()
+            && let Some(write) =
+                transaction.replacing(&*self.coordinator.term().await?.table(name)?)
+        {
+            return Ok(Arc::clone(&write.entry));
+        }
+        self.coordinator.table(name).await
+    }
+
     /// In a transaction, committing the write only adds it to that.
     pub async fn begin_write(&self, table: &Arc<TableEntry>, mode: WriteMode) -> Result<Write> {
         let transaction = self.proceed().await?;

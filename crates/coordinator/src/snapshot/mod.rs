@@ -115,7 +115,7 @@ impl Snapshot {
     pub(crate) fn carried_over_to(&self, term: &Term, table: &Arc<Table>) -> Result<Self> {
         if self.table.state.lock().restores != self.moment.restores {
             return Err(Error::aborted(format!(
-                "table {} was restored since the transaction's snapshot",
+                "table {} was restored or replaced since the transaction's snapshot",
                 self.entry.info.name
             )));
         }
@@ -190,7 +190,7 @@ impl Snapshot {
         let count = count.ok_or_else(|| {
             let name = &self.entry.info.name;
             Error::aborted(format!(
-                "table {name} was restored or changed hands since the snapshot"
+                "table {name} was restored, replaced or changed hands since the snapshot"
             ))
         })?;
         let commits = state.past.commits_after(earlier.pin.commit);

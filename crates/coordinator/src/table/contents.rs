@@ -42,10 +42,18 @@ pub(crate) struct Commit {
     pub completed: InstantTime,
     /// Without its extra metadata, of which the schema would be most of the size.
     pub metadata: CommitMetadata,
+    /// It gave the table another definition, by which no earlier file can be read.
+    pub replaces_table: bool,
     tombstones: TombstoneChanges,
 }
 
 impl Commit {
+    const REPLACEMENT_KEY: &str = "grebe.replaces_table";
+
+    pub fn mark_as_replacement(metadata: &mut CommitMetadata) {
+        (metadata.extra).insert(Self::REPLACEMENT_KEY.to_owned(), true.to_string());
+    }
+
     pub fn new(
         requested: InstantTime,
         completed: InstantTime,
@@ -54,6 +62,7 @@ impl Commit {
         Ok(Self {
             requested,
             completed,
+            replaces_table: metadata.extra.contains_key(Self::REPLACEMENT_KEY),
             tombstones: TombstoneChanges::of(metadata)?,
             metadata: CommitMetadata {
                 extra: BTreeMap::new(),

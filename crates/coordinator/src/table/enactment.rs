@@ -5,7 +5,7 @@ use std::sync::Arc;
 use grebe_hudi::{CommitMetadata, Instant, InstantTime, State};
 
 use super::{Table, TableEntry, TableState};
-use crate::catalog::Event;
+use crate::catalog::{Emptying, Event};
 
 /// One table's part in a decision.
 pub(crate) struct Enactment<'a> {
@@ -52,6 +52,7 @@ pub(crate) struct ReadyCommit {
     pub pending: Instant,
     pub metadata: Arc<CommitMetadata>,
     pub redefinition: Option<Redefinition>,
+    pub emptying: Option<Arc<Emptying>>,
 }
 
 /// A table's next definition, and its `hoodie.properties` if they change.
@@ -67,6 +68,7 @@ impl ReadyCommit {
             pending,
             metadata: Arc::new(metadata),
             redefinition: None,
+            emptying: None,
         }
     }
 
@@ -84,6 +86,7 @@ impl ReadyCommit {
             instant: self.completed_at(time),
             metadata: Arc::clone(&self.metadata),
             properties: redefinition.and_then(|it| it.properties.clone()),
+            emptying: self.emptying.clone(),
         };
         Enactment::new(&self.table, event).redefining(redefinition.map(|it| Arc::clone(&it.entry)))
     }

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Error, Result};
 use grebe_hudi::{
     Action, CommitMetadata, CompactionPlan, Instant, InstantTime, State, TIMELINE_FOLDER,
-    begin_files, is_written_by_grebe, list_timeline,
+    begin_files, is_written_by_grebe,
 };
 use grebe_worker::SIDE_FOLDER;
 
@@ -47,10 +47,9 @@ impl Term {
         table.store.sweep_scratch().await?;
         table.store.sync_folder(TIMELINE_FOLDER).await?;
         let mut state = TableState::default();
-        let mut timeline = list_timeline(&*table.store).await?;
-        let published = self.publish_inherited(table, &timeline, &mut state).await?;
-        if self.bar_writers_at_load(table, &mut state).await? || published {
-            timeline = list_timeline(&*table.store).await?;
+        let mut timeline = self.decided_timeline(table, &mut state).await?;
+        if self.bar_writers_at_load(table, &mut state).await? {
+            timeline = self.decided_timeline(table, &mut state).await?;
         }
         timeline.retain(|instant| instant.action != Action::Savepoint);
         state.ledger = table.inherited.lock().ledger.clone();
@@ -116,7 +115,7 @@ impl Term {
     }
 
     /// Says whether the timeline may have changed.
-    async fn publish_inherited(
+    pub(super) async fn publish_inherited(
         &self,
         table: &Table,
         timeline: &[Instant],
@@ -303,7 +302,7 @@ impl Table {
         path: &str,
         decode: fn(&[u8]) -> Result<T>,
     ) -> Result<(T, bool)> {
-        let content = self.store.get(path).await;
+        let content = self.timeline_file(path).await;
         let content = content.map_err(Error::missing_is_data_loss)?;
         let decoded = decode(&content).map_err(|cause| self.info().damaged(path, cause))?;
         Ok((decoded, is_written_by_grebe(&content)))

@@ -1,5 +1,6 @@
 //! One table during a term: its state in memory, and the changes to its timeline.
 
+mod backlog;
 mod contents;
 mod doubts;
 mod enactment;
@@ -24,6 +25,7 @@ use tokio::sync::{OnceCell, RwLock, RwLockReadGuard, watch};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+pub(crate) use self::backlog::not_yet_published;
 pub(crate) use self::contents::{Commit, Contents, Superseded, TombstoneChanges};
 pub(crate) use self::enactment::{Enactment, ReadyCommit, Redefinition};
 pub use self::entry::TableEntry;
@@ -53,6 +55,8 @@ pub(crate) struct Table {
     pub intrusion: Mutex<Option<String>>,
     pub state: Mutex<TableState>,
     pub queue: Mutex<WriteQueue>,
+    /// Shared by the writes under way, from their first row on. They take no lock until they commit.
+    pub writers: Arc<RwLock<()>>,
     /// Held from taking an event's time to showing it, so that the two have one order.
     pub timeline_turn: tokio::sync::Mutex<()>,
     pub services: Services,
@@ -60,7 +64,7 @@ pub(crate) struct Table {
     pub history_files: RwLock<()>,
     /// Shared by transactions that read tombstones outside the write queue.
     pub tombstone_files: RwLock<()>,
-    /// What the decision log said of the table when the term began.
+    /// What the decision log said of the table when the term began, and the [`backlog`].
     inherited: Mutex<Inherited>,
     loaded: OnceCell<()>,
     pub dropped: CancellationToken,
@@ -145,6 +149,7 @@ impl Table {
             intrusion: Mutex::default(),
             state: Mutex::default(),
             queue: Mutex::default(),
+            writers: Arc::default(),
             timeline_turn: tokio::sync::Mutex::new(()),
             services: Services::default(),
             history_files: RwLock::new(()),

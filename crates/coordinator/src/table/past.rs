@@ -87,6 +87,19 @@ impl Past {
         self.superseded_bytes = 0;
     }
 
+    /// Makes the baseline an empty table at `time`, and every earlier file unused.
+    pub fn restart_empty(&mut self, time: InstantTime) -> Result<()> {
+        self.fold(self.commits.len())?;
+        let baseline = &mut self.baseline;
+        let contents = std::mem::take(&mut baseline.contents);
+        baseline.unused.extend(contents.paths());
+        baseline.horizon = Some(Horizon {
+            requested: time,
+            completed: time,
+        });
+        Ok(())
+    }
+
     pub fn pin(&mut self, commit: u64) {
         *self.pins.entry(commit).or_default() += 1;
     }
@@ -172,6 +185,10 @@ impl Past {
 
     /// For an end of a range of completion times; `None` is the very beginning.
     pub fn check_range(&self, time: Option<InstantTime>) -> Result<()> {
+        let starts_anew = (self.commits.front()).is_some_and(|(first, _)| first.replaces_table);
+        if time.is_none() && starts_anew {
+            return Ok(());
+        }
         // The first commit is empty, so nothing is lost with it alone.
         let horizon = self.baseline.horizon.filter(|_| self.baseline.commits > 1);
         check_reach(time, horizon.map(|it| it.completed))
@@ -181,7 +198,7 @@ impl Past {
 fn check_reach(time: Option<InstantTime>, oldest: Option<InstantTime>) -> Result<()> {
     match oldest {
         Some(oldest) if time < Some(oldest) => Err(Error::invalid(format!(
-            "{} reaches into history that was cleaned or restored away; the oldest usable time is {oldest}",
+            "{} reaches into history that was cleaned, replaced or restored away; the oldest usable time is {oldest}",
             time.map_or("'earliest'".to_owned(), |time| time.to_string())
         ))),
         _ => Ok(()),

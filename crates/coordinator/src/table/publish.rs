@@ -1,19 +1,20 @@
 //! Putting a decision on a table's timeline. Doing so twice in a row does no harm.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use grebe_base::Result;
 use grebe_hudi::{
-    DataFileName, Instant, InstantTime, PROPERTIES_PATH, Restore, Rollback, State,
-    replace_properties, split_path,
+    CommitMetadata, DataFileName, Instant, InstantTime, PROPERTIES_PATH, Restore, Rollback, State,
+    partition_metadata, replace_properties, split_path,
 };
 use grebe_storage::Upload;
 use grebe_worker::{TableInfo, tombstone_prefix};
 
 use super::side_files::savepoint_path;
 use super::{Saved, Table};
-use crate::catalog::{Event, savepoint_instant};
+use crate::catalog::{Emptying, Event, savepoint_instant};
 
 pub(crate) const PUBLISH_ATTEMPTS: u32 = 4;
 
@@ -61,7 +62,11 @@ impl Table {
                 instant,
                 metadata,
                 properties,
+                emptying,
             } => {
+                if let Some(emptying) = emptying {
+                    self.publish_emptying(emptying, metadata).await?;
+                }
                 for (path, text) in info.schema.history_files(&info.config, instant)? {
                     self.store.put(&path, text.into()).await?;
                 }
@@ -110,6 +115,17 @@ impl Table {
             Some(outcome) => self.store.put(&outcome.path(), content).await,
             None => Ok(()),
         }
+    }
+
+    /// Once no reader has a file to look for, the partitions become those of the `next` commit.
+    async fn publish_emptying(&self, emptying: &Emptying, next: &CommitMetadata) -> Result<()> {
+        let instant = emptying.instant;
+        let content = emptying.metadata.to_avro(instant.action)?;
+        self.store.put(&instant.path(), content).await?;
+        self.store.delete(&emptying.old_markers).await?;
+        let partitions: BTreeSet<_> = next.stats.iter().map(|it| &it.partition).collect();
+        let markers = (partitions.iter()).map(|it| partition_metadata(it, instant.requested));
+        self.store.put_all(markers.collect()).await
     }
 
     pub(super) async fn publish_properties(&self, owner: &str) -> Result<()> {

@@ -83,9 +83,9 @@ pub(crate) struct TableState {
     pub doubts: Doubts,
     /// Partitions that exist or are being written. Kept only where they could nest.
     pub folders: BTreeSet<String>,
-    /// How many restores this term has seen. Each voids the snapshots before it.
+    /// How many restores and replacements this term has seen. Each voids the snapshots before it.
     pub restores: u64,
-    /// Something may be decided that this state lacks.
+    /// Something may be decided that this state or the timeline on storage lacks.
     pub is_behind: bool,
     latest_time: Option<InstantTime>,
 }
@@ -117,6 +117,9 @@ impl TableState {
             .completion()
             .ok_or_else(|| Error::internal("a commit is pending"))?;
         let commit = Commit::new(instant.requested, completed, metadata)?;
+        if commit.replaces_table {
+            return self.start_anew(commit);
+        }
         let superseded = self.current.apply(&commit)?;
         let written: u64 = metadata.stats.iter().map(|stat| stat.size).sum();
         self.live_bytes = (self.live_bytes + written).saturating_sub(superseded.bytes());
@@ -125,14 +128,44 @@ impl TableState {
         Ok(superseded)
     }
 
+    /// Gives up the history before a commit that replaces the table.
+    fn start_anew(&mut self, commit: Commit) -> Result<Superseded> {
+        let mut contents = Contents::default();
+        contents.apply(&commit)?;
+        let superseded = Superseded {
+            slices: self.current.view.slices().cloned().collect(),
+            ..Superseded::default()
+        };
+        self.folders = contents.view.partitions().map(str::to_owned).collect();
+        self.set_current(contents);
+        self.note_time(commit.completed);
+        self.past.restart_empty(commit.requested)?;
+        self.past.push(commit, 0);
+        self.restores += 1;
+        (self.may_have_garbage, self.checkpoint_is_stale) = (true, true);
+        Ok(superseded)
+    }
+
     /// Shows a published event. A savepoint's or restore's contents are the caller's to set.
     pub fn apply(&mut self, event: &Event) -> Result<Superseded> {
         let (mut superseded, mut commit) = (Superseded::default(), None);
         match event {
             Event::Commit {
-                instant, metadata, ..
+                instant,
+                metadata,
+                emptying,
+                ..
             } => {
+                let mut emptied = Vec::new();
+                if let Some(first) = emptying {
+                    let (instant, metadata) = (first.instant, &first.metadata);
+                    emptied = self.add_commit(&instant, metadata)?.slices;
+                    self.remove_instant(instant.requested);
+                    let entry = TimelineEntry::new(instant, Some(metadata));
+                    self.active.insert(instant.requested, entry);
+                }
                 superseded = self.add_commit(instant, metadata)?;
+                superseded.slices.append(&mut emptied);
                 commit = Some(&**metadata);
                 self.remove_instant(instant.requested);
             }

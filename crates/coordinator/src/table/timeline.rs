@@ -7,18 +7,25 @@ use std::sync::Arc;
 
 use futures::future::{join, join_all};
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_cluster::Unpublished;
+use grebe_cluster::{Share, Unpublished};
 use grebe_hudi::{FileSlice, Instant, InstantTime, Rollback};
 use grebe_worker::TableInfo;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
-use super::{Enactment, PUBLISH_ATTEMPTS, ReadyCommit, Table, TableState};
+use super::{Enactment, PUBLISH_ATTEMPTS, ReadyCommit, Table, TableState, not_yet_published};
 use crate::catalog::{Decision, Event};
 use crate::retry::retry;
+use crate::room::is_full;
 use crate::term::Term;
 
-/// With doubling pauses, about five minutes. After that a restart rolls the instant back.
+/// With doubling pauses, about five minutes. After that a restart rolls the instant back, unless
+/// storage is merely full.
 const ROLLBACK_ATTEMPTS: u32 = 15;
+
+/// Why storage had no room for the event of each of these tables.
+type Refusals = BTreeMap<Uuid, Error>;
 
 impl Term {
     /// `event` is given a time later than all others. `show` runs along with showing the event.
@@ -46,6 +53,7 @@ impl Term {
         let mut infos = Vec::new();
         for part in parts {
             let table = part.table;
+            self.publish_backlog_in_turn(table).await?;
             if table.state.lock().is_behind {
                 return Err(Self::ended());
             }
@@ -70,7 +78,7 @@ impl Term {
             to_show.push((part.entry, part.show));
         }
         let published = self.decide_and_publish(&tables, &infos, decisions).await;
-        let shown = published.and_then(|decided| {
+        let shown = published.and_then(|(decided, refusals)| {
             let _all_at_once = (tables.len() > 1).then(|| self.showing.write());
             let events = decided.iter().filter_map(|it| it.change.event());
             for ((table, event), (entry, show)) in tables.iter().zip(events).zip(to_show) {
@@ -85,14 +93,22 @@ impl Term {
                     table.changes.send_modify(|count| *count += 1);
                 }
             }
-            Ok(())
+            Ok((decided, refusals))
         });
         let is_unknown = (shown.as_ref()).is_err_and(|it| it.kind() == ErrorKind::Unknown);
-        for table in tables {
+        for table in &tables {
             table.state.lock().is_behind = is_unknown;
             self.forget_retired(table);
         }
-        shown.map(|()| times)
+        let (decided, refusals) = shown?;
+        for decided in decided {
+            let id = (decided.change.publisher()).filter(|id| refusals.contains_key(id));
+            if let Some(table) = tables.iter().find(|it| Some(it.id()) == id) {
+                table.state.lock().is_behind = true;
+                table.add_to_backlog(decided);
+            }
+        }
+        (refusals.values().next()).map_or(Ok(times), |cause| Err(not_yet_published(cause)))
     }
 
     async fn decide_and_publish(
@@ -100,7 +116,7 @@ impl Term {
         tables: &[&Table],
         infos: &[Arc<TableInfo>],
         decisions: Vec<Decision>,
-    ) -> Result<Vec<Unpublished<Decision>>> {
+    ) -> Result<(Vec<Unpublished<Decision>>, Refusals)> {
         let is_write = |event: &Event| matches!(event, Event::Commit { instant, .. } if instant.action == instant.action.completes_as());
         let is_write = decisions.iter().filter_map(Decision::event).any(is_write);
         let reach = |point| {
@@ -121,6 +137,7 @@ impl Term {
         reach("commit.decided");
         let events = decided.iter().filter_map(|it| it.change.event());
         let events = Vec::from_iter(events.zip(drafts));
+        let (mut refusals, never) = (Refusals::new(), CancellationToken::new());
         for ((table, info), (event, draft)) in tables.iter().zip(infos).zip(events) {
             let draft = Mutex::new(draft);
             let publish = || async {
@@ -135,12 +152,20 @@ impl Term {
                 })
             };
             // Not even a shutdown cuts these attempts short: the change is final.
-            let published = retry(PUBLISH_ATTEMPTS, &Default::default(), publish).await;
-            published.map_err(|cause| self.abandon(&cause))?;
+            let attempts = || retry(PUBLISH_ATTEMPTS, &never, publish);
+            match self.making_room(Share::Most, attempts).await {
+                Ok(()) => {}
+                Err(cause) if is_full(&cause) => drop(refusals.insert(table.id(), cause)),
+                Err(cause) => return Err(self.abandon(&cause)),
+            }
         }
-        decided.iter().for_each(Unpublished::mark_published);
+        for decided in &decided {
+            if !(decided.change.publisher()).is_some_and(|id| refusals.contains_key(&id)) {
+                decided.mark_published();
+            }
+        }
         reach("commit.published");
-        Ok(decided)
+        Ok((decided, refusals))
     }
 
     /// Any error but `Unknown` means that the instant is still pending.
@@ -179,6 +204,11 @@ impl Term {
 
     /// Deletes what an instant left. Nothing may still be writing under `target`.
     pub async fn roll_back(&self, table: &Table, target: Instant) -> Result<()> {
+        let attempt = || self.decide_rollback(table, target);
+        Box::pin(self.making_room(Share::Most, attempt)).await
+    }
+
+    async fn decide_rollback(&self, table: &Table, target: Instant) -> Result<()> {
         if !table.state.lock().pending.contains_key(&target.requested) {
             return Ok(());
         }
@@ -204,7 +234,8 @@ impl Term {
         if !self.leads() {
             return false;
         }
-        if self.roll_back(table, target).await.is_ok() {
+        // Queries must not wait for a table's load while it waits for room.
+        if self.is_fenced() && self.roll_back(table, target).await.is_ok() {
             return true;
         }
         let (term, table) = (Arc::clone(self), Arc::clone(table));
@@ -213,7 +244,12 @@ impl Term {
                 let _open = table.keep_open().await?;
                 term.roll_back(&table, target).await
             };
-            let outcome = retry(ROLLBACK_ATTEMPTS, &term.ending, attempt).await;
+            let outcome = loop {
+                match retry(ROLLBACK_ATTEMPTS, &term.ending, attempt).await {
+                    Err(cause) if is_full(&cause) && !term.ending.is_cancelled() => {}
+                    outcome => break outcome,
+                }
+            };
             outcome.inspect_err(|cause| tracing::warn!(%cause, "cannot roll back a failed write"))
         });
         false

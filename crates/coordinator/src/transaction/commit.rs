@@ -33,6 +33,14 @@ impl Work {
 
     async fn commit_in_turn(mut self) -> Result<Vec<(TableName, Instant)>> {
         let (term, started) = (Arc::clone(&self.term), tokio::time::Instant::now());
+        // A service may wait for a turn, so they are stopped before any turn is taken.
+        let firsts = self.written.values().filter_map(|it| it.writes.first());
+        let replacing = firsts.filter(|it| it.replaced.is_some());
+        let replaced: Vec<_> = replacing.map(|it| Arc::clone(&it.table)).collect();
+        let mut stopped_services = Vec::new();
+        for table in &replaced {
+            stopped_services.push(term.stop_services(table).await?);
+        }
         // In the order of the tables' ids, so that two commits never wait for each other.
         let mut tables = Vec::new();
         for mut written in std::mem::take(&mut self.written).into_values() {
@@ -100,7 +108,8 @@ impl Term {
         };
         let groups = since.iter().flat_map(|commit| commit.groups());
         let touched: BTreeSet<_> = groups.map(|(partition, _)| partition).collect();
-        if touched.iter().any(|it| changes.overwritten.contains(*it)) {
+        let replaces = writes.iter().any(|it| it.replaced.is_some());
+        if replaces || touched.iter().any(|it| changes.overwritten.contains(*it)) {
             return Err(conflict("the overwritten rows".to_owned()));
         }
 

@@ -17,7 +17,7 @@ use uuid::Uuid;
 pub(crate) use self::overlay::Overlay;
 use crate::table::Table;
 use crate::term::Term;
-use crate::write::{Changes, Staged};
+use crate::write::{Changes, Staged, replaced_in_transaction};
 use crate::{LockRequest, Overwrite, Snapshot, TableName, WriteMode, WriteOutcome};
 
 /// Each write costs its workers a job, so this many small ones in a row are joined.
@@ -157,6 +157,16 @@ impl Transaction {
         self.with_work(search).unwrap_or(false)
     }
 
+    /// The write with which it replaces the table by one of another definition.
+    pub fn replacing(&self, table: &Table) -> Option<Arc<Staged>> {
+        let first = |work: &mut Work| {
+            let written = work.written.get(&table.id());
+            Ok(written.and_then(|it| it.writes.first().cloned()))
+        };
+        let first = self.with_work(first).ok().flatten();
+        first.filter(|it| it.replaced.is_some())
+    }
+
     pub fn undo_to(&self, mark: Mark) {
         if mark.transaction == Some(self.id) {
             // A lost transaction has nothing to undo.
@@ -166,6 +176,9 @@ impl Transaction {
 
     /// The table as the transaction sees it.
     pub async fn snapshot(&self, table: &Arc<Table>) -> Result<Snapshot> {
+        if let Some(write) = self.replacing(table) {
+            return Err(replaced_in_transaction(&write.entry));
+        }
         let (term, snapshot, written) = self.with_work(|work| {
             let written = work.written.get(&table.id()).cloned();
             Ok((Arc::clone(&work.term), work.snapshot(table)?, written))
@@ -198,7 +211,7 @@ impl Transaction {
             let snapshot = self.snapshot(&table).await?;
             let (info, view) = snapshot.files();
             write = write.completed(info, view).await?;
-        } else if write.mode != WriteMode::Merge {
+        } else if write.mode != WriteMode::Merge && write.replaced.is_none() {
             let snapshot = self.snapshot(&table).await?;
             let (_, view) = snapshot.files();
             let overwritten = Changes::of(&table, view, &[&write])?.overwritten;
@@ -235,6 +248,9 @@ impl Transaction {
         }
         self.with_work(|work| {
             let written = work.written.entry(table.id()).or_default();
+            if matches!(write.mode, WriteMode::Overwrite(Overwrite::Definition(_))) {
+                written.writes.clear();
+            }
             let start = written
                 .writes
                 .iter()
@@ -299,8 +315,10 @@ fn check_may_follow(earlier: &[Arc<Staged>], write: &Staged) -> Result<()> {
         )));
     }
     // The rows of a table-wide key are staged together, so those of one partition cannot be voided.
-    let is_partial =
-        |it: &Staged| matches!(&it.mode, WriteMode::Overwrite(what) if *what != Overwrite::Table);
+    let is_partial = |it: &Staged| match &it.mode {
+        WriteMode::Overwrite(what) => !matches!(what, Overwrite::Table | Overwrite::Definition(_)),
+        WriteMode::Merge => false,
+    };
     let mixes = earlier
         .first()
         .is_some_and(|first| is_partial(first) || is_partial(write));

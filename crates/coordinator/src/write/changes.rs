@@ -62,7 +62,7 @@ impl Changes {
     ) -> Result<()> {
         known.extend(self.lanes.keys().cloned());
         let mut replaced = match overwrite {
-            Overwrite::Table => known,
+            Overwrite::Table | Overwrite::Definition(_) => known,
             Overwrite::Written => written.clone(),
             Overwrite::Dropped(paths) => paths.clone(),
             Overwrite::Matching(values) => {
@@ -74,7 +74,7 @@ impl Changes {
         self.overwritten.append(&mut replaced);
         self.action = Action::ReplaceCommit;
         self.operation = match overwrite {
-            Overwrite::Table => Operation::InsertOverwriteTable,
+            Overwrite::Table | Overwrite::Definition(_) => Operation::InsertOverwriteTable,
             Overwrite::Dropped(_) => Operation::DeletePartition,
             _ if self.operation == Operation::InsertOverwriteTable => return Ok(()),
             _ => Operation::InsertOverwrite,

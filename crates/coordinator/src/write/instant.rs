@@ -28,6 +28,17 @@ pub(crate) struct TableWrites<'a> {
     pub writes: Vec<&'a Staged>,
 }
 
+impl TableWrites<'_> {
+    /// The write that replaces the table. A transaction keeps none from before it.
+    pub fn replacing(&self) -> Option<&Staged> {
+        let first = self.writes.first().copied();
+        first.filter(|it| it.replaced.is_some())
+    }
+}
+
+/// The instants that are rolled back unless they commit.
+pub(super) type Pending<'a> = Vec<(&'a Arc<Table>, Instant)>;
+
 pub(crate) struct Failure {
     pub cause: Error,
     pub may_retry: bool,
@@ -57,7 +68,10 @@ impl Term {
         let committed = async {
             let (mut commits, mut outcomes) = (Vec::new(), Vec::new());
             for part in parts {
-                let (commit, outcome) = self.write_files(part, &mut pending).await?;
+                let (commit, outcome) = match part.replacing() {
+                    Some(it) => Box::pin(self.write_replacement(part, it, &mut pending)).await?,
+                    None => self.write_files(part, &mut pending).await?,
+                };
                 commits.push(commit);
                 outcomes.push(outcome);
             }
@@ -76,33 +90,35 @@ impl Term {
         // If even a rollback fails, another attempt would only leave one more instant pending.
         let mut may_retry = cause.kind() == ErrorKind::Unavailable;
         if cause.kind() != ErrorKind::Unknown {
-            for (part, instant) in parts.iter().zip(pending) {
-                may_retry &= self.roll_back_eventually(part.table, instant).await;
+            for (table, instant) in pending {
+                may_retry &= self.roll_back_eventually(table, instant).await;
             }
         }
         Err(Failure { cause, may_retry })
     }
 
     /// Adds the instant to `pending` even if it fails.
-    async fn write_files(
+    pub(super) async fn write_files<'a>(
         self: &Arc<Self>,
-        TableWrites { table, writes }: &TableWrites<'_>,
-        pending: &mut Vec<Instant>,
+        part: &TableWrites<'a>,
+        pending: &mut Pending<'a>,
     ) -> Result<(ReadyCommit, WriteOutcome)> {
+        let (table, writes, replacing) = (part.table, &part.writes, part.replacing());
         // It ends here: with no other reference to the view, the commit changes it in place.
         let (view, _pin) = table.pinned_view();
         let changes = Changes::of(table, &view, writes)?;
         let mut attempt = Attempt {
             term: self,
             table,
-            entry: table.entry(),
+            entry: replacing.map_or_else(|| table.entry(), |it| Arc::clone(&it.entry)),
+            marks_partitions: !replacing.is_some_and(Staged::changes_config),
             instant: self.request(table, changes.action)?,
             rows: PlacedRows::new(self),
             view,
             changes,
         };
         let written = attempt.write().await;
-        pending.push(attempt.instant);
+        pending.push((table, attempt.instant));
         let (mut metadata, outcome) = written?;
         Producers::add_to(
             &mut metadata,
@@ -116,6 +132,8 @@ struct Attempt<'a> {
     term: &'a Term,
     table: &'a Table,
     entry: Arc<TableEntry>,
+    /// The marker of another kind of partition could hide the present ones from Spark.
+    marks_partitions: bool,
     instant: Instant,
     rows: PlacedRows,
     view: FileView,
@@ -142,7 +160,9 @@ impl Attempt<'_> {
             self.begin().await?;
         }
         self.term.env.fault_point("commit.placed");
-        self.mark_new_partitions(&work).await?;
+        if self.marks_partitions {
+            self.mark_new_partitions(&work).await?;
+        }
 
         let mut metadata = self.entry.new_commit(self.changes.operation.clone());
         let overwritten = self.changes.overwritten.iter();

@@ -10,6 +10,7 @@ mod instant;
 mod placing;
 mod producers;
 mod queue;
+mod replace;
 mod restage;
 mod sizing;
 mod staged;
@@ -33,12 +34,13 @@ pub use self::producers::ProducerState;
 pub(crate) use self::producers::Producers;
 use self::producers::Sequenced;
 pub(crate) use self::queue::widen;
-pub(crate) use self::staged::{Staged, columns_changed};
+pub(crate) use self::replace::replaced_in_transaction;
+pub(crate) use self::staged::Staged;
 pub(crate) use self::turns::{ATTEMPTS, Turn, WriteQueue};
 use crate::locks::{Held, LockManager};
 use crate::partitions::matching;
 use crate::transaction::Transaction;
-use crate::{Caller, Locks};
+use crate::{Caller, Locks, TableDefinition};
 
 pub(crate) const MAX_OPEN_WRITES: usize = 1024;
 
@@ -52,6 +54,8 @@ pub enum WriteMode {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Overwrite {
     Table,
+    /// All, and the table gets this definition, which the rows have too.
+    Definition(Arc<TableDefinition>),
     /// Those with these values, as text, in these columns.
     Matching(Vec<(String, Option<String>)>),
     /// Those that get rows.
@@ -233,7 +237,10 @@ impl Write {
             Some(transaction) => transaction.add(staged).await?,
             None => {
                 let started = tokio::time::Instant::now();
-                let outcome = term.submit(&table, staged, locks).await?;
+                let outcome = match staged.replaced {
+                    Some(_) => term.run(submit_alone(staged, locks)).await?,
+                    None => term.submit(&table, staged, locks).await?,
+                };
                 if !outcome.duplicate {
                     term.count_commit(rows_sent, started);
                 }
@@ -245,4 +252,10 @@ impl Write {
             ..outcome
         })
     }
+}
+
+async fn submit_alone(staged: Staged, locks: Locks) -> Result<WriteOutcome> {
+    let (term, table) = (Arc::clone(&staged.term), Arc::clone(&staged.table));
+    let _services = term.stop_services(&table).await?;
+    term.submit(&table, staged, locks).await
 }

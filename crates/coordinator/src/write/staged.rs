@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use grebe_base::{Error, ErrorKind, Result};
 use grebe_worker::{Change, Run, StageReceipt, StageRequest, WorkerId};
+use tokio::sync::OwnedRwLockReadGuard;
 use uuid::Uuid;
 
 use super::producers::Sequenced;
@@ -45,6 +46,8 @@ pub(crate) struct Staged {
     pub table: Arc<Table>,
     /// The rows have its columns.
     pub entry: Arc<TableEntry>,
+    /// What the table was, if `entry` is to take its place.
+    pub replaced: Option<Arc<TableEntry>>,
     pub mode: WriteMode,
     pub sequenced: Option<Sequenced>,
     /// For a partial upsert, the user's columns that keep their values.
@@ -59,6 +62,8 @@ pub(crate) struct Staged {
     kept: Option<Vec<(Change, RecordBatch)>>,
     /// Staging again failed partway.
     is_partial: bool,
+    /// A share of the table's `writers`.
+    writer: Arc<OwnedRwLockReadGuard<()>>,
 }
 
 impl Drop for Staged {
@@ -73,6 +78,7 @@ impl Staged {
         table: Arc<Table>,
         entry: Arc<TableEntry>,
         mode: WriteMode,
+        writer: Arc<OwnedRwLockReadGuard<()>>,
     ) -> Self {
         Self {
             kept: (term.membership().workers.len() > 1).then(Vec::new),
@@ -80,6 +86,8 @@ impl Staged {
             table,
             entry,
             mode,
+            writer,
+            replaced: None,
             sequenced: None,
             left_out: None,
             partitions: BTreeSet::new(),
@@ -94,7 +102,9 @@ impl Staged {
     /// A write like this one, for rows that workers will stage by themselves.
     pub(super) fn without_rows(&self) -> Self {
         let (term, table) = (Arc::clone(&self.term), Arc::clone(&self.table));
-        let mut empty = Self::new(term, table, Arc::clone(&self.entry), self.mode.clone());
+        let (entry, writer) = (Arc::clone(&self.entry), Arc::clone(&self.writer));
+        let mut empty = Self::new(term, table, entry, self.mode.clone(), writer);
+        empty.replaced.clone_from(&self.replaced);
         (empty.kept, empty.sequenced) = (None, self.sequenced.clone());
         empty
     }
@@ -129,15 +139,23 @@ impl Staged {
     }
 
     pub fn check_columns(&self) -> Result<()> {
-        if self.table.info().schema != self.entry.info.schema {
-            return Err(columns_changed(&self.entry));
+        match &self.replaced {
+            None if self.table.info().schema != self.entry.info.schema => {
+                Err(columns_changed(&self.entry))
+            }
+            Some(old) if self.table.entry().definition != old.definition => {
+                Err(Error::aborted(format!(
+                    "table {} was altered or replaced while these rows were to replace it; nothing was written",
+                    old.info.name
+                )))
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Refuses a partition whose folder would lie in another's.
     pub fn claim_folders(&self) -> Result<()> {
-        if !may_nest(&self.entry.info) {
+        if !may_nest(&self.entry.info) || self.changes_config() {
             return Ok(());
         }
         let claimed = claim_folders(&mut self.table.state.lock().folders, &self.partitions);
@@ -249,6 +267,7 @@ impl Staged {
 
     pub fn lock_requests(&self) -> Vec<LockRequest> {
         let (mode, partitions) = match &self.mode {
+            _ if self.replaced.is_some() => (LockMode::Exclusive, None),
             WriteMode::Merge => (LockMode::SharedWrite, self.scope()),
             WriteMode::Overwrite(Overwrite::Written) if self.is_by_partition() => {
                 (LockMode::ExclWrite, Some(self.lanes.clone()))

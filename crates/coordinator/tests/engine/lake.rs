@@ -8,9 +8,9 @@ use arrow::array::{RecordBatch, StringArray};
 use futures::TryStreamExt;
 use grebe_base::{Env, Identity, ManualClock, Result};
 use grebe_coordinator::{
-    Caller, Change, ClientSession, CompactionKind, Coordinator, LockMode, LockRequest,
-    MIN_MEMORY_BYTES, Node, NodeOptions, Overwrite, QueryKind, Snapshot, TableEntry, TableName,
-    TableRead, Write, WriteMode, WriteOutcome,
+    Caller, Change, ClientSession, CompactionKind, Coordinator, DEFAULT_DATABASE, LockMode,
+    LockRequest, MIN_MEMORY_BYTES, Node, NodeOptions, Overwrite, QueryKind, Snapshot, TableEntry,
+    TableName, TableRead, Write, WriteMode, WriteOutcome,
 };
 use grebe_hudi::{FileSlice, State};
 use grebe_storage::testing::SimulatedDisk;
@@ -187,9 +187,14 @@ impl Lake {
             .await
     }
 
-    /// Waits for a node that lost its storage to recover.
+    /// Waits for a node that lost its storage to recover, and to publish what it had no room for.
     pub async fn ready(&self) {
-        eventually("the node is ready", async || self.coordinator().is_ready()).await;
+        let coordinator = self.coordinator();
+        eventually("the node is ready", async || coordinator.is_ready()).await;
+        for table in coordinator.tables(DEFAULT_DATABASE).await.unwrap() {
+            let write = coordinator.begin_write(&table, WriteMode::Merge).await;
+            drop(write.unwrap());
+        }
     }
 
     /// Waits for background compactions and rollbacks.

@@ -13,6 +13,7 @@ mod custody;
 mod damage;
 mod dice;
 mod faults;
+mod full_disk;
 mod lake;
 mod large_writes;
 mod model;
@@ -20,6 +21,7 @@ mod ownership;
 mod partial_upserts;
 mod producers;
 mod random_histories;
+mod replacements;
 mod rows;
 mod service_faults;
 mod service_histories;
@@ -31,6 +33,7 @@ mod tended;
 mod transaction_faults;
 mod transactions;
 mod trials;
+mod unused_tables;
 
 use std::ops::Range;
 

@@ -81,7 +81,7 @@ impl Lake {
     }
 
     /// The files of the latest slices as Hudi finds them: from names and the active timeline alone.
-    async fn listed_files(&self) -> Result<BTreeSet<String>> {
+    pub async fn listed_files(&self) -> Result<BTreeSet<String>> {
         let store = self.machine.table_files();
         let (mut committed, mut replaced, mut first) = (BTreeSet::new(), BTreeSet::new(), None);
         for instant in list_timeline(&*store).await? {

@@ -57,15 +57,7 @@ impl TableService for ApiContext {
             if spec.location.is_some() {
                 who.require(Right::Admin)?;
             }
-            let notes = self.coordinator().create_table(&spec).await?;
-            // The table exists by now, and no error may suggest otherwise.
-            let entry = self
-                .coordinator()
-                .table(&spec.name)
-                .await
-                .map_err(|cause| {
-                    Error::unknown(format!("table {} was created, but: {cause}", spec.name))
-                })?;
+            let (entry, notes) = self.coordinator().create_table(&spec).await?;
             let table = Some(messages::table(&entry)?);
             Ok(CreateTableResponse { table, notes })
         })

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use futures::{StreamExt, stream};
 use grebe_base::{Error, ErrorKind, Result};
+use grebe_coordinator::TableName;
 
 use super::Fixture;
 use crate::{IfExists, IfMissing, IngestTarget, Output};
@@ -141,6 +142,98 @@ async fn replacing_a_table_by_one_like_it_is_an_overwrite() {
     assert_eq!(db.run("SELECT * FROM t").await, "2");
     let changes = "SELECT op FROM hudi_table_changes('t', 'cdc', 'earliest') ORDER BY op";
     assert_eq!(db.run(changes).await, "d; i; i");
+}
+
+async fn definition(db: &Fixture) -> String {
+    let name = TableName::new("default", "t");
+    let table = db.engine.coordinator.table(&name).await.unwrap();
+    let (config, settings) = (&table.definition.config, &table.definition.settings);
+    let scope = if config.table_wide_key { "wide " } else { "" };
+    let buckets = config.buckets.as_ref().map_or(0, |it| it.count);
+    let [key, ordering, partition] = [
+        &config.key_fields,
+        &config.ordering_fields,
+        &config.partition_fields,
+    ]
+    .map(|fields| fields.join("+"));
+    let (kind, retained) = (config.table_type, settings.retention.commits.unwrap_or(0));
+    format!("{kind} {scope}key:{key} by:{ordering} in:{partition} /{buckets} keep:{retained}")
+}
+
+#[tokio::test]
+async fn a_replaced_table_keeps_what_its_rows_and_options_allow() {
+    let db = Fixture::new().await;
+    let bucketed = "(id INT, ts INT, p INT) PARTITIONED BY (p) CLUSTERED BY (id) INTO 4 BUCKETS \
+        TBLPROPERTIES (type = 'mor', primaryKey = 'id', preCombineField = 'ts', hoodie.cleaner.commits.retained = 7)";
+    let wide = "(id INT PRIMARY KEY, ts INT, p INT) PARTITIONED BY (p)";
+    let all = "1 AS id, 1 AS ts, 1 AS p, 'x' AS more";
+    #[rustfmt::skip]
+    let cases: [(_, _, &[(&str, &str)], _); 12] = [
+        (bucketed, all, &[], "MERGE_ON_READ key:id by:ts in:p /4 keep:7"),
+        (bucketed, "'a' AS \"ID\", 1 AS p", &[], "MERGE_ON_READ key:ID by: in:p /4 keep:7"),
+        (bucketed, "1 AS id, 1 AS ts", &[], "MERGE_ON_READ key:id by:ts in: /4 keep:7"),
+        (bucketed, "1 AS other", &[], "MERGE_ON_READ key: by: in: /0 keep:7"),
+        (bucketed, all, &[("hoodie.table.type", "cow"), ("hoodie.clean.commits.retained", "2")], "COPY_ON_WRITE key:id by:ts in:p /4 keep:2"),
+        (bucketed, all, &[("primaryKey", "more")], "MERGE_ON_READ key:more by:ts in:p /0 keep:7"),
+        (bucketed, all, &[("primaryKey", ""), ("orderingFields", ""), ("grebe.partitioned_by", "")], "MERGE_ON_READ key: by: in: /4 keep:7"),
+        (bucketed, all, &[("hoodie.index.type", "GLOBAL_SIMPLE"), ("grebe.partitioned_by", "more")], "MERGE_ON_READ wide key:id by:ts in:more /0 keep:7"),
+        (wide, all, &[], "COPY_ON_WRITE wide key:id by: in:p /0 keep:0"),
+        (wide, all, &[("primaryKey", "id,ts")], "COPY_ON_WRITE wide key:id+ts by: in:p /0 keep:0"),
+        (wide, all, &[("hoodie.index.type", "SIMPLE")], "COPY_ON_WRITE key:id by: in:p /0 keep:0"),
+        (wide, "1 AS p", &[], "COPY_ON_WRITE key: by: in:p /0 keep:0"),
+    ];
+    for (table, columns, options, expected) in cases {
+        db.run(&format!("CREATE TABLE t {table}")).await;
+        db.run("INSERT INTO t VALUES (1, 9, 1), (2, 9, 2)").await;
+        let query = format!("SELECT {columns}");
+        // The second time, what was kept is the table's own.
+        for options in [options, &[]] {
+            let sent = send_query(&db, IfExists::Replace, &query, options).await;
+            assert_eq!((sent, &*definition(&db).await), (Ok(1), expected));
+            assert_eq!(db.run("SELECT * FROM t").await, db.run(&query).await);
+        }
+        let create = db.run("SHOW CREATE TABLE t").await;
+        db.run("DROP TABLE t").await;
+        db.run(&create).await;
+        assert_eq!(definition(&db).await, expected, "{create}");
+        db.run("DROP TABLE t").await;
+    }
+}
+
+#[tokio::test]
+async fn a_transaction_replaces_a_table_at_its_commit() {
+    let db = Fixture::new().await;
+    db.run("CREATE TABLE t TBLPROPERTIES (primaryKey = 'id') AS SELECT 1 AS id, 'old' AS v")
+        .await;
+    for (ending, expected) in [("ROLLBACK", "1 old"), ("COMMIT", "2 1.5; 3 3.5")] {
+        db.run("BEGIN").await;
+        db.run("INSERT INTO t VALUES (7, 'void')").await;
+        for (mode, rows) in [
+            (IfExists::Replace, "(2, 1.5), (3, 1.5)"),
+            (IfExists::Append, "(3, 3.5)"),
+        ] {
+            let query = format!("SELECT * FROM (VALUES {rows}) s (id, n)");
+            send_query(&db, mode, &query, &[]).await.unwrap();
+        }
+        for sql in ["SELECT id FROM t", "INSERT INTO t VALUES (8, 'a')"] {
+            let error = db.attempt(sql).await.unwrap_err();
+            assert!(error.message().contains("replaces table"), "{error}");
+        }
+        db.run(ending).await;
+        assert_eq!(db.run("SELECT * FROM t ORDER BY id").await, expected);
+    }
+}
+
+#[tokio::test]
+async fn an_attached_table_is_not_replaced() {
+    let db = Fixture::new().await;
+    db.run("CREATE TABLE u AS SELECT 1 AS id").await;
+    db.run("DETACH TABLE u").await;
+    db.run("CREATE TABLE t USING hudi LOCATION 'default/u'")
+        .await;
+    let refusal = send_query(&db, IfExists::Replace, "SELECT 'a' AS v", &[]).await;
+    assert!(refusal.unwrap_err().message().contains("attached"));
+    assert_eq!(db.run("SELECT * FROM t").await, "1");
 }
 
 #[tokio::test]

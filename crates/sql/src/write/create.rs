@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_coordinator::{
-    Caller, QueryKind, TableEntry, TableFormat, TableName, TableSpec, WriteMode,
-};
+use grebe_coordinator::{Caller, TableEntry, TableFormat, TableSpec, WriteMode};
 use grebe_hudi::PROPERTIES_PATH;
 
 use super::InsertPlan;
@@ -35,7 +33,7 @@ pub(crate) async fn create_table(
         }
         engine.coordinator.create_table(&spec).await
     };
-    let notes = match created.await {
+    let (entry, notes) = match created.await {
         Err(error) if create.if_not_exists && error.kind() == ErrorKind::AlreadyExists => {
             return Output::message(0, error.to_string());
         }
@@ -43,7 +41,7 @@ pub(crate) async fn create_table(
     };
     let mut count = 0;
     if let Some(query) = query {
-        let table = NewTable::new(engine, context.caller, name).await?;
+        let table = NewTable::new(engine, context.caller, entry);
         let insert = InsertPlan::for_new_table(Arc::clone(&table.entry), query.clone());
         let written = async {
             let mut write = context.begin_write(&table.entry, WriteMode::Merge).await?;
@@ -76,19 +74,17 @@ async fn check_holds_no_table(engine: &Engine, spec: &TableSpec) -> Result<()> {
     }
 }
 
-/// A table that was created for a write, and goes again if that fails or is abandoned.
+/// A table that was created for a write, and goes again if that fails or is abandoned. It has been
+/// visible meanwhile, so it stays if another client has begun to use it.
 pub(super) struct NewTable {
     pub entry: Arc<TableEntry>,
     undo: Option<(Engine, Caller)>,
 }
 
 impl NewTable {
-    pub async fn new(engine: &Engine, caller: Caller, name: &TableName) -> Result<Self> {
-        let entry = engine.coordinator.table(name).await?;
-        Ok(Self {
-            entry,
-            undo: Some((engine.clone(), caller)),
-        })
+    pub fn new(engine: &Engine, caller: Caller, entry: Arc<TableEntry>) -> Self {
+        let undo = Some((engine.clone(), caller));
+        Self { entry, undo }
     }
 
     pub async fn settle<T>(mut self, written: Result<T>) -> Result<T> {
@@ -104,7 +100,7 @@ impl NewTable {
             Ok(()) => written,
             Err(cause) => Err(Error::new(
                 error.kind(),
-                format!("{error}; the new, empty table remains: {cause}"),
+                format!("{error}; the new table remains: {cause}"),
             )),
         }
     }
@@ -119,16 +115,6 @@ impl Drop for NewTable {
     }
 }
 
-/// The table has been visible, so another client may have written to it.
 async fn drop_if_unused(engine: Engine, caller: Caller, table: Arc<TableEntry>) -> Result<()> {
-    let name = &table.definition.name;
-    let snapshot = match engine.coordinator.snapshot(name).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        snapshot => snapshot?,
-    };
-    let unused = snapshot.read(&QueryKind::Snapshot)?.partitions().is_empty();
-    if unused && snapshot.table().info.id == table.info.id {
-        engine.coordinator.drop_table(&caller, name).await?;
-    }
-    Ok(())
+    engine.coordinator.drop_if_unused(&caller, table).await
 }

@@ -5,11 +5,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::future::try_join;
-use futures::{FutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_coordinator::{
-    Alteration, Change, Overwrite, TableDefinition, TableEntry, TableName, WriteMode,
-};
+use grebe_coordinator::{Alteration, Change, Overwrite, TableEntry, TableName, WriteMode};
 use grebe_hudi::InstantTime;
 
 use super::create::NewTable;
@@ -18,6 +16,9 @@ use super::options::{Manner, Options, check_agrees};
 use super::{invalid, spool};
 use crate::runtime::Batches;
 use crate::session::Context;
+
+/// Each further attempt follows another client's CREATE or DROP of the table.
+const ATTEMPTS: usize = 8;
 
 pub struct IngestTarget {
     /// The session's, if none.
@@ -42,14 +43,16 @@ pub enum IfMissing {
 pub enum IfExists {
     Fail,
     Append,
-    /// An overwrite if the table is defined as the rows and options would define it. Otherwise it
-    /// is dropped and another is created, once all the rows have arrived and are valid.
+    /// One commit gives the table these rows and their columns. It keeps the rest of its
+    /// definition, as far as those columns and the options allow.
     Replace,
 }
 
 struct Rows {
     schema: SchemaRef,
     batches: Batches,
+    /// Whether any has been taken from `batches` for good.
+    is_begun: bool,
 }
 
 pub(crate) async fn ingest(
@@ -60,84 +63,92 @@ pub(crate) async fn ingest(
     schema: SchemaRef,
     batches: Batches,
 ) -> Result<u64> {
-    let (engine, coordinator) = (context.engine, &context.engine.coordinator);
     let options = Options::read(name, &target, defaults, &schema)?;
-    let (spec, name) = (&options.spec, &options.spec.name);
-    let mut rows = Rows { schema, batches };
-    match (coordinator.table(name).await, target.if_exists) {
-        (Ok(table), IfExists::Append) => return append(context, table, &options, rows).await,
-        (Ok(_), IfExists::Fail) => {
-            return Err(Error::already_exists(format!(
-                "table {name} already exists"
-            )));
+    let mut rows = Rows {
+        schema,
+        batches,
+        is_begun: false,
+    };
+    let is_race = |error: &Error| match error.kind() {
+        ErrorKind::AlreadyExists => target.if_exists != IfExists::Fail,
+        ErrorKind::NotFound => target.if_missing == IfMissing::Create,
+        _ => false,
+    };
+    let mut attempt = 1;
+    loop {
+        match write_or_create(context, &target, &options, &mut rows).await {
+            Err(error) if is_race(&error) && !rows.is_begun && attempt < ATTEMPTS => attempt += 1,
+            outcome => return outcome,
         }
-        (Ok(table), IfExists::Replace) => {
-            if rows.schema.fields().len() != spec.columns.fields().len() {
-                return Err(invalid(
-                    &table,
-                    "rows that replace a table cannot be delete events",
-                ));
-            }
-            let (definition, _) = TableDefinition::from_spec(spec)?;
-            if is_defined_as(&table, &definition) {
-                let mode = WriteMode::Overwrite(Overwrite::Table);
-                return load(context, &table, mode, Change::Upsert, rows).await;
-            }
-            context.client.check_unwritten(name)?;
-            rows.batches =
-                spool::receive(engine, &definition, false, &rows.schema, rows.batches).await?;
-            coordinator.drop_table(&context.caller, name).await?;
-        }
-        (Err(error), _)
-            if error.kind() == ErrorKind::NotFound && target.if_missing == IfMissing::Create => {}
-        (Err(error), _) => return Err(error),
-    }
-    match coordinator.create_table(spec).await {
-        Ok(_) => {
-            let table = NewTable::new(engine, context.caller, name).await?;
-            let written = load(
-                context,
-                &table.entry,
-                WriteMode::Merge,
-                Change::Upsert,
-                rows,
-            )
-            .await;
-            table.settle(written).await
-        }
-        // Another client created it first.
-        Err(error)
-            if error.kind() == ErrorKind::AlreadyExists && target.if_exists == IfExists::Append =>
-        {
-            append(context, coordinator.table(name).await?, &options, rows).await
-        }
-        Err(error) => Err(error),
     }
 }
 
-fn is_defined_as(table: &TableEntry, wanted: &TableDefinition) -> bool {
-    let existing = &table.definition;
-    let mut config = wanted.config.clone();
-    // The client may have spelled the names otherwise.
-    config.name = existing.config.name.clone();
-    config.database = existing.config.database.clone();
-    !table.is_attached()
-        && existing.format == wanted.format
-        && existing.config == config
-        && existing.settings == wanted.settings
-        && existing.schema.columns() == wanted.schema.columns()
+async fn write_or_create(
+    context: &Context<'_>,
+    target: &IngestTarget,
+    options: &Options,
+    rows: &mut Rows,
+) -> Result<u64> {
+    let (engine, name) = (context.engine, &options.spec.name);
+    match (context.client.table(name).await, target.if_exists) {
+        (Ok(table), IfExists::Append) => append(context, table, options, rows).await,
+        (Ok(table), IfExists::Replace) => replace(context, &table, options, rows).await,
+        (Ok(_), IfExists::Fail) => Err(Error::already_exists(format!(
+            "table {name} already exists"
+        ))),
+        (Err(error), _)
+            if error.kind() == ErrorKind::NotFound && target.if_missing == IfMissing::Create =>
+        {
+            let (entry, _) = engine.coordinator.create_table(&options.spec).await?;
+            let table = NewTable::new(engine, context.caller, entry);
+            // Another client may write to the table before these rows have all arrived.
+            let mode = match options.overwrite || target.if_exists == IfExists::Replace {
+                true => WriteMode::Overwrite(Overwrite::Table),
+                false => WriteMode::Merge,
+            };
+            let written = load(context, &table.entry, mode, Change::Upsert, rows).await;
+            table.settle(written).await
+        }
+        (Err(error), _) => Err(error),
+    }
+}
+
+async fn replace(
+    context: &Context<'_>,
+    table: &Arc<TableEntry>,
+    options: &Options,
+    rows: &mut Rows,
+) -> Result<u64> {
+    if rows.schema.fields().len() != options.spec.columns.fields().len() {
+        return Err(invalid(
+            table,
+            "rows that replace a table cannot be delete events",
+        ));
+    }
+    if table.is_attached() {
+        return Err(invalid(
+            table,
+            "it is attached, and its files are not Grebe's to replace: overwrite its rows, or DROP it first, which leaves the files",
+        ));
+    }
+    let definition = table.definition.replaced_by(&options.spec)?;
+    let mode = WriteMode::Overwrite(match definition.is_equivalent(&table.definition) {
+        true => Overwrite::Table,
+        false => Overwrite::Definition(Arc::new(definition)),
+    });
+    load(context, table, mode, Change::Upsert, rows).await
 }
 
 async fn append(
     context: &Context<'_>,
     mut table: Arc<TableEntry>,
     options: &Options,
-    mut rows: Rows,
+    rows: &mut Rows,
 ) -> Result<u64> {
     check_agrees(&table, &options.spec)?;
     let partial = options.manner.partial;
     if options.manner.add_columns {
-        (table, rows) = add_columns(context, table, partial, rows).await?;
+        table = add_columns(context, table, partial, rows).await?;
     }
     let mode = match options.overwrite {
         true => WriteMode::Overwrite(Overwrite::Table),
@@ -156,19 +167,22 @@ async fn add_columns(
     context: &Context<'_>,
     table: Arc<TableEntry>,
     partial: bool,
-    mut rows: Rows,
-) -> Result<(Arc<TableEntry>, Rows)> {
+    rows: &mut Rows,
+) -> Result<Arc<TableEntry>> {
     let (engine, name) = (context.engine, &table.definition.name);
     let changes = additions(&table.definition.schema, &rows.schema);
     if changes.is_empty() {
-        return Ok((table, rows));
+        return Ok(table);
     }
     context.client.check_unwritten(name)?;
     let mut wider = table.definition.clone();
     let now = InstantTime::from_unix_millis(wider.config.clock_millis(engine.env.unix_millis()))?;
     let evolved = wider.schema.evolve(&wider.config, &changes, now);
     (wider.schema, _) = evolved.map_err(|error| error.context(format_args!("table {name}")))?;
-    rows.batches = spool::receive(engine, &wider, partial, &rows.schema, rows.batches).await?;
+    let arriving = std::mem::replace(&mut rows.batches, stream::empty().boxed());
+    rows.is_begun = true;
+    rows.batches = spool::receive(engine, &wider, partial, &rows.schema, arriving).await?;
+    rows.is_begun = false;
 
     let comments = Vec::new();
     let change = Alteration::Columns { changes, comments };
@@ -180,7 +194,7 @@ async fn add_columns(
     match altered {
         // Unless another client added the same columns first.
         Err(error) if !additions(&table.definition.schema, &rows.schema).is_empty() => Err(error),
-        _ => Ok((table, rows)),
+        _ => Ok(table),
     }
 }
 
@@ -190,13 +204,14 @@ async fn load(
     table: &Arc<TableEntry>,
     mode: WriteMode,
     change: Change,
-    mut rows: Rows,
+    rows: &mut Rows,
 ) -> Result<u64> {
     if rows.schema.fields().is_empty() {
         return Err(invalid(table, "the rows have no columns"));
     }
     let mut write = context.begin_write(table, mode).await?;
-    let mut next = Some(RecordBatch::new_empty(rows.schema));
+    rows.is_begun = true;
+    let mut next = Some(RecordBatch::new_empty(Arc::clone(&rows.schema)));
     while let Some(batch) = next {
         // The next batch is decoded meanwhile. Its failure must not cut this one's staging short.
         let receive = rows.batches.try_next().map(Ok);

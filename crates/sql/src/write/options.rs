@@ -9,6 +9,7 @@ use super::{IfExists, IfMissing, IngestTarget, invalid};
 
 const OPERATION: &str = "grebe.operation";
 const PARTITIONED_BY: &str = "grebe.partitioned_by";
+const PARTITION_FIELDS: &str = "hoodie.table.partition.fields";
 pub(crate) const PARTIAL: &str = "grebe.partial";
 pub(crate) const ADD_COLUMNS: &str = "grebe.add_columns";
 
@@ -57,6 +58,10 @@ impl Options {
                     return Err(Error::invalid(format!(
                         "the option {option} is only for an ingest that creates its table"
                     )));
+                }
+                // Not the same as no option, which keeps the partitions of a replaced table.
+                PARTITIONED_BY if value.trim().is_empty() => {
+                    (spec.properties).push((PARTITION_FIELDS.to_owned(), String::new()));
                 }
                 PARTITIONED_BY => {
                     spec.partition_by = value.split(',').map(|it| it.trim().to_owned()).collect();

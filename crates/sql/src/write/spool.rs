@@ -1,4 +1,4 @@
-//! Rows for which a table is to be replaced or altered. They wait in a temporary file until the last
+//! Rows for which a table is to get more columns. They wait in a temporary file until the last
 //! has arrived and passed the checks of a write, so that a bad or broken stream leaves it alone.
 
 use std::io::Seek;

@@ -4,6 +4,7 @@
 //! scratch folder and no syncs. They have no locks.
 
 mod connect;
+mod full;
 mod options;
 mod requests;
 mod store;
@@ -45,9 +46,10 @@ impl Bucket {
         if let Some(reason) = reason.filter(|it| !text.contains(it)) {
             text = format!("{text}: {reason}");
         }
+        let kind = full::kind_of_failure(&text);
         let text = self.options.redact(text);
         let text: String = text.chars().take(MAX_CAUSE_CHARS).collect();
-        Error::unavailable(format!("cannot {verb} {place}: {text}"))
+        Error::new(kind, format!("cannot {verb} {place}: {text}"))
     }
 }
 

@@ -63,7 +63,10 @@ struct CountingClient {
 #[async_trait]
 impl HttpService for CountingClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        self.counter.0[Kind::of(&request) as usize].fetch_add(1, Ordering::Relaxed);
-        self.client.execute(request).await
+        let execute = |request: HttpRequest| {
+            self.counter.0[Kind::of(&request) as usize].fetch_add(1, Ordering::Relaxed);
+            self.client.execute(request)
+        };
+        super::full::send(request, execute).await
     }
 }

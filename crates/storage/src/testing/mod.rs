@@ -74,6 +74,7 @@ impl SimulatedDisk {
             planned: None,
             failing_read: None,
             active: None,
+            capacity: None,
             counters: Counters::default(),
         })))
     }
@@ -112,6 +113,12 @@ impl SimulatedDisk {
         (state.planned, state.failing_read, state.active) = (None, None, None);
     }
 
+    /// From now on the files can grow by `bytes` in all, and by what is deleted.
+    pub fn leave_room(&self, bytes: u64) {
+        let mut state = self.0.lock();
+        state.capacity = Some(state.tree.used_bytes() + bytes);
+    }
+
     pub fn counters(&self) -> Counters {
         self.0.lock().counters
     }
@@ -126,6 +133,7 @@ struct State {
     planned: Option<(u64, Fault)>,
     failing_read: Option<u64>,
     active: Option<Fault>,
+    capacity: Option<u64>,
     counters: Counters,
 }
 

@@ -133,6 +133,10 @@ struct Handle {
 impl NewFile for Handle {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.process.state()?.mutate(Space::Needed, |state| {
+            let fits = |capacity| state.tree.used_bytes() + bytes.len() as u64 <= capacity;
+            if !state.capacity.is_none_or(fits) {
+                return Err(ErrorKind::StorageFull.into());
+            }
             state.counters.bytes_written += bytes.len() as u64;
             state.tree.files[self.file].content.extend_from_slice(bytes);
             Ok(())

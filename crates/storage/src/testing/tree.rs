@@ -110,6 +110,15 @@ impl Tree {
         Ok(names.map(|(name, node)| (name, self.kind(node))).collect())
     }
 
+    pub(super) fn used_bytes(&self) -> u64 {
+        let nodes = self.folders.iter().flat_map(|it| it.names.values());
+        let sizes = nodes.map(|node| match self.kind(*node) {
+            Kind::File { size } => size,
+            Kind::Folder => 0,
+        });
+        sizes.sum()
+    }
+
     /// Points `path` at `node`, or at nothing, until a power loss finds it unsynced.
     pub(super) fn set(&mut self, path: &Path, node: Option<NodeId>) -> io::Result<()> {
         let (parent, name) =

@@ -75,7 +75,10 @@ impl Client {
         ));
         if let Ok(Err(error)) = outcome {
             use ErrorKind::*;
-            if !matches!(error.kind(), Unavailable | Unknown | Aborted) {
+            if !matches!(
+                error.kind(),
+                Unavailable | Unknown | Aborted | ResourceExhausted
+            ) {
                 self.history
                     .complain(format!("action {choice} failed with {error:?}"));
             }

@@ -61,10 +61,17 @@ impl Folder {
         let path = format!("{}{path}", self.prefix);
         let what = format!("{verb} {path}");
         let effect = effect(Arc::clone(&self.objects), path);
-        match &self.process {
-            Some(process) => process.request(what, weight, effect).await,
-            None => effect.await,
-        }
+        let Some(process) = &self.process else {
+            return effect.await;
+        };
+        let (world, takes_room) = (Arc::clone(&process.world), matches!(verb, "put" | "create"));
+        let effect = async move {
+            if takes_room {
+                world.check_room()?;
+            }
+            effect.await
+        };
+        process.request(what, weight, effect).await
     }
 
     fn is_sabotaged(&self, sabotage: Sabotage) -> bool {

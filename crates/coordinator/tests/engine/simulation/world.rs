@@ -47,6 +47,8 @@ pub enum Mishap {
     LateEffect,
     LostLease,
     ClockJump,
+    /// For a while the bucket refuses every put, by whomever.
+    FullBucket,
 }
 
 pub struct World {
@@ -57,6 +59,7 @@ pub struct World {
     prints: bool,
     /// Each seed has its own mix, since a run with every kind of fault seldom gets far.
     odds: Vec<(Mishap, f64)>,
+    full_until: Mutex<Instant>,
     pub is_calm: AtomicBool,
     pub mishaps: Mutex<BTreeMap<Mishap, u64>>,
 }
@@ -74,6 +77,7 @@ impl World {
             (LateEffect, 0.002),
             (LostLease, 0.0005),
             (ClockJump, 0.003),
+            (FullBucket, 0.001),
         ];
         let odds = usual.map(|(mishap, odds)| {
             (
@@ -88,6 +92,7 @@ impl World {
             trace: Mutex::default(),
             prints: std::env::var_os("GREBE_TEST_TRACE").is_some(),
             odds: odds.into(),
+            full_until: Mutex::new(Instant::now()),
             is_calm: AtomicBool::new(true),
             mishaps: Mutex::default(),
         })
@@ -107,6 +112,13 @@ impl World {
             println!("{line}");
         }
         line.hash(&mut *self.trace.lock());
+    }
+
+    pub fn check_room(&self) -> Result<()> {
+        match Instant::now() < *self.full_until.lock() {
+            true => Err(Error::exhausted("the simulated bucket is full")),
+            false => Ok(()),
+        }
     }
 
     pub fn trace(&self) -> u64 {
@@ -245,6 +257,7 @@ impl Process {
             Some(Mishap::Crash) => self.is_dead.store(true, Relaxed),
             Some(Mishap::Pause) => *self.paused_until.lock() = Instant::now() + delay(),
             Some(Mishap::LostLease) => *self.cut_off_until.lock() = Instant::now() + delay(),
+            Some(Mishap::FullBucket) => *world.full_until.lock() = Instant::now() + delay(),
             Some(Mishap::Stall) => sleep(delay()).await,
             Some(Mishap::ClockJump) => {
                 self.set_skew(world.draw(-GREATEST_SKEW_MILLIS..GREATEST_SKEW_MILLIS));

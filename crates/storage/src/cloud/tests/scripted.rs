@@ -83,6 +83,20 @@ async fn retries_are_few_and_an_echoed_token_is_hidden() {
 }
 
 #[tokio::test]
+async fn a_full_bucket_is_a_sure_refusal_only_at_the_first_attempt() {
+    let (endpoint, heads) = serve(&[507, 503, 507]).await;
+    let store = open(&*stores_with(&Env::system(), s3_at(&endpoint)), "s3://b").unwrap();
+    for (kind, requests) in [
+        (ErrorKind::ResourceExhausted, 1),
+        (ErrorKind::Unavailable, 3),
+    ] {
+        let error = store.put_if_absent("x", Bytes::new()).await.unwrap_err();
+        assert_eq!((error.kind(), heads.lock().len()), (kind, requests));
+        assert!(error.message().contains("storage is full"), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn a_server_that_ignores_the_condition_is_found_out() {
     let (endpoint, _) = serve(&[200, 200]).await;
     let store = open(&*stores_with(&Env::system(), s3_at(&endpoint)), "s3://b").unwrap();
