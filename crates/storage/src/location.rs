@@ -41,10 +41,12 @@ impl Location {
             Some("abfs" | "abfss") => return Self::in_bucket("abfss", text),
             Some(scheme @ ("gs" | "az")) => return Self::in_bucket(scheme, text),
             Some("hdfs") => return Self::in_hdfs(text),
-            Some(scheme) => Err(Error::invalid(format!(
-                "{scheme}:// storage is not supported; use a path, s3://, gs://, az://, abfss:// \
-                 or hdfs://"
-            ))),
+            Some(scheme) => {
+                return Err(Error::invalid(format!(
+                    "{scheme}:// storage is not supported; use a path, s3://, gs://, az://, \
+                     abfss:// or hdfs://"
+                )));
+            }
         };
         location.map_err(|error| error.context(format_args!("location {text:?}")))
     }

@@ -17,6 +17,8 @@ use super::CloudOptions;
 use super::requests::RequestCounter;
 use crate::location::{BucketUrl, Service};
 
+/// A key, even in base64, is longer.
+const MAX_PATH_BYTES: usize = 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -72,7 +74,7 @@ pub(super) fn client(
             .build()
             .map(|it| Box::new(it) as _),
     };
-    built.map_err(|cause| Error::invalid(options.redact(cause.to_string())))
+    built.map_err(|cause| Error::invalid(options.redact(&cause.to_string())))
 }
 
 fn s3(options: &CloudOptions) -> Result<AmazonS3Builder> {
@@ -110,6 +112,12 @@ fn gcs(options: &CloudOptions) -> Result<GoogleCloudStorageBuilder> {
         builder = builder.with_base_url(endpoint.trim_end_matches('/'));
     }
     match &gcs.service_account_file {
+        // The builder would print it as the name of a file that it cannot open.
+        Some(key) if key.contains("private_key") || key.len() > MAX_PATH_BYTES => {
+            Err(Error::invalid(
+                "the service account must be the name of a file, and not the key itself",
+            ))
+        }
         Some(path) => Ok(builder.with_service_account_path(path)),
         None if options.instance_role => Ok(builder),
         None => Err(no_credentials("GOOGLE_APPLICATION_CREDENTIALS")),
@@ -170,9 +178,10 @@ fn http(endpoint: &Option<String>, options: &CloudOptions) -> Result<ClientOptio
     };
     let url = Url::parse(plain_word("endpoint", endpoint)?).ok();
     let url = url.filter(|it| matches!(it.scheme(), "http" | "https"));
-    let Some(url) = url.filter(|it| it.password().is_none() && it.query().is_none()) else {
+    let has_no_login = |url: &Url| url.username().is_empty() && url.password().is_none();
+    let Some(url) = url.filter(|it| has_no_login(it) && it.query().is_none()) else {
         return Err(Error::invalid(
-            "the endpoint must be an http:// or https:// URL, with no password and no query",
+            "the endpoint must be an http:// or https:// URL, with no user, password or query",
         ));
     };
     let is_loopback = match url.host() {

@@ -6,6 +6,7 @@
 mod connect;
 mod full;
 mod options;
+mod redact;
 mod requests;
 mod store;
 #[cfg(test)]
@@ -47,7 +48,7 @@ impl Bucket {
             text = format!("{text}: {reason}");
         }
         let kind = full::kind_of_failure(&text);
-        let text = self.options.redact(text);
+        let text = self.options.redact(&text);
         let text: String = text.chars().take(MAX_CAUSE_CHARS).collect();
         Error::new(kind, format!("cannot {verb} {place}: {text}"))
     }
@@ -72,13 +73,19 @@ pub fn memory_bucket(env: &Env) -> Result<Arc<dyn Store>> {
 }
 
 /// Opens the URLs of buckets itself, and passes the other locations on.
-#[derive(Debug)]
 pub(crate) struct CloudStores {
     others: Arc<dyn Stores>,
     options: Arc<CloudOptions>,
     buckets: Mutex<HashMap<String, Arc<Bucket>>>,
     requests: RequestCounter,
     env: Env,
+}
+
+impl Debug for CloudStores {
+    /// A key may have been given where an endpoint or a file's name belongs.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CloudStores").field(&self.others).finish()
+    }
 }
 
 impl CloudStores {

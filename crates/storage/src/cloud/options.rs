@@ -1,5 +1,6 @@
 use std::fmt::{self, Debug};
 
+use super::redact::redact;
 use crate::HdfsOptions;
 
 /// How to reach object storage. By default there are no credentials, and every bucket is refused.
@@ -41,15 +42,19 @@ pub struct AzureOptions {
 }
 
 impl CloudOptions {
-    pub(super) fn redact(&self, text: String) -> String {
-        let secrets = [
+    pub(super) fn redact(&self, text: &str) -> String {
+        let keys = [
             &self.s3.secret_access_key,
             &self.s3.session_token,
             &self.azure.access_key,
-            &self.azure.sas_token,
         ];
-        let secrets = secrets.into_iter().flatten().map(Secret::expose);
-        (secrets.filter(|it| !it.is_empty())).fold(text, |text, it| text.replace(it, "<secret>"))
+        // The rest of a SAS token says what it allows and until when, which explains a refusal.
+        let signature = self.azure.sas_token.iter().map(|token| {
+            let mut pairs = token.expose().split(['?', '&']);
+            (pairs.find_map(|it| it.trim().strip_prefix("sig="))).unwrap_or(token.expose())
+        });
+        let keys = keys.into_iter().flatten().map(Secret::expose);
+        redact(text, keys.chain(signature))
     }
 }
 

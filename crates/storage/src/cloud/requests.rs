@@ -1,4 +1,7 @@
 //! Counts HTTP requests below the client's retries and paging, as the service bills them.
+//!
+//! Only here are the tokens of an instance role or a service account seen, so here they are taken
+//! out of a refusal that repeats them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,6 +11,8 @@ use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
 };
+
+use super::redact::redact;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -67,6 +72,20 @@ impl HttpService for CountingClient {
             self.counter.0[Kind::of(&request) as usize].fetch_add(1, Ordering::Relaxed);
             self.client.execute(request)
         };
-        super::full::send(request, execute).await
+        let tokens = ["x-amz-security-token", "authorization"];
+        let tokens = tokens.map(|name| request.headers().get(name).cloned());
+        let response = super::full::send(request, execute).await?;
+        if response.status().as_u16() < 300 {
+            return Ok(response);
+        }
+        let [session, authorization] = tokens.each_ref().map(|it| it.as_ref()?.to_str().ok());
+        let bearer = authorization.and_then(|it| it.strip_prefix("Bearer "));
+        let (head, body) = response.into_parts();
+        let text = body.bytes().await?;
+        let text = redact(
+            &String::from_utf8_lossy(&text),
+            session.into_iter().chain(bearer),
+        );
+        Ok(HttpResponse::from_parts(head, text.into()))
     }
 }

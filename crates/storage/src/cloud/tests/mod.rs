@@ -74,7 +74,11 @@ fn unusable_settings_are_refused_by_cause() {
     let mut options = CloudOptions::default();
     options.gcs.service_account_file = Some("/no/such/key.json".to_owned());
     assert!(refusal(options.clone(), "gs://bucket").contains("/no/such/key.json"));
+    options.gcs.service_account_file = Some(format!(r#"{{"private_key":"{SECRET}"}}"#));
+    assert!(refusal(options.clone(), "gs://bucket").contains("not the key itself"));
     assert!(refusal(options, "az://container").contains("AZURE_STORAGE_ACCOUNT"));
+    let with_login = s3_at(&format!("http://{SECRET}@s3.invalid"));
+    assert!(refusal(with_login, "s3://bucket").contains("no user"));
 }
 
 #[test]
@@ -86,4 +90,12 @@ fn both_azure_spellings_resolve_to_one() {
     let short = Location::parse("az://c/w").unwrap();
     assert_eq!(stores.resolve(&short).as_ref(), Ok(&long));
     assert_eq!(stores.resolve(&long), Ok(long));
+}
+
+#[test]
+fn a_url_that_is_refused_is_not_repeated() {
+    for url in ["az://c/w?sig=", "https://acme.invalid/c?sig=", "s3n://id:"] {
+        let error = Location::parse(&format!("{url}{SECRET}@b")).unwrap_err();
+        assert!(!error.message().contains(SECRET), "{error}");
+    }
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use grebe_base::{Env, ErrorKind};
 use parking_lot::Mutex;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
 use super::{SECRET, open, s3_at};
 use crate::{CloudOptions, check_create_if_absent, stores_with};
 
-/// Answers requests that have no body with these statuses, and the request's own head as the body.
+/// Answers requests with these statuses, and the request's own head as the body.
 /// Gives its endpoint and the heads, in lower case.
 async fn serve(statuses: &'static [u16]) -> (String, Arc<Mutex<Vec<String>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -24,6 +24,12 @@ async fn serve(statuses: &'static [u16]) -> (String, Arc<Mutex<Vec<String>>>) {
             let mut stream = BufReader::new(listener.accept().await.unwrap().0);
             let mut head = String::new();
             while stream.read_line(&mut head).await.unwrap() > "\r\n".len() {}
+            // Closing with a body unread would reset the connection.
+            let length = head
+                .lines()
+                .find_map(|it| it.strip_prefix("content-length: "));
+            let mut body = vec![0; length.map_or(0, |it| it.parse().unwrap())];
+            stream.read_exact(&mut body).await.unwrap();
             seen.lock().push(head.to_lowercase());
             let reply = format!(
                 "HTTP/1.1 {status} X\r\nconnection: close\r\netag: \"1\"\r\n\
@@ -102,4 +108,29 @@ async fn a_server_that_ignores_the_condition_is_found_out() {
     let store = open(&*stores_with(&Env::system(), s3_at(&endpoint)), "s3://b").unwrap();
     let error = check_create_if_absent(&*store).await.unwrap_err();
     assert!(error.message().contains("only if absent"), "{error}");
+}
+
+#[tokio::test]
+async fn a_sas_token_is_hidden_however_the_client_encodes_it() {
+    for signature in [
+        "c2ln%2bbmF0dXJl/aHVudGVyMg==",
+        "c2ln+bmF0dXJl%2FaHVudGVyMg%3D%3D",
+    ] {
+        let (endpoint, heads) = serve(&[403; 4]).await;
+        let mut options = CloudOptions::default();
+        options.azure.endpoint = Some(endpoint);
+        options.azure.account = Some("acme".to_owned());
+        options.azure.sas_token = Some(format!("?se=2030-01-01T00:00Z&sig={signature}").into());
+        let store = open(&*stores_with(&Env::system(), options), "az://c/t").unwrap();
+        let errors = [
+            store.delete(&["x".to_owned()]).await.unwrap_err(),
+            store.list("").await.unwrap_err(),
+            store.get("x").await.unwrap_err(),
+        ];
+        assert!(heads.lock().iter().all(|it| it.contains("ahvudgvymg")));
+        for error in errors {
+            assert!(error.message().contains("sig=<secret>"), "{error}");
+            assert!(!error.message().contains("bmF0dXJl"), "{error}");
+        }
+    }
 }
