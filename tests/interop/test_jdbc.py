@@ -141,3 +141,24 @@ def test_every_fact_about_the_server_has_an_answer(jvm, connection):
     assert len(facts) > 100
     for fact in facts:
         getattr(catalog, fact)()
+
+
+def test_a_statement_runs_any_number_of_times_and_displaces_no_other(deployment, connection, table):
+    count = connection.prepareStatement(f"SELECT count(*) FROM {table}")
+    lookup = connection.prepareStatement(f"SELECT v FROM {table} WHERE id = ?")
+    moved = connection.prepareStatement(f"SELECT 1 FROM {table}")
+    assert rows(count.executeQuery()) == [("2",)]
+    statement = connection.createStatement()
+    for number in range(300):
+        assert rows(statement.executeQuery(f"SELECT {number}")) == [(str(number),)]
+    assert rows(count.executeQuery()) == [("2",)]
+    lookup.setLong(1, 2)
+    assert rows(lookup.executeQuery()) == [("b",)]
+    lookup.close()
+
+    # Its text would now name another table.
+    deployment.query(f"CREATE DATABASE of_{table}")
+    run(connection, f"USE of_{table}")
+    run(connection, f"CREATE TABLE {table} (id BIGINT)")
+    with pytest.raises(Py4JJavaError, match="prepare it again"):
+        moved.executeQuery()

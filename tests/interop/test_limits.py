@@ -104,18 +104,12 @@ def test_a_write_to_too_many_partitions(small):
     assert small.query("SHOW FILES t").num_rows == 0
 
 
-def test_too_many_prepared_statements(small):
+def test_prepared_statements_that_are_never_closed_do_not_pile_up(small):
     client = RawClient(small)
     kind = b"type.googleapis.com/arrow.flight.protocol.sql.ActionCreatePreparedStatementRequest"
     request = field(1, kind) + field(2, field(1, b"SELECT * FROM kept"))
-
-    def prepare():
-        return list(client.flight.do_action(("CreatePreparedStatement", request)))
-
-    for _ in range(256):
-        prepare()
-    with pytest.raises((flight.FlightError, pa.ArrowException), match="256"):
-        prepare()
+    for _ in range(600):
+        assert len(list(client.flight.do_action(("CreatePreparedStatement", request)))) == 1
 
 
 def test_too_many_sessions_and_so_transactions(small):

@@ -1,6 +1,7 @@
 """Drivers reconnect without a word. What followed BEGIN or LOCK TABLE must then not go on."""
 
 import contextlib
+import itertools
 import socket
 import threading
 
@@ -221,3 +222,25 @@ def test_an_idle_session_loses_its_transaction(binary, tmp_path):
         run("LOCK TABLE t EXCLUSIVE")
         assert count(server) == 0
         assert "Aborted" in failure_of(run, "INSERT INTO t VALUES (1)")
+
+
+def test_an_adbc_cursor_outlives_its_session_and_hears_of_the_loss(server_and_fault):
+    server, fault = server_and_fault
+    server.query("CREATE DATABASE other")
+    cursors = [server.connect(options=options).cursor() for options in [None, COOKIES]]
+    for cursor in cursors:
+        cursor.execute("USE other")
+        cursor.execute("SELECT 1")
+        cursor.fetchall()
+    fault()
+    numbers = itertools.count(2)
+    for cursor in cursors:
+        failures = []
+
+        def answers(cursor=cursor, failures=failures):
+            number = next(numbers)
+            failures.append(failure_of(cursor.execute, f"SELECT {number}") or "")
+            return not failures[-1] and cursor.fetchall() == [(number,)]
+
+        wait_for("the cursor", answers)
+        assert any("session has ended" in it for it in failures), failures

@@ -25,7 +25,7 @@ use tower::ServiceExt;
 use crate::api::{self, ApiContext};
 use crate::auth::{self, Gate, PeerHost};
 use crate::cork::Cork;
-use crate::flight::{Flight, with_messages};
+use crate::flight::{Flight, never_fail_to_close, with_messages};
 use crate::request_body::RequestBody;
 use crate::sessions::{ConnectionSessions, Sessions, with_session};
 use crate::standby::{Gateway, NeedsSession, Passage};
@@ -64,6 +64,7 @@ impl Endpoint {
             .route_service(&methods_of::<FlightServiceServer<Flight>>(), flight)
             .route_layer(middleware::from_fn(with_session))
             .route_layer(middleware::from_fn(through_leader))
+            .route_layer(middleware::from_fn(never_fail_to_close))
             .route_layer(Extension(NeedsSession));
         let without_sessions = api::routes(context.clone())
             .merge(console::routes(context.clone()))

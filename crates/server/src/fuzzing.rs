@@ -1,5 +1,5 @@
 //! What clients send that this crate takes apart itself, for property tests and `./x fuzz`.
-//! Tickets and the handles of statements are random bytes, which are only compared.
+//! Tickets are random bytes, which are only compared. A statement's handle is Protobuf around SQL.
 
 use std::sync::Arc;
 

@@ -10,6 +10,7 @@ pub const CALLS_PER_CONNECTION: u32 = 256;
 pub const SESSIONS: usize = 2048;
 /// Beyond this, the oldest that holds no lock or transaction gives way.
 pub const SESSIONS_PER_CONNECTION: usize = 128;
+/// Beyond this, a plan gives way, and is made again if its statement is used.
 pub const STATEMENTS_PER_SESSION: usize = 256;
 /// Drivers leave tickets unused as a matter of course, so the oldest gives way to a new one.
 pub const TICKETS_PER_SESSION: usize = 256;

@@ -102,14 +102,15 @@ async fn statements_and_tickets_are_bounded_and_belong_to_their_session() {
         Code::NotFound,
         &["ticket", "256"],
     );
-    for _ in 1..256 {
-        driver.prepare("SELECT 1").await.unwrap();
+    // Its plan gives way twice: it is made again, but not once the statement is closed.
+    for round in 0..2 {
+        if round > 0 {
+            driver.info(&run(&first)).await.unwrap();
+        }
+        for _ in 0..256 {
+            driver.prepare("SELECT 2").await.unwrap();
+        }
     }
-    assert_error(
-        driver.prepare("SELECT 1").await,
-        Code::ResourceExhausted,
-        &["256"],
-    );
     let close = ActionClosePreparedStatementRequest {
         prepared_statement_handle: first.prepared_statement_handle.clone(),
     };

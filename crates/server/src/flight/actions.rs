@@ -22,7 +22,7 @@ use super::{Flight, plan_statement};
 use crate::sessions::Session;
 
 const PREPARE: &str = "CreatePreparedStatement";
-const CLOSE_PREPARED: &str = "ClosePreparedStatement";
+pub(super) const CLOSE_PREPARED: &str = "ClosePreparedStatement";
 const BEGIN_TRANSACTION: &str = "BeginTransaction";
 pub const END_TRANSACTION: &str = "EndTransaction";
 const CANCEL: &str = "CancelFlightInfo";
@@ -66,7 +66,7 @@ impl Flight {
             PREPARE => pack(prepare(session, unpack(&action)?).await?),
             CLOSE_PREPARED => {
                 let request: ActionClosePreparedStatementRequest = unpack(&action)?;
-                (session.handles).close_statement(&request.prepared_statement_handle);
+                session.statements.close(&request.prepared_statement_handle);
                 return Ok(None);
             }
             BEGIN_TRANSACTION => {
@@ -137,7 +137,7 @@ async fn prepare(
             false => schema_bytes(&Schema::empty())?,
         },
         parameter_schema: schema_bytes(&schema_for(session, &job))?,
-        prepared_statement_handle: session.handles.keep_statement(job)?,
+        prepared_statement_handle: session.statements.keep(request.query, job),
     })
 }
 

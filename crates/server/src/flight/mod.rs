@@ -1,6 +1,7 @@
 //! The Flight service: unpacks each call and hands it to the module that answers it.
 
 mod actions;
+mod closing;
 mod decode;
 mod direct;
 mod encode;
@@ -39,6 +40,7 @@ use crate::port::Tasks;
 use crate::sessions::{Answer, Job, Parameters, Session};
 use crate::status::to_status;
 pub use actions::END_TRANSACTION;
+pub use closing::never_fail_to_close;
 pub(crate) use decode::Decoder;
 pub use direct::WorkerFlight;
 use encode::schema_bytes;
@@ -148,9 +150,9 @@ impl Flight {
             Command::CommandPreparedStatementQuery(command) => {
                 let handle = &command.prepared_statement_handle;
                 // The old values go first: they hold memory, and must not outlive a failure here.
-                session.handles.bind(handle, Parameters::default())?;
+                (session.statements.bind(handle, Parameters::default())).await?;
                 let values = self.read_parameters(upload).await?;
-                session.handles.bind(handle, values)?;
+                session.statements.bind(handle, values).await?;
                 let prepared_statement_handle = Some(command.prepared_statement_handle);
                 return Ok(DoPutPreparedStatementResult {
                     prepared_statement_handle,

@@ -65,7 +65,7 @@ pub fn schema_for(session: &Session, job: &Job) -> Schema {
 /// ADBC keeps a statement across commits. So one that was prepared in a transaction runs in
 /// whichever is open, and is refused if none is.
 pub async fn job_of(session: &Session, handle: &[u8], values: Option<Parameters>) -> Result<Job> {
-    let kept = session.handles.statement(handle)?;
+    let kept = session.statements.get(handle).await?;
     let parameters = values.map_or(kept.parameters, Arc::new);
     let statement = session
         .sql

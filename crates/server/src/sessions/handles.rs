@@ -1,6 +1,6 @@
-//! A session's prepared statements and tickets. Their names are random, and mean nothing elsewhere.
+//! A session's tickets. Their names are random, and mean nothing elsewhere.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
@@ -9,7 +9,7 @@ use grebe_base::{Env, Error, Result};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Job, Parameters};
+use super::Job;
 use crate::limits;
 
 /// Starts the ticket for the result of a statement that has already run.
@@ -25,7 +25,6 @@ pub enum Answer {
 }
 
 pub struct Handles {
-    statements: Mutex<HashMap<Bytes, Job>>,
     tickets: Mutex<VecDeque<(Bytes, Answer)>>,
     running: Mutex<Vec<(Bytes, Weak<CancellationToken>)>>,
     env: Env,
@@ -34,41 +33,10 @@ pub struct Handles {
 impl Handles {
     pub(super) fn new(env: Env) -> Self {
         Self {
-            statements: Mutex::default(),
             tickets: Mutex::default(),
             running: Mutex::default(),
             env,
         }
-    }
-
-    pub fn keep_statement(&self, statement: Job) -> Result<Bytes> {
-        let mut statements = self.statements.lock();
-        if statements.len() >= limits::STATEMENTS_PER_SESSION {
-            return Err(Error::exhausted(format!(
-                "a session may hold {} prepared statements: close some",
-                limits::STATEMENTS_PER_SESSION
-            )));
-        }
-        let handle = self.new_handle();
-        statements.insert(handle.clone(), statement);
-        Ok(handle)
-    }
-
-    pub fn statement(&self, handle: &[u8]) -> Result<Job> {
-        let statement = self.statements.lock().get(handle).cloned();
-        statement.ok_or_else(no_statement)
-    }
-
-    /// The values stay for every later run, until others are bound.
-    pub fn bind(&self, handle: &[u8], parameters: Parameters) -> Result<()> {
-        let mut statements = self.statements.lock();
-        let statement = statements.get_mut(handle).ok_or_else(no_statement)?;
-        statement.parameters = Arc::new(parameters);
-        Ok(())
-    }
-
-    pub fn close_statement(&self, handle: &[u8]) {
-        self.statements.lock().remove(handle);
     }
 
     pub fn issue_ticket(&self, answer: Answer) -> Bytes {
@@ -122,8 +90,4 @@ impl Handles {
     fn new_handle(&self) -> Bytes {
         Bytes::copy_from_slice(&self.env.random_bytes())
     }
-}
-
-fn no_statement() -> Error {
-    Error::not_found("the prepared statement was closed, or is another session's")
 }

@@ -10,6 +10,7 @@ mod loss;
 mod markers;
 mod resolve;
 mod runner;
+mod statements;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -23,8 +24,9 @@ use crate::limits;
 pub use handles::{Answer, Handles, RECEIPT_MARK};
 pub(crate) use markers::Markers;
 use resolve::Claims;
-pub use resolve::{ConnectionSessions, names_session, with_session};
+pub use resolve::{ConnectionSessions, OnlyInOpenSession, names_session, with_session};
 pub use runner::{Job, Parameters, Runner};
+use statements::Statements;
 
 /// With the user's name, so that one user's cookie or token means nothing to another.
 type SessionKey = (Arc<str>, u128);
@@ -35,6 +37,7 @@ pub struct Session {
     /// Work that outlives its call holds this, and so does not keep the session from ending.
     pub runner: Arc<Runner>,
     pub handles: Handles,
+    pub statements: Statements,
     /// The `user-agent` of the call that started it.
     pub agent: String,
     id: u128,
@@ -138,6 +141,7 @@ impl Sessions {
             who: who.clone(),
             runner: Runner::new(sql.clone(), subject, self.markers.clone(), self.env.clone()),
             handles: Handles::new(self.env.clone()),
+            statements: Statements::new(sql.clone(), &self.env),
             agent: claims.agent.clone(),
             id,
             first_options: sql.options(),

@@ -23,6 +23,10 @@ const COOKIE_NAME: &str = "grebe_session";
 /// As the cookie's value: the client has no session yet, and will keep the cookie that it gets.
 const NO_SESSION_YET: &str = "new";
 
+/// Among a request's extensions: the call starts no session, and is told nothing of a lost one.
+#[derive(Clone, Copy)]
+pub struct OnlyInOpenSession;
+
 /// What a call says of its session.
 pub(super) struct Claims {
     pub who: Identity,
@@ -74,6 +78,21 @@ impl ConnectionSessions {
         let mut kept = self.state.lock();
         kept.own.clear();
         kept.joined.clear();
+    }
+
+    fn open(&self, claims: &Claims) -> Result<Arc<Session>> {
+        let cookie = claims.cookie.as_ref();
+        let named = cookie.and_then(|it| u128::from_str_radix(it, 16).ok());
+        let session = match named.or(claims.token.as_ref().map(|it| it.session)) {
+            Some(id) => self.all.find(&claims.who, id),
+            None => {
+                let own = &self.state.lock().own;
+                own.iter()
+                    .find(|it| it.who.user == claims.who.user)
+                    .cloned()
+            }
+        };
+        session.ok_or_else(session_ended)
     }
 
     async fn resolve(&self, claims: &Claims) -> Result<Arc<Session>> {
@@ -164,10 +183,14 @@ impl Kept {
 pub async fn with_session(mut request: Request, next: Next) -> Response {
     let connection = request.extensions_mut().remove::<Arc<ConnectionSessions>>();
     let claims = Claims::of(&request);
+    let is_only_in_open = request.extensions().get::<OnlyInOpenSession>().is_some();
     let resolved = async move {
         let connection = connection.ok_or_else(|| Error::internal("the call has no connection"))?;
         let claims = claims?;
-        Ok((connection.resolve(&claims).await?, claims))
+        match is_only_in_open {
+            true => Ok((connection.open(&claims)?, claims)),
+            false => Ok((connection.resolve(&claims).await?, claims)),
+        }
     };
     let (session, claims) = match resolved.await {
         Ok(resolved) => resolved,
