@@ -3,11 +3,10 @@
 use grebe_server::{JoinOptions, Server, WorkerOptions, WorkerServer};
 use grebe_storage::stores_with;
 
-use crate::args::DEFAULT_MEMORY_BYTES;
 use crate::cluster_flags::{CoordinatorArgs, WorkerArgs};
 use crate::failure::Result;
 use crate::faults;
-use crate::serve::{StopSignals, announce, seconds};
+use crate::serve::{StopSignals, announce, process_memory, seconds};
 
 pub async fn run_coordinator(args: CoordinatorArgs) -> Result<()> {
     let mut signals = StopSignals::listen()?;
@@ -41,7 +40,7 @@ pub async fn run_worker(args: WorkerArgs) -> Result<()> {
         address: args.cluster.advertised(&listener)?,
         peering,
         users: args.security.follow_users(&env)?,
-        memory_bytes: args.memory.unwrap_or(DEFAULT_MEMORY_BYTES),
+        memory_bytes: process_memory(args.memory),
         stores: stores_with(&env, args.storage.options()),
         env,
     };

@@ -44,6 +44,13 @@ impl ServeArgs {
     }
 }
 
+/// The value of `--memory`, which also holds for the decoders of files.
+pub fn process_memory(flag: Option<usize>) -> usize {
+    let bytes = flag.unwrap_or(DEFAULT_MEMORY_BYTES);
+    grebe_guard::memory::set_process_memory(bytes);
+    bytes
+}
+
 fn server_options(warehouse: &str, args: &EngineArgs) -> Result<ServerOptions> {
     let env = faults::system_env();
     let allowed = args
@@ -53,7 +60,7 @@ fn server_options(warehouse: &str, args: &EngineArgs) -> Result<ServerOptions> {
     let node = NodeOptions {
         warehouse: Location::parse(warehouse)?,
         allowed_locations: allowed.collect::<Result<_, _>>()?,
-        memory_bytes: args.memory.unwrap_or(DEFAULT_MEMORY_BYTES),
+        memory_bytes: process_memory(args.memory),
         lease: args.lease.duration(),
         stores: stores_with(&env, args.storage.options()),
         env,

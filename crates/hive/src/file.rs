@@ -9,7 +9,7 @@ use arrow::datatypes::Fields;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use grebe_base::{Error, Result};
+use grebe_base::{Error, ErrorKind, Result};
 use grebe_guard::without_panic;
 use grebe_storage::{FileInfo, Store};
 use serde::{Deserialize, Serialize};
@@ -94,6 +94,14 @@ impl Source {
 
     pub fn damaged(&self, cause: impl Display) -> Error {
         self.name(Error::data_loss(format!("it is damaged: {cause}")))
+    }
+
+    /// For the error of a check, which finds either damage or too great a need for memory.
+    pub fn unreadable(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::ResourceExhausted => self.name(error),
+            _ => self.damaged(error),
+        }
     }
 
     pub fn refused(&self, cause: impl Display) -> Error {

@@ -9,7 +9,8 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use grebe_base::Result;
-use grebe_guard::parquet::{TAIL_BYTES, check_fetched, decode_footer, footer_range};
+use grebe_guard::memory::BATCH_BYTES;
+use grebe_guard::parquet::{TAIL_BYTES, check_fetched, decode_footer, footer_range, plan_fetched};
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -80,33 +81,34 @@ impl ParquetFile {
         group: usize,
         columns: &[usize],
         memory: &dyn Memory,
-    ) -> Result<(ParquetRecordBatchReader, Vec<Held>)> {
+    ) -> Result<(ParquetRecordBatchReader, [Held; 2])> {
+        let hold = |bytes: u64| {
+            let held = memory.hold(bytes as usize);
+            held.map_err(|error| source.name(error.context("a row group")))
+        };
+        let wanted = ProjectionMask::roots(self.0.parquet_schema(), columns.iter().copied());
+        let row_group = self.0.metadata().row_group(group);
+        let chunks = row_group.columns().iter().enumerate();
+        let ranges: Vec<_> = (chunks.filter(|(leaf, _)| wanted.leaf_included(*leaf)))
+            .map(|(_, chunk)| chunk.byte_range())
+            .map(|(start, length)| start..start + length)
+            .collect();
+        let stored = hold(ranges.iter().map(|it| it.end - it.start).sum())?;
+        let contents = source.ranges(&ranges).await?;
+        let plan = check_fetched(std::slice::from_ref(row_group), &ranges, &contents)
+            .and_then(|()| plan_fetched(row_group, &ranges, &contents, BATCH_ROWS, BATCH_BYTES))
+            .map_err(|error| source.unreadable(error))?;
+        let decoded = hold(plan.bytes)?;
+
         let builder = ParquetPushDecoderBuilder::new_with_metadata(self.0.clone())
-            .with_projection(ProjectionMask::roots(
-                self.0.parquet_schema(),
-                columns.iter().copied(),
-            ))
+            .with_projection(wanted)
             .with_row_groups(vec![group])
-            .with_batch_size(BATCH_ROWS);
-        let (mut decoder, mut held) = (source.decode(|| builder.build())?, Vec::new());
-        loop {
-            match source.decode(|| decoder.try_next_reader())? {
-                DecodeResult::Data(reader) => return Ok((reader, held)),
-                DecodeResult::Finished => return Err(source.damaged("a row group has no rows")),
-                DecodeResult::NeedsData(ranges) => {
-                    let length = |it: &Range<u64>| it.end - it.start;
-                    let room = memory.hold(ranges.iter().map(length).sum::<u64>() as usize);
-                    held.push(room.map_err(|error| source.name(error.context("a row group")))?);
-                    let contents = source.ranges(&ranges).await?;
-                    check_fetched(
-                        &self.0.metadata().row_groups()[group..=group],
-                        &ranges,
-                        &contents,
-                    )
-                    .map_err(|cause| source.damaged(cause))?;
-                    source.decode(|| decoder.push_ranges(ranges, contents))?;
-                }
-            }
+            .with_batch_size(plan.rows);
+        let mut decoder = source.decode(|| builder.build())?;
+        source.decode(|| decoder.push_ranges(ranges, contents))?;
+        match source.decode(|| decoder.try_next_reader())? {
+            DecodeResult::Data(reader) => Ok((reader, [stored, decoded])),
+            _ => Err(source.damaged("a row group has no rows")),
         }
     }
 }

@@ -1,5 +1,8 @@
 //! Damaged files. Those that Hive wrote are read in `tests/interop`.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use grebe_base::ErrorKind;
 use grebe_fuzzing::pack;
 use orc_rust::compression::CompressionType;
@@ -65,4 +68,14 @@ fn the_size_of_a_parquet_dictionary_is_not_believed() {
     assert_eq!(file[10..13], [0x4C, 0x15, 2]);
     file[12] = 126;
     assert_damaged(&file, "4 bytes cannot hold 63 values");
+}
+
+#[test]
+fn the_lengths_of_texts_are_not_believed() {
+    let names: ArrayRef = Arc::new(StringArray::from(vec!["x".repeat(300); 3]));
+    let mut file = orc_of(&RecordBatch::try_from_iter([("a", names)]).unwrap(), None).unwrap();
+    // After the magic and the texts comes a run of three lengths, of two bytes.
+    assert_eq!(file[903..906], [0x08, 0x01, 0x2C]);
+    file[904] = 0xFF;
+    assert_damaged(&file, "texts of 195972 bytes are to lie in a stream of 900");
 }

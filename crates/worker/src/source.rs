@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_stream::try_stream;
 use bytes::Bytes;
-use grebe_base::{Error, Result};
+use grebe_base::{Error, ErrorKind, Result};
 use grebe_guard::parquet::{check_fetched, check_offset_indexes};
 use grebe_guard::without_panic;
 use grebe_hudi::{PageChecksums, read_footer};
@@ -41,6 +41,16 @@ impl Source {
         self.table.damaged(&self.path, cause)
     }
 
+    /// For the error of a check, which finds either damage or too great a need for memory.
+    pub fn unreadable(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::ResourceExhausted => {
+                error.context(format_args!("{}/{}", self.table.location, self.path))
+            }
+            _ => self.damaged(error),
+        }
+    }
+
     /// The Parquet decoder panics on some malformed files.
     pub fn decode<T, E: std::fmt::Display>(
         &self,
@@ -61,7 +71,7 @@ impl Source {
         for (range, bytes) in ranges.iter().zip(data) {
             checksums.verify(range.start, bytes).map_err(damaged)?;
         }
-        check_fetched(row_groups, ranges, data).map_err(damaged)
+        check_fetched(row_groups, ranges, data).map_err(|error| self.unreadable(error))
     }
 
     pub async fn footer(&self, size: u64) -> Result<(ParquetMetaData, PageChecksums)> {

@@ -15,7 +15,7 @@ pub const TAIL_BYTES: u64 = 8;
 /// A list or a map takes two levels.
 const MAX_DEPTH: usize = 64;
 /// The library gives each column its own copy of the names above it.
-const MAX_PATH_BYTES: u64 = 256 << 20;
+const MAX_PATH_BYTES: u64 = 32 << 20;
 /// The library allocates a batch of fixed-length values before it has read one.
 const MAX_FIXED_BYTES: i32 = 16 << 10;
 /// A count of rows reads no page that could contradict the footer.

@@ -1,11 +1,14 @@
-//! Parquet files that may be damaged. Every error is `DataLoss`, and leaves naming the file to the
-//! caller.
+//! Parquet files that may be damaged. An error is `DataLoss`, or `ResourceExhausted` for what would
+//! take too much [`memory`](crate::memory). Naming the file is left to the caller.
 //!
 //! The `parquet` crate allocates for the number of row groups, of a group's fields, of an index's
-//! pages and of a dictionary's entries, and for a page's size, before it has seen any of them. It
-//! also walks the schema by recursion.
+//! pages, of a dictionary's entries and of a page's lengths, and for a page's size, before it has
+//! seen any of them. It also walks the schema by recursion.
 
+mod batches;
+mod encodings;
 mod footer;
+mod header;
 mod pages;
 mod shapes;
 #[cfg(test)]
@@ -20,11 +23,15 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::file::reader::ChunkReader;
 
+pub use batches::plan_fetched;
 pub use footer::{TAIL_BYTES, decode_footer, footer_range};
-use pages::check_pages;
+use pages::{Pages, check_group};
 pub use pages::{check_fetched, check_offset_indexes};
 
+use crate::memory::BATCH_BYTES;
 use crate::without_panic;
+
+const BATCH_ROWS: usize = 1024;
 
 pub fn read_metadata(
     file: &impl ChunkReader,
@@ -39,19 +46,37 @@ pub fn read_metadata(
     without_panic(|| ArrowReaderMetadata::try_new(footer, options))
 }
 
-/// Checks the footer and the header of every page. What the pages hold must still be read
-/// [`without_panic`].
+/// Checks the footer and every page, and sets a size of batch that is safe. What the pages hold must
+/// still be read [`without_panic`].
 pub fn open<F: ChunkReader + 'static>(
     file: F,
     options: ArrowReaderOptions,
 ) -> Result<ParquetRecordBatchReaderBuilder<F>> {
     let metadata = read_metadata(&file, options)?;
+    open_with(file, metadata, BATCH_ROWS)
+}
+
+/// As [`open`], for batches of up to `most_rows`.
+pub fn open_with<F: ChunkReader + 'static>(
+    file: F,
+    metadata: ArrowReaderMetadata,
+    mut most_rows: usize,
+) -> Result<ParquetRecordBatchReaderBuilder<F>> {
     let row_groups = metadata.metadata().row_groups();
-    for chunk in row_groups.iter().flat_map(|group| group.columns()) {
-        let (start, length) = chunk.byte_range();
-        check_pages(chunk, &file, start..start + length)?;
+    for group in row_groups {
+        let mut columns = Vec::new();
+        for chunk in group.columns() {
+            let ((start, length), mut pages) = (chunk.byte_range(), Pages::of(chunk));
+            pages.add(&file, start..start + length)?;
+            columns.push(pages);
+        }
+        check_group(&columns)?;
+        // A batch runs on into the next row groups, so a small group gets only its share.
+        let rows = most_rows.min(group.num_rows() as usize).max(1);
+        let share = BATCH_BYTES / (most_rows / rows).clamp(1, row_groups.len()) as u64;
+        let planned = batches::plan(&columns, most_rows, share)?.rows;
+        most_rows = planned.min(most_rows);
     }
-    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(
-        file, metadata,
-    ))
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
+    Ok(builder.with_batch_size(most_rows))
 }

@@ -99,16 +99,26 @@ const STATISTICS: Shape = Struct(&[Binary, Binary, Integer, Integer, Binary, Bin
 pub(super) const OFFSET_INDEX: Shape = Struct(&[List(&Struct(&[Integer; 3])), List(&Integer)]);
 
 pub(super) const PAGE_HEADER: Shape = Struct(&[
-    Integer,
+    Noted(Note::PageType, &Integer),
     Noted(Note::PlainSize, &Integer),
     Noted(Note::StoredSize, &Integer),
     Integer,
-    Struct(&[Integer, Integer, Integer, Integer, STATISTICS]), // data_page_header
+    Struct(&[VALUES, ENCODING, Integer, Integer, STATISTICS]), // data_page_header
     EMPTY,
     Struct(&[Noted(Note::DictionaryEntries, &Integer), Integer, Bool]),
-    DATA_PAGE_HEADER_V2,
+    Noted(Note::SecondVersion, &DATA_PAGE_HEADER_V2),
 ]);
 
+const VALUES: Shape = Noted(Note::Values, &Integer);
+const ENCODING: Shape = Noted(Note::Encoding, &Integer);
+
 const DATA_PAGE_HEADER_V2: Shape = Struct(&[
-    Integer, Integer, Integer, Integer, Integer, Integer, Bool, STATISTICS,
+    VALUES,
+    Integer,
+    Integer,
+    ENCODING,
+    Noted(Note::DefinitionBytes, &Integer),
+    Noted(Note::RepetitionBytes, &Integer),
+    Noted(Note::IsCompressed, &Bool),
+    STATISTICS,
 ]);

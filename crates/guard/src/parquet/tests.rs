@@ -1,8 +1,13 @@
-use arrow::array::{ArrayRef, FixedSizeBinaryArray, Int64Array, RecordBatch, StringArray};
+use arrow::array::{
+    Array, ArrayRef, DictionaryArray, FixedSizeBinaryArray, Int32Array, Int64Array, ListArray,
+    RecordBatch, StringArray,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::Field;
 use bytes::Bytes;
 use grebe_base::ErrorKind;
 use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
 
 use super::*;
@@ -171,4 +176,98 @@ fn the_count_in_an_offset_index_is_not_believed() {
         check_offset_indexes(row_groups, 4, &file[4..]),
         "the index of",
     );
+}
+
+/// The greatest number of rows in a batch, and the rows in all.
+fn batches_of(file: Vec<u8>) -> (usize, usize) {
+    let reader = open(Bytes::from(file), ArrowReaderOptions::new()).unwrap();
+    let rows = reader.build().unwrap().map(|it| it.unwrap().num_rows());
+    rows.fold((0, 0), |(most, all), rows| (rows.max(most), all + rows))
+}
+
+fn encoded(encoding: Encoding) -> WriterPropertiesBuilder {
+    let properties = WriterProperties::builder().set_dictionary_enabled(false);
+    properties.set_encoding(encoding)
+}
+
+#[test]
+fn the_counts_inside_a_delta_encoded_page_are_not_believed() {
+    // A block of 128 in 4 miniblocks, and 3 values.
+    let start = [0x80, 1, 4, 3];
+    let column: ArrayRef = Arc::new(StringArray::from(vec!["aaaaaa", "aaaaab", "cccccc"]));
+    for (encoding, headers) in [
+        (Encoding::DELTA_LENGTH_BYTE_ARRAY, 1),
+        (Encoding::DELTA_BYTE_ARRAY, 2),
+    ] {
+        let file = write(column.clone(), encoded(encoding));
+        assert_eq!(read(file.clone()), Ok(3));
+        let places = (0..file.len()).filter(|at| file[*at..].starts_with(&start));
+        assert_eq!(places.clone().count(), headers);
+        for at in places {
+            let mut file = file.clone();
+            file[at + 3..at + 8].copy_from_slice(HUGE_COUNT);
+            assert_damaged(read(file), "more than its header counts");
+        }
+    }
+}
+
+#[test]
+fn a_page_cannot_decompress_to_more_than_it_says() {
+    let hash = |it: u64| {
+        it.wrapping_mul(0x9E37_79B9_7F4A_7C15)
+            .rotate_left(29)
+            .wrapping_mul(it)
+    };
+    let column: ArrayRef = Arc::new(Int64Array::from_iter_values(
+        (0..60_000).map(|it| hash(it) as i64),
+    ));
+    for codec in [
+        Compression::GZIP(Default::default()),
+        Compression::BROTLI(Default::default()),
+    ] {
+        let properties = encoded(Encoding::PLAIN).set_data_page_row_count_limit(60_000);
+        let mut file = write(column.clone(), properties.set_compression(codec));
+        // The last byte of the plain size of 480,000.
+        assert_eq!(file[6..10], [0x15, 0x80, 0xCC, 0x3A]);
+        file[9] = 1;
+        assert_damaged(read(file), "decompresses to more than the 13056 bytes");
+    }
+}
+
+#[test]
+fn repeats_of_a_long_value_come_in_small_batches() {
+    let long = "x".repeat(64 << 10);
+    let repeats: ArrayRef = Arc::new(StringArray::from(vec![long.as_str(); 1024]));
+    let whole_pages = |it: WriterPropertiesBuilder| it.set_data_page_size_limit(1 << 30);
+    for properties in [
+        WriterProperties::builder(),
+        whole_pages(encoded(Encoding::DELTA_BYTE_ARRAY)),
+        WriterProperties::builder().set_writer_version(WriterVersion::PARQUET_2_0),
+    ] {
+        assert_eq!(batches_of(write(repeats.clone(), properties)), (128, 1024));
+    }
+    let in_small_groups = WriterProperties::builder().set_max_row_group_row_count(Some(16));
+    let (most, all) = batches_of(write(repeats, in_small_groups));
+    assert!(most <= 256 && all == 1024, "{most} of {all}");
+
+    let once = (0..1024).map(|row| if row == 7 { long.as_str() } else { "a" });
+    let once = Arc::new(StringArray::from_iter_values(once));
+    let file = write(once, WriterProperties::builder());
+    assert_eq!(batches_of(file), (1024, 1024));
+}
+
+#[test]
+fn a_row_that_cannot_fit_is_refused_before_it_is_decoded() {
+    let list_of = |keys: Vec<i32>| {
+        let entries = StringArray::from(vec!["x".repeat(512 << 10), "y".to_owned()]);
+        let items = DictionaryArray::new(Int32Array::from(keys), Arc::new(entries));
+        let item = Field::new_list_field(items.data_type().clone(), true).into();
+        let offsets = OffsetBuffer::from_lengths([items.len()]);
+        let list = ListArray::new(item, offsets, Arc::new(items), None);
+        write(Arc::new(list), WriterProperties::builder())
+    };
+    let error = read(list_of(vec![0; 2100])).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ResourceExhausted);
+    assert!(error.message().contains("--memory"), "{error}");
+    assert_eq!(read(list_of([vec![0], vec![1; 2100]].concat())), Ok(1));
 }

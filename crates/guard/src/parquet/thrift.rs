@@ -34,7 +34,7 @@ pub(super) enum Shape {
     List(&'static Shape),
     /// By id, from 1.
     Struct(&'static [Shape]),
-    /// Is reported once it has been read, with an integer's value or a binary's length.
+    /// Is reported once it has been read, with its value as a number or a binary's length.
     Noted(Note, &'static Shape),
 }
 
@@ -43,9 +43,16 @@ pub(super) enum Note {
     SchemaElement,
     Name,
     Children,
+    PageType,
     PlainSize,
     StoredSize,
     DictionaryEntries,
+    Values,
+    Encoding,
+    DefinitionBytes,
+    RepetitionBytes,
+    IsCompressed,
+    SecondVersion,
 }
 
 pub(super) fn walk(
@@ -72,7 +79,7 @@ impl<R: Read, F: FnMut(Note, i32) -> Result<()>> Walk<R, F> {
                 let number = self.value(*shape, code, depth)?;
                 (self.report)(note, number)?;
             }
-            (Unknown | Bool, TRUE | FALSE) => {}
+            (Unknown | Bool, TRUE | FALSE) => return Ok((code == TRUE).into()),
             (Unknown | Byte, BYTE) => self.skip(1)?,
             // As the library does, this drops the bits that do not fit.
             (Unknown | Integer, I16..=I64) => return Ok(self.signed()? as i32),

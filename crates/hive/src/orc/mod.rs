@@ -3,7 +3,9 @@
 //! That library trusts a file's footers, and reads all of a struct or none of it. So the footers
 //! are checked here, and it is handed copies that name only the wanted fields of `row`.
 
+mod chunks;
 mod lengths;
+mod sizes;
 mod stripe;
 mod tail;
 

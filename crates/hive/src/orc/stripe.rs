@@ -15,20 +15,17 @@ use orc_rust::reader::ChunkReader;
 use orc_rust::reader::metadata::FileMetadata;
 use orc_rust::stripe::StripeMetadata;
 
-use super::lengths::check_lengths;
+use super::sizes;
 use super::tail::Tail;
 use crate::columns::map_scalars;
-use crate::file::{BATCH_ROWS, Source};
+use crate::file::Source;
 use crate::values::NANOSECONDS;
 use crate::{Held, Memory};
-
-/// The library allocates for a dictionary before it has read any of it.
-const MAX_DICTIONARY_ENTRIES: u32 = 1 << 27;
 
 pub(super) struct Stripe {
     decoder: NaiveStripeDecoder,
     pub is_zoned: bool,
-    _memory: Held,
+    _memory: [Held; 2],
 }
 
 impl Stripe {
@@ -43,9 +40,7 @@ impl Stripe {
         let mut footer: StripeFooter = tail.decode(source, source.range(footer).await?)?;
         let is_wanted = |column: usize| metadata.root_data_type().contains_column_index(column);
         let kind_of = |column: usize| tail.footer.types[column].kind();
-        if footer.columns.len() < tail.footer.types.len()
-            || (footer.columns.iter()).any(|it| it.dictionary_size() > MAX_DICTIONARY_ENTRIES)
-        {
+        if footer.columns.len() < tail.footer.types.len() {
             return Err(source.damaged("a stripe's encodings do not fit the columns"));
         }
 
@@ -64,18 +59,16 @@ impl Stripe {
         }
         // The library keeps a copy of each stream.
         let bytes: u64 = ranges.iter().map(|it| 2 * (it.end - it.start)).sum();
-        let held = memory.hold(bytes as usize);
-        let held = held.map_err(|error| source.name(error.context("a stripe")))?;
+        let hold = |bytes: u64| {
+            let held = memory.hold(bytes as usize);
+            held.map_err(|error| source.name(error.context("a stripe")))
+        };
+        let stored = hold(bytes)?;
         let contents = source.ranges(&ranges).await?;
-        for (stream, content) in streams.iter().zip(&contents) {
-            tail.check_chunks(source, content)?;
-            let column = stream.column() as usize;
-            if stream.kind() == stream::Kind::Length
-                && matches!(kind_of(column), Kind::List | Kind::Map)
-            {
-                check_lengths(source, tail, &footer.columns[column], content)?;
-            }
-        }
+        footer.streams = streams;
+        let plan = sizes::plan(tail, &footer, &contents, info.number_of_rows(), &is_wanted);
+        let plan = plan.map_err(|error| source.unreadable(error))?;
+        let decoded = hold(plan.bytes)?;
 
         let mut columns = 0..tail.footer.types.len();
         let has_wall_clock = columns.any(|it| is_wanted(it) && kind_of(it) == Kind::Timestamp);
@@ -83,11 +76,10 @@ impl Stripe {
             Some(zone) => changing_zone(source, zone)?,
             None => None,
         };
-        footer.streams = streams;
         Ok(Self {
             is_zoned: footer.writer_timezone.is_some(),
-            decoder: decoder(source, tail, metadata, info, &footer, contents, BATCH_ROWS)?,
-            _memory: held,
+            decoder: decoder(source, tail, metadata, info, &footer, contents, plan.rows)?,
+            _memory: [stored, decoded],
         })
     }
 
@@ -120,7 +112,7 @@ fn changing_zone(source: &Source, zone: String) -> Result<Option<String>> {
 }
 
 /// `contents` are those of the footer's streams.
-pub(super) fn decoder(
+fn decoder(
     source: &Source,
     tail: &Tail,
     metadata: &FileMetadata,

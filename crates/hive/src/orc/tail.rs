@@ -4,19 +4,23 @@ use std::io::Read;
 
 use bytes::Bytes;
 use grebe_base::Result;
+use grebe_guard::memory;
 use orc_rust::compression::{Compression, Decompressor};
 use orc_rust::proto::r#type::Kind;
 use orc_rust::proto::{CompressionKind, Footer, PostScript, Type};
 use orc_rust::reader::metadata::{FileMetadata, read_metadata};
-use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
+use prost::{DecodeError, Message};
 
+use super::chunks::{MAX_CHUNK_BYTES, measure};
 use crate::file::Source;
 
-/// A chunk's header has 23 bits for its length.
-const MAX_CHUNK_BYTES: u64 = 1 << 23;
 const MAX_FOOTER_BYTES: u64 = 64 << 20;
+/// What a footer may take once it is decoded: for each of its own fields, and for each byte.
+const DECODED_FIELD_BYTES: u64 = 1024;
+const DECODED_BYTE_BYTES: u64 = 64;
 /// A count of rows reads no stream that could contradict the footer.
-const MAX_STRIPE_ROWS: u64 = 1 << 32;
+pub(super) const MAX_STRIPE_ROWS: u64 = 1 << 32;
 /// The library walks types by recursion.
 const MAX_DEPTH: usize = 64;
 
@@ -52,7 +56,7 @@ impl Tail {
             footer: Footer::default(),
         };
         // The library makes a `Compression` only as part of a file's metadata.
-        tail.compression = tail.metadata_with(source, struct_of(&[]))?.compression();
+        tail.compression = tail.metadata_with(source, empty_footer())?.compression();
         tail.footer = tail.decode(source, footer)?;
         if tail
             .footer
@@ -65,42 +69,26 @@ impl Tail {
         check_types(&tail.footer.types)
             .and_then(|()| check_stripes(&tail.footer, source.file.size))
             .map_err(|cause| source.damaged(cause))?;
+        // Many files are open at once, and only the statistics of the first column are used.
+        tail.footer.statistics = tail.footer.statistics.iter().take(2).cloned().collect();
+        (tail.footer.metadata, tail.footer.encryption) = (Vec::new(), None);
         Ok(tail)
     }
 
     pub fn decode<T: Message + Default>(&self, source: &Source, bytes: Bytes) -> Result<T> {
-        self.check_chunks(source, &bytes)?;
+        let check = |bytes| memory::check("a footer", bytes).map_err(|it| source.name(it));
+        let size = measure(&bytes, self.compression).map_err(|error| source.unreadable(error))?;
+        check(size.total * DECODED_BYTE_BYTES)?;
         let mut plain = Vec::new();
-        let mut inflated =
-            Decompressor::new(bytes, self.compression, Vec::new()).take(MAX_FOOTER_BYTES);
+        let mut inflated = Decompressor::new(bytes, self.compression, Vec::new());
         source.decode(|| inflated.read_to_end(&mut plain))?;
+        check(source.decode(|| count_fields(&plain))? * DECODED_FIELD_BYTES)?;
         source.decode(|| T::decode(&plain[..]))
     }
 
-    /// A Snappy chunk starts with its plain length, for which the library fills a buffer.
-    pub fn check_chunks(&self, source: &Source, mut stream: &[u8]) -> Result<()> {
-        if self.postscript.compression() != CompressionKind::Snappy {
-            return Ok(());
-        }
-        while let [a, b, c, rest @ ..] = stream {
-            let header = u32::from_le_bytes([*a, *b, *c, 0]);
-            let chunk;
-            (chunk, stream) = rest.split_at(rest.len().min(header as usize >> 1));
-            let is_compressed = header & 1 == 0;
-            let fits = |length| length as u64 <= MAX_CHUNK_BYTES;
-            if is_compressed && !prost::decode_length_delimiter(chunk).is_ok_and(fits) {
-                return Err(source.damaged("a compressed chunk is longer than ORC allows"));
-            }
-        }
-        Ok(())
-    }
-
+    /// As the file would hold it: where there is compression, in chunks marked as without.
     pub fn encode(&self, message: &impl Message) -> Vec<u8> {
-        self.frame(message.encode_to_vec())
-    }
-
-    /// `plain` as the file would hold it: where there is compression, in chunks marked as without.
-    pub fn frame(&self, plain: Vec<u8>) -> Vec<u8> {
+        let plain = message.encode_to_vec();
         if self.postscript.compression() == CompressionKind::None {
             return plain;
         }
@@ -129,22 +117,24 @@ impl Tail {
     }
 }
 
-/// The footer of a file with no stripes and these unnamed columns.
-pub(super) fn struct_of(columns: &[Kind]) -> Footer {
-    let of_kind = |kind: &Kind| Type {
-        kind: Some(*kind as i32),
+fn count_fields(mut message: &[u8]) -> Result<u64, DecodeError> {
+    let mut count = 0;
+    while !message.is_empty() {
+        let (tag, wire_type) = decode_key(&mut message)?;
+        skip_field(wire_type, tag, &mut message, DecodeContext::default())?;
+        count += 1;
+    }
+    Ok(count)
+}
+
+/// That of a file with no stripes and no columns.
+fn empty_footer() -> Footer {
+    let root = Type {
+        kind: Some(Kind::Struct as i32),
         ..Type::default()
     };
-    let root = Type {
-        subtypes: (1..=columns.len() as u32).collect(),
-        field_names: vec![String::new(); columns.len()],
-        ..of_kind(&Kind::Struct)
-    };
     Footer {
-        types: [root]
-            .into_iter()
-            .chain(columns.iter().map(of_kind))
-            .collect(),
+        types: vec![root],
         ..Footer::default()
     }
 }
@@ -175,7 +165,10 @@ fn check_types(types: &[Type]) -> Result<(), &'static str> {
                 .map(|id| (*id as usize, depth + 1)),
         );
     }
-    Ok(())
+    match next == types.len() {
+        true => Ok(()),
+        false => Err("its types do not form a tree"),
+    }
 }
 
 fn check_stripes(footer: &Footer, size: u64) -> Result<(), &'static str> {

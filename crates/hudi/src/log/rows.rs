@@ -15,7 +15,7 @@ use arrow_avro::writer::format::AvroBinaryFormat;
 use arrow_avro::writer::{Encoder, WriterBuilder};
 use bytes::{BufMut, Bytes};
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_guard::{caught, without_panic};
+use grebe_guard::{caught, memory, without_panic};
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 
@@ -25,9 +25,6 @@ use crate::schema::check_extent;
 /// arrow-avro decodes only datums that are prefixed with a schema id, so each is announced by this.
 const SCHEMA_ID: u32 = 1;
 const DATUM_PREFIX: [u8; 5] = [0, 0, 0, 0, SCHEMA_ID as u8];
-
-/// For a Parquet block, whose rows can take any number of times its own size.
-const MAX_DECODED_BYTES: usize = 2 << 30;
 
 pub(super) struct RowEncoder {
     /// With the Avro JSON in its metadata, from which arrow-avro takes union order and decimal sizes.
@@ -137,7 +134,11 @@ fn decode_datums(avro_schema: &str, mut content: Input) -> Result<RecordBatch> {
 
 pub(super) fn decode_parquet(file: Bytes) -> Result<RecordBatch> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let builder = grebe_guard::parquet::open(file, options).map_err(damaged)?;
+    let builder =
+        grebe_guard::parquet::open(file, options).map_err(|error| match error.kind() {
+            ErrorKind::ResourceExhausted => error.context("a log block"),
+            _ => damaged(error),
+        })?;
     let schema = Arc::clone(builder.schema());
     let mut unread = builder.metadata().file_metadata().num_rows();
     let mut reader = without_panic(|| builder.build()).map_err(damaged)?;
@@ -147,9 +148,7 @@ pub(super) fn decode_parquet(file: Bytes) -> Result<RecordBatch> {
     {
         unread -= batch.num_rows() as i64;
         bytes += batch.get_array_memory_size();
-        if bytes > MAX_DECODED_BYTES {
-            return Err(Error::exhausted("the rows of a log block take over 2 GiB"));
-        }
+        memory::check("a log block", bytes as u64)?;
         batches.push(batch);
     }
     if unread != 0 {

@@ -43,6 +43,7 @@ impl StoredRowGroup {
         selected: Option<&[u32]>,
     ) -> Result<FetchedRows> {
         let source = self.file.source();
+        let batch_rows = self.batch_rows(columns.file_columns(), selected)?;
         let mut flat = Vec::new();
         for root in columns.file_columns() {
             flat.push(match selected {
@@ -56,12 +57,27 @@ impl StoredRowGroup {
             .collect();
         let reader = match others.is_empty() {
             true => None,
-            false => source.decode(|| self.reader(&others, selected))?,
+            false => source.decode(|| self.reader(&others, selected, batch_rows))?,
         };
         let mut rows = FetchedRows::new(&self.file, self.number, columns, selected, reader)?;
-        rows.flat = flat;
+        (rows.flat, rows.batch_rows) = (flat, batch_rows);
         rows.fetched_bytes = self.chunks.iter().map(|it| it.1.bytes.len() as u64).sum();
         Ok(rows)
+    }
+
+    fn batch_rows(&self, roots: &[usize], selected: Option<&[u32]>) -> Result<usize> {
+        let layout = self.file.footer().file_metadata().schema_descr();
+        let is_wanted = |leaf| {
+            roots
+                .binary_search(&layout.get_column_root_idx(leaf))
+                .is_ok()
+        };
+        let wanted = self.chunks.iter().filter(|(leaf, _)| is_wanted(*leaf));
+        let (ranges, data): (Vec<_>, Vec<_>) = wanted
+            .map(|(_, it)| (it.start..it.start + it.bytes.len() as u64, it.bytes.clone()))
+            .unzip();
+        let most = selected.map_or(BATCH_ROWS, |it| it.len().clamp(1, BATCH_ROWS));
+        self.file.batch_rows(self.number, &ranges, &data, most)
     }
 
     fn flat_column(&self, root: usize) -> Result<Option<FlatColumn>, ParquetError> {
@@ -84,8 +100,11 @@ impl StoredRowGroup {
         &self,
         roots: &[usize],
         selected: Option<&[u32]>,
+        batch_rows: usize,
     ) -> Result<Option<ParquetRecordBatchReader>, ParquetError> {
-        let mut decoder = self.file.decoder(self.number, roots, selected)?;
+        let mut decoder = self
+            .file
+            .decoder(self.number, roots, selected, batch_rows)?;
         for (_, StoredChunk { start, bytes }) in &self.chunks {
             decoder.push_range(*start..start + bytes.len() as u64, bytes.clone())?;
         }
@@ -108,6 +127,7 @@ pub(crate) struct FetchedRows {
     /// For each of those. `reader` has the ones that are `None`.
     flat: Vec<Option<FlatColumn>>,
     reader: Option<ParquetRecordBatchReader>,
+    batch_rows: usize,
     rows_left: Range<u32>,
     hidden: Option<Arc<RoaringBitmap>>,
     pub fetched_bytes: u64,
@@ -130,6 +150,7 @@ impl FetchedRows {
             flat: schema.fields().iter().map(|_| None).collect(),
             schema: Arc::new(schema),
             reader,
+            batch_rows: BATCH_ROWS,
             rows_left: selected.map_or(file.rows_of(row_group), |it| 0..it.len() as u32),
             hidden: None,
             fetched_bytes: 0,
@@ -155,7 +176,7 @@ impl FetchedRows {
 
     fn read(&mut self) -> Result<RecordBatch, ParquetError> {
         let disagree = || ParquetError::General("its pages disagree with its footer".to_owned());
-        let (mut count, mut decoded) = (self.rows_left.len().min(BATCH_ROWS), Vec::new());
+        let (mut count, mut decoded) = (self.rows_left.len().min(self.batch_rows), Vec::new());
         if self.flat.iter().any(Option::is_none) {
             let batch = self.reader.as_mut().and_then(Iterator::next).transpose()?;
             let batch = batch.filter(|it| (1..=self.rows_left.len()).contains(&it.num_rows()));

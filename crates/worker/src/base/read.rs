@@ -4,6 +4,8 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
 use grebe_base::{Error, Result};
+use grebe_guard::memory;
+use grebe_guard::parquet::plan_fetched;
 use grebe_hudi::{
     COMMIT_TIME, ColumnMapping, DataFile, InstantTime, KeyFilter, PageChecksums, StoredRows,
     file_path,
@@ -190,7 +192,9 @@ impl BaseFile {
                 .await?
                 .decode(columns, None);
         }
-        let mut decoder = source.decode(|| self.decoder(row_group, roots, selected))?;
+        let most = selected.map_or(BATCH_ROWS, |it| it.len().clamp(1, BATCH_ROWS));
+        let decoder_for = |rows| source.decode(|| self.decoder(row_group, roots, selected, rows));
+        let mut decoder = decoder_for(most)?;
         let mut fetched_bytes = 0;
         let reader = loop {
             match source.decode(|| decoder.try_next_reader())? {
@@ -199,6 +203,10 @@ impl BaseFile {
                 DecodeResult::NeedsData(ranges) => {
                     let data = self.read_pages(row_group, &ranges).await?;
                     fetched_bytes += data.iter().map(|it| it.len() as u64).sum::<u64>();
+                    let batch_rows = self.batch_rows(row_group, &ranges, &data, most)?;
+                    if batch_rows < most {
+                        decoder = decoder_for(batch_rows)?;
+                    }
                     source.decode(|| decoder.push_ranges(ranges, data))?;
                 }
             }
@@ -239,6 +247,19 @@ impl BaseFile {
         Ok(data)
     }
 
+    /// Fewer than `most` where a few bytes of these pages stand for very large rows.
+    pub(super) fn batch_rows(
+        &self,
+        row_group: usize,
+        ranges: &[Range<u64>],
+        data: &[Bytes],
+        most: usize,
+    ) -> Result<usize> {
+        let (group, wanted_bytes) = (self.footer().row_group(row_group), memory::limit() / 8);
+        let plan = plan_fetched(group, ranges, data, most, wanted_bytes);
+        Ok(plan.map_err(|error| self.source.unreadable(error))?.rows)
+    }
+
     /// Each leaf under `roots`, and where its chunk lies.
     fn extents(
         &self,
@@ -271,13 +292,14 @@ impl BaseFile {
         row_group: usize,
         roots: &[usize],
         selected: Option<&[u32]>,
+        batch_rows: usize,
     ) -> Result<ParquetPushDecoder, ParquetError> {
         let rows = self.rows_of(row_group);
         let mask = ProjectionMask::roots(self.metadata.parquet_schema(), roots.iter().copied());
         let mut builder = ParquetPushDecoderBuilder::new_with_metadata(self.metadata.clone())
             .with_row_groups(vec![row_group])
             .with_projection(mask)
-            .with_batch_size(selected.map_or(BATCH_ROWS, |it| it.len().clamp(1, BATCH_ROWS)));
+            .with_batch_size(batch_rows);
         if let Some(selected) = selected {
             let offsets = selected.iter().map(|row| (row - rows.start) as usize);
             let selection = offsets.map(|offset| offset..offset + 1);
