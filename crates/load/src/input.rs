@@ -4,21 +4,32 @@ use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use grebe_base::{Error, Result};
+use grebe_guard::memory;
+use liblzma::bufread::XzDecoder;
+use liblzma::stream::{self as xz, CONCATENATED};
 
 use crate::options::Format;
 
+const MAX_ZSTD_WINDOW_LOG: u32 = 31;
+/// zstd's errors have no kinds.
+const ZSTD_WINDOW_ERROR: &str = "Frame requires too much memory";
+
+#[derive(Clone)]
 pub struct Input {
+    path: PathBuf,
     name: String,
     content: Content,
     codec: Option<Codec>,
 }
 
+#[derive(Clone)]
 enum Content {
-    Named(PathBuf),
+    Named,
     /// A copy of what can be read only once.
-    Spooled(File),
+    Spooled(Arc<File>),
 }
 
 #[derive(Clone, Copy)]
@@ -44,12 +55,13 @@ impl Input {
                 "{name} is a folder: name the files in it"
             )));
         } else if path.is_file() {
-            Ok(Content::Named(path.to_owned()))
+            Ok(Content::Named)
         } else {
             File::open(path).and_then(spool).map(Content::Spooled)
         };
         let mut input = Self {
             content: content.map_err(|cause| unreadable(&name, cause))?,
+            path: path.to_owned(),
             name,
             codec: None,
         };
@@ -63,9 +75,13 @@ impl Input {
         Ok(input)
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
     fn file(&self) -> io::Result<File> {
         let mut file = match &self.content {
-            Content::Named(path) => File::open(path)?,
+            Content::Named => File::open(&self.path)?,
             Content::Spooled(file) => file.try_clone()?,
         };
         file.rewind()?;
@@ -79,9 +95,16 @@ impl Input {
             Ok(match self.codec {
                 None => Box::new(file),
                 Some(Codec::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-                Some(Codec::Zstd) => Box::new(zstd::Decoder::with_buffer(file)?),
+                Some(Codec::Zstd) => {
+                    let mut decoder = zstd::Decoder::with_buffer(file)?;
+                    decoder.window_log_max(memory::limit().ilog2().min(MAX_ZSTD_WINDOW_LOG))?;
+                    Box::new(decoder)
+                }
                 Some(Codec::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
-                Some(Codec::Xz) => Box::new(lzma_rust2::XzReader::new(file, true)),
+                Some(Codec::Xz) => {
+                    let stream = xz::Stream::new_stream_decoder(memory::limit(), CONCATENATED)?;
+                    Box::new(XzDecoder::new_stream(file, stream))
+                }
             })
         };
         open().map_err(|cause| unreadable(self, cause))
@@ -143,13 +166,21 @@ impl Display for Input {
     }
 }
 
-fn spool(mut from: impl Read) -> io::Result<File> {
+fn spool(mut from: impl Read) -> io::Result<Arc<File>> {
     let mut file = tempfile::tempfile()?;
     io::copy(&mut from, &mut file)?;
-    Ok(file)
+    Ok(Arc::new(file))
 }
 
 pub(crate) fn unreadable(name: impl Display, cause: io::Error) -> Error {
+    let of_xz = cause.get_ref().and_then(|it| it.downcast_ref());
+    if of_xz == Some(&xz::Error::MemLimit) || cause.to_string().contains(ZSTD_WINDOW_ERROR) {
+        return Error::exhausted(format!(
+            "cannot read {name}: its dictionary or window takes more than the {} bytes that \
+             --memory allows for a file. Decompress it into a pipe",
+            memory::limit()
+        ));
+    }
     match cause.kind() {
         io::ErrorKind::StorageFull => Error::exhausted(format!(
             "cannot keep a copy of {name} in the temporary folder (TMPDIR): {cause}"

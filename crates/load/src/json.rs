@@ -1,14 +1,20 @@
 //! One line of JSON.
 
+use grebe_guard::memory;
 use json_event_parser::{JsonEvent, SliceJsonParser, WriterJsonSerializer};
 
 use crate::value::Value;
 
 /// Values are walked by recursion.
 const MAX_DEPTH: usize = 64;
+/// What a value may take once it is parsed, though it has two bytes in the file.
+const VALUE_BYTES: u64 = 128;
 
 pub(crate) fn parse_json(text: &str) -> Result<Value<'_>, String> {
-    let mut parser = Parser(SliceJsonParser::new(text.as_bytes()));
+    let mut parser = Parser(
+        SliceJsonParser::new(text.as_bytes()),
+        memory::limit() / VALUE_BYTES,
+    );
     let first = parser.next()?;
     let value = parser.value(first, 0)?;
     match parser.next()? {
@@ -17,7 +23,8 @@ pub(crate) fn parse_json(text: &str) -> Result<Value<'_>, String> {
     }
 }
 
-struct Parser<'a>(SliceJsonParser<'a>);
+/// With the number of values that there is still room for.
+struct Parser<'a>(SliceJsonParser<'a>, u64);
 
 impl<'a> Parser<'a> {
     fn next(&mut self) -> Result<JsonEvent<'a>, String> {
@@ -34,6 +41,7 @@ impl<'a> Parser<'a> {
         if depth > MAX_DEPTH {
             return Err(format!("its JSON is nested more than {MAX_DEPTH} deep"));
         }
+        self.1 = (self.1.checked_sub(1)).ok_or("its JSON has more values than --memory allows")?;
         Ok(match first {
             JsonEvent::Null => Value::Null,
             JsonEvent::Boolean(value) => Value::Boolean(value),

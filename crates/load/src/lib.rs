@@ -8,6 +8,7 @@
 mod build;
 mod debezium;
 mod delimited;
+mod folders;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod input;
@@ -26,10 +27,13 @@ mod text;
 mod types;
 mod value;
 
+pub use debezium::{FetchRows, Lookup};
+pub use delimited::needs_quotes;
 pub use input::Input;
-pub use load::{Load, Target};
+pub use load::{Load, TakeBatch, Target};
 pub use names::column_name;
 pub use options::Options;
+pub use types::type_name;
 
 /// A row with this column true is a delete event.
 pub const IS_DELETED: &str = "_hoodie_is_deleted";

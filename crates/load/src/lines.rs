@@ -83,8 +83,13 @@ impl<'a> Lines<'a> {
         };
     }
 
-    /// With its line end, if it has one.
+    /// Without a byte-order mark, which files that were joined keep.
     pub fn next(&mut self) -> Result<Option<&str>> {
+        Ok((self.next_exactly()?).map(|line| line.trim_start_matches('\u{feff}')))
+    }
+
+    /// With its line end, if it has one.
+    pub fn next_exactly(&mut self) -> Result<Option<&str>> {
         let mut searched = 0;
         let length = loop {
             let rest = &self.text.as_bytes()[self.start..];
@@ -120,10 +125,7 @@ impl<'a> Lines<'a> {
         };
         self.number += 1;
         self.start += length;
-        // Files that were joined keep their marks.
-        Ok(Some(
-            self.text[self.start - length..self.start].trim_start_matches('\u{feff}'),
-        ))
+        Ok(Some(&self.text[self.start - length..self.start]))
     }
 
     pub fn skip(&mut self, lines: u64) -> Result<()> {

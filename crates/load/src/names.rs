@@ -2,24 +2,70 @@
 
 use icu_normalizer::DecomposingNormalizerBorrowed;
 
+/// These only divide words. Any other sign means something: `Margin %` is not `Margin $`.
+const PUNCTUATION: &str = "_-.,:;/\\()[]{}'\"`?!‐–—‘’‚“”„«»·¿¡\u{ad}\u{200b}\u{feff}";
+
+const SIGNS: [(char, &str); 18] = [
+    ('%', "percent"),
+    ('$', "dollar"),
+    ('€', "euro"),
+    ('£', "pound"),
+    ('¥', "yen"),
+    ('#', "number"),
+    ('&', "and"),
+    ('@', "at"),
+    ('+', "plus"),
+    ('−', "minus"),
+    ('*', "star"),
+    ('<', "lt"),
+    ('>', "gt"),
+    ('=', "eq"),
+    ('≤', "le"),
+    ('≥', "ge"),
+    ('°', "deg"),
+    ('~', "approx"),
+];
+
 /// The words of `name` without accents, in the characters that Hudi allows.
 fn words(name: &str) -> Option<Vec<String>> {
-    let bare = DecomposingNormalizerBorrowed::new_nfkd()
-        .normalize(name)
-        .replace('ß', "ss");
-    let bare: String = bare
-        .chars()
+    // Decomposed, this sign would be a `=` with an accent.
+    let name = name.replace('ß', "ss").replace('≠', " ne ");
+    let bare = DecomposingNormalizerBorrowed::new_nfkd().normalize(&name);
+    let bare: Vec<_> = (bare.chars())
         .filter(|it| !('\u{300}'..='\u{36f}').contains(it))
         .collect();
-    let words = bare
-        .split(|it: char| !it.is_alphanumeric())
-        .filter(|it| !it.is_empty());
-    let words: Vec<_> = words.map(str::to_owned).collect();
-    (!words.is_empty() && words.iter().all(|it| it.is_ascii())).then_some(words)
+    let mut spelled = String::new();
+    for (place, &character) in bare.iter().enumerate() {
+        let character = if is_minus(&bare, place) {
+            '−'
+        } else {
+            character
+        };
+        match SIGNS.iter().find(|(sign, _)| *sign == character) {
+            Some((_, word)) => spelled.extend([" ", word, " "]),
+            None if character.is_alphanumeric() => spelled.push(character),
+            None if character.is_whitespace() || PUNCTUATION.contains(character) => {
+                spelled.push(' ')
+            }
+            None => spelled += &format!(" u{:04x} ", u32::from(character)),
+        }
+    }
+    let words: Vec<_> = spelled.split_whitespace().map(str::to_owned).collect();
+    (!words.is_empty() && spelled.is_ascii()).then_some(words)
 }
 
-/// What a new column is called that a file calls `name`: `Order Date` becomes `Order_Date`. `None`
-/// if it has letters that a name cannot have, or none.
+/// As in `Rh-` and `lag -1`, but not in `e-mail` or `Q1 - total`.
+fn is_minus(name: &[char], place: usize) -> bool {
+    let follows_word = place > 0 && name[place - 1].is_alphanumeric();
+    name[place] == '-'
+        && match name.get(place + 1) {
+            None | Some(')') => true,
+            Some(next) => next.is_ascii_digit() && !follows_word,
+        }
+}
+
+/// What a new column is called that a file calls `name`: `Order Date` becomes `Order_Date`, and
+/// `Margin %` becomes `Margin_percent`. `None` if it has letters that a name cannot have, or none.
 pub fn column_name(name: &str) -> Option<String> {
     let name = name.trim();
     let is_allowed = |it: char| it.is_ascii_alphanumeric() || it == '_';
@@ -47,15 +93,21 @@ pub(crate) fn find_name<'a>(
     {
         return Some(place);
     }
-    // A leading underscore tells names apart, as in `_id` and `id`.
-    let folded = |name: &str| {
-        (
-            name.starts_with('_'),
-            name.replace('_', "").to_ascii_lowercase(),
-        )
-    };
     let wanted = folded(&spelled);
     let mut alike = columns.enumerate().filter(|(_, it)| folded(it) == wanted);
     let (first, _) = alike.next()?;
     alike.next().is_none().then_some(first)
+}
+
+/// An underscore tells names apart only at the start, as in `_id`, and between digits, as in `q1_1`.
+fn folded(name: &str) -> String {
+    let is_digit = |it: char| it.is_ascii_digit();
+    let mut folded = String::from(if name.starts_with('_') { "_" } else { "" });
+    for word in name.split('_') {
+        if folded.ends_with(is_digit) && word.starts_with(is_digit) {
+            folded.push('_');
+        }
+        folded += &word.to_ascii_lowercase();
+    }
+    folded
 }

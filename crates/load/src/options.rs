@@ -7,6 +7,8 @@ use clap::builder::BoolishValueParser;
 use encoding_rs::Encoding;
 use grebe_base::{Error, Result};
 
+use crate::folders::Folder;
+use crate::names::find_name;
 use crate::types::parse_type;
 
 #[derive(Clone, Default, clap::Args)]
@@ -18,6 +20,9 @@ pub struct Options {
     /// Leave out the columns that the table lacks
     #[arg(long, env = "GREBE_IGNORE_UNKNOWN", value_parser = BoolishValueParser::new())]
     pub(crate) ignore_unknown: bool,
+    /// Take no columns from folders such as day=2024-01-31 in the files' paths
+    #[arg(long, env = "GREBE_IGNORE_FOLDERS", value_parser = BoolishValueParser::new())]
+    pub(crate) ignore_folders: bool,
     /// Load a column of the files into one of another name (repeatable)
     #[arg(long, env = "GREBE_RENAME", value_name = "FROM=TO", value_parser = parse_rename)]
     pub(crate) rename: Vec<(String, String)>,
@@ -55,7 +60,7 @@ pub struct Options {
         allow_hyphen_values = true
     )]
     pub(crate) null: Vec<String>,
-    /// Keep text as it is: spaces around it, separate accents, \N and ""
+    /// Keep text as it is: spaces around it, separate accents, \N, "" and empty rows
     #[arg(long, env = "GREBE_EXACT_TEXT", value_parser = BoolishValueParser::new())]
     pub(crate) exact_text: bool,
     /// The decimal mark; the other one may group thousands
@@ -122,25 +127,50 @@ impl Options {
         self.format == Some(Format::Debezium)
     }
 
+    pub(crate) fn renamed<'a>(&'a self, name: &'a str) -> &'a str {
+        let mut renames = self.rename.iter();
+        let found = renames.find(|(from, _)| from.to_lowercase() == name.to_lowercase());
+        found.map_or(name, |(_, to)| to)
+    }
+
+    /// Whether `name` is that of a folder, or of the column that it is loaded into.
+    pub(crate) fn names_folder(&self, name: &str, folders: &[Folder]) -> bool {
+        folders.iter().any(|folder| {
+            folder.name.to_lowercase() == name.to_lowercase()
+                || find_name(self.renamed(&folder.name), [name].into_iter()).is_some()
+        })
+    }
+
     /// Refuses a flag that would have no effect on a file of this format.
-    pub(crate) fn check_apply(&self, format: Format) -> Result<()> {
+    pub(crate) fn check_apply(&self, format: Format, folders: &[Folder]) -> Result<()> {
         let is_text = format != Format::Parquet;
         let is_delimited = matches!(format, Format::Csv | Format::Tsv);
+        // The names of folders are text, whatever the files in them are.
+        let has_text = is_text || !folders.is_empty();
+        let is_in_text = |name: &String| is_text || self.names_folder(name, folders);
         let flags = [
-            ("rename", !self.rename.is_empty(), is_text),
-            ("column-type", !self.column_type.is_empty(), is_text),
+            (
+                "rename",
+                !self.rename.is_empty(),
+                self.rename.iter().all(|it| is_in_text(&it.0)),
+            ),
+            (
+                "column-type",
+                !self.column_type.is_empty(),
+                self.column_type.iter().all(|it| is_in_text(&it.0)),
+            ),
             ("encoding", self.encoding.is_some(), is_text),
             ("delimiter", self.delimiter.is_some(), is_delimited),
             ("no-quotes", self.no_quotes, is_delimited),
             ("skip-lines", self.skip_lines.is_some(), is_text),
             ("skip-footer", self.skip_footer.is_some(), is_delimited),
             ("columns", !self.columns.is_empty(), is_delimited),
-            ("null", !self.null.is_empty(), is_text),
+            ("null", !self.null.is_empty(), has_text),
             ("decimal-mark", self.decimal_mark.is_some(), is_text),
-            ("date-order", self.date_order.is_some(), is_text),
-            ("date-format", !self.date_format.is_empty(), is_text),
-            ("time-zone", self.time_zone.is_some(), is_text),
-            ("epoch-unit", self.epoch_unit.is_some(), is_text),
+            ("date-order", self.date_order.is_some(), has_text),
+            ("date-format", !self.date_format.is_empty(), has_text),
+            ("time-zone", self.time_zone.is_some(), has_text),
+            ("epoch-unit", self.epoch_unit.is_some(), has_text),
             (
                 "decimals",
                 self.decimals.is_some(),

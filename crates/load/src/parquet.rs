@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
-use grebe_base::{Error, Result};
-use grebe_guard::parquet::{open, read_metadata};
+use grebe_base::{Error, ErrorKind, Result};
+use grebe_guard::parquet::{open_with, read_metadata};
 use grebe_guard::without_panic;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 
-use crate::load::{BATCH_BYTES, BATCH_ROWS, TakeBatch};
+use crate::load::{BATCH_BYTES, BATCH_ROWS, TakeColumns};
 use crate::notes::Notes;
 use crate::text::Context;
 use crate::{IS_DELETED, Input};
@@ -65,29 +65,34 @@ impl ParquetFiles {
         Ok(all)
     }
 
-    pub fn read(self, take: TakeBatch) -> Result<()> {
-        for (mut input, order) in self.files {
-            let file = open(input.seekable()?, ArrowReaderOptions::new());
-            let file = file.map_err(|cause| damaged(&input, cause))?;
-            let mut unread = file.metadata().file_metadata().num_rows();
-            let row_groups = file.metadata().row_groups().iter();
+    pub fn read(&mut self, take: TakeColumns) -> Result<()> {
+        for (number, (input, order)) in self.files.iter_mut().enumerate() {
+            let metadata = metadata_of(input)?;
+            let mut unread = metadata.metadata().file_metadata().num_rows();
+            let row_groups = metadata.metadata().row_groups().iter();
             let row_bytes =
                 row_groups.map(|group| group.total_byte_size() / group.num_rows().max(1));
             let batch_rows =
                 (BATCH_BYTES / row_bytes.fold(1, i64::max) as usize).clamp(1, BATCH_ROWS);
-            let mut reader = decode(&input, || file.with_batch_size(batch_rows).build())?;
+            let file = open_with(input.seekable()?, metadata, batch_rows);
+            let file = file.map_err(|error| match error.kind() {
+                ErrorKind::ResourceExhausted => error.context(&input),
+                _ => damaged(input, error),
+            })?;
+            let mut reader = decode(input, || file.build())?;
             while unread >= 0
-                && let Some(batch) = decode(&input, || reader.next().transpose())?
+                && let Some(batch) = decode(input, || reader.next().transpose())?
             {
                 unread -= batch.num_rows() as i64;
-                let ordered = batch.project(&order).map(|it| it.columns().to_vec());
+                let ordered = batch.project(order).map(|it| it.columns().to_vec());
                 let batch =
                     ordered.and_then(|it| RecordBatch::try_new(Arc::clone(&self.schema), it));
-                take(batch.map_err(|cause| damaged(&input, cause))?)?;
+                let batch = batch.map_err(|cause| damaged(input, cause))?;
+                take(number, batch.into_parts().1, Vec::new())?;
             }
             if unread != 0 {
                 return Err(damaged(
-                    &input,
+                    input,
                     "it does not hold as many rows as its footer says",
                 ));
             }

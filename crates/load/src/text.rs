@@ -2,29 +2,26 @@
 
 use grebe_base::Result;
 
+use crate::debezium::Change;
 use crate::delimited::{self, Layout};
+use crate::folders::Folder;
 use crate::json::parse_json;
 use crate::lines::Lines;
 use crate::notes::Notes;
 use crate::options::Format;
-use crate::value::{Text, Value};
+use crate::value::Value;
 use crate::{Input, Options, Target, debezium};
 
 /// Is given each row, with the line that it starts on.
-pub(crate) type TakeRow<'a> = &'a mut dyn FnMut(u64, &[(Text, Value)], &mut Notes) -> Result<()>;
+pub(crate) type TakeRow<'a> = &'a mut dyn FnMut(u64, &Change, &mut Notes) -> Result<()>;
 
 pub(crate) struct Context {
     pub options: Options,
     pub target: Target,
+    pub folders: Vec<Folder>,
 }
 
 impl Context {
-    pub fn renamed<'a>(&'a self, name: &'a str) -> &'a str {
-        let mut renames = self.options.rename.iter();
-        let found = renames.find(|(from, _)| from.to_lowercase() == name.to_lowercase());
-        found.map_or(name, |(_, to)| to)
-    }
-
     /// Whether `--null` names it.
     pub fn is_null(&self, value: &Value) -> bool {
         match value.plain() {
@@ -61,7 +58,7 @@ impl TextFile {
     ) -> Result<()> {
         let (input, options) = (&self.input, &context.options);
         if let Some(layout) = &self.layout {
-            return delimited::read(input, layout, options, notes, take);
+            return delimited::read(input, layout, context, notes, take);
         }
         let mut lines = Lines::open(input, options.encoding)?;
         lines.skip(options.skip_lines.unwrap_or(0))?;
@@ -85,8 +82,8 @@ impl TextFile {
                              decimal base64: --column-type says what they are",
                         );
                     }
-                    for row in events.rows(event, context).map_err(here)? {
-                        take(number, &row, notes)?;
+                    for change in events.changes(event, context).map_err(here)? {
+                        take(number, &change, notes)?;
                     }
                 }
                 event if options.format.is_none() && debezium::is_event(&event) => {
@@ -97,7 +94,7 @@ impl TextFile {
                     ));
                 }
                 Value::Object(row) if row.is_empty() => {}
-                Value::Object(row) => take(number, &row, notes)?,
+                Value::Object(row) => take(number, &Change::whole(row), notes)?,
                 _ => return Err(here(format!("it is not a JSON object{}", advice(line)))),
             }
         }

@@ -40,7 +40,7 @@ pub(crate) fn parse_type(text: &str) -> Option<DataType> {
     types.find_map(|(name, kind)| (name == text).then_some(kind))
 }
 
-pub(crate) fn type_name(kind: &DataType) -> String {
+pub fn type_name(kind: &DataType) -> String {
     let named = named_types().into_iter().find(|(_, it)| it == kind);
     match (named, kind) {
         (Some((name, _)), _) => name.to_owned(),

@@ -1,11 +1,13 @@
 //! The table that a load writes to, as it is or as the flags describe it.
 
 use arrow::ipc::reader::StreamReader;
+use futures::TryStreamExt;
 use grebe_client::api::table_service_client::TableServiceClient;
 use grebe_client::api::{GetTableRequest, Table, TableName};
 use grebe_client::{Client, Code, Error, Ingest, IngestMode, Result};
 use grebe_load::{Target, column_name};
 
+use super::stored::{identifier, text_literal};
 use crate::failure::invalid;
 use crate::load_flags::{LoadArgs, Operation};
 
@@ -14,12 +16,16 @@ const INDEX_TYPE: &str = "hoodie.index.type";
 pub struct Destination {
     pub ingest: Ingest,
     pub target: Target,
+    /// In SQL.
+    pub name: String,
 }
 
 impl Destination {
     pub async fn find(client: &Client, args: &LoadArgs) -> Result<Self> {
         let mut ingest = ingest(args)?;
-        let name = TableName {
+        let parts = ingest.database.iter().chain([&ingest.table]);
+        let name = parts.map(|it| identifier(it)).collect::<Vec<_>>().join(".");
+        let table = TableName {
             database: ingest.database.clone().unwrap_or_default(),
             table: ingest.table.clone(),
         };
@@ -29,13 +35,18 @@ impl Destination {
             deletes: args.op == Operation::Delete,
             ..Target::default()
         };
-        let target = match get_table(client, name).await {
+        let target = match get_table(client, table).await {
             Ok(table) => {
                 let schema = StreamReader::try_new(&table.schema_arrow_ipc[..], None);
                 let schema = schema
                     .map_err(|cause| Error::new(Code::Internal, cause))?
                     .schema();
+                // Only the order of change events depends on it.
+                let is_unwritten = args.reading.is_debezium()
+                    && !table.ordering_columns.is_empty()
+                    && !was_written(client, &args.table).await?;
                 Target {
+                    is_unwritten,
                     columns: Some(schema.fields().clone()),
                     key: table.key_columns,
                     is_key_table_wide: table.table_wide_key,
@@ -53,6 +64,7 @@ impl Destination {
                     ingest = ingest.option(INDEX_TYPE, "GLOBAL_SIMPLE");
                 }
                 Target {
+                    is_unwritten: true,
                     key: names(&args.key),
                     is_key_table_wide,
                     partition: names(&args.partition_by),
@@ -62,8 +74,20 @@ impl Destination {
             }
             Err(error) => return Err(error),
         };
-        Ok(Self { ingest, target })
+        Ok(Self {
+            ingest,
+            target,
+            name,
+        })
     }
+}
+
+/// A table that Grebe creates starts with a commit of no files.
+async fn was_written(client: &Client, table: &str) -> Result<bool> {
+    let timeline = format!("grebe_timeline({})", text_literal(table));
+    let sql = format!("SELECT 1 FROM {timeline} HAVING count(*) > 1 OR max(files) > 0");
+    let rows = client.query(&sql).await?;
+    rows.try_any(async |batch| batch.num_rows() > 0).await
 }
 
 async fn get_table(client: &Client, name: TableName) -> Result<Table> {

@@ -1,6 +1,7 @@
 //! `grebe load`.
 
 mod destination;
+mod stored;
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -11,13 +12,13 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Schema};
 use futures::stream::{self, Stream, StreamExt};
 use grebe_base::Env;
-use grebe_client::{Client, Error, Ingest};
-use grebe_load::{IS_DELETED, Input, Load};
+use grebe_client::{Client, Code, Error, Ingest};
+use grebe_load::{IS_DELETED, Input, Load, Target};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::mpsc;
 
 use self::destination::Destination;
-use crate::failure::{Result, invalid, note};
+use crate::failure::{Failure, Result, invalid, note};
 use crate::load_flags::{LoadArgs, Operation};
 use crate::output::count_of;
 use crate::serve::StopSignals;
@@ -76,7 +77,41 @@ fn check_flags(args: &LoadArgs) -> Result<(), Error> {
 }
 
 async fn load(client: &Client, args: &LoadArgs, inputs: Vec<Input>) -> Result<u64> {
-    let Destination { ingest, target } = Destination::find(client, args).await?;
+    let destination = Destination::find(client, args).await?;
+    let (load, progress) = open(args, inputs.clone(), &destination.target).await?;
+    if load.schema.fields().is_empty() {
+        return Ok(0);
+    }
+    if !load.needs_stored_rows() {
+        return send(client, destination.ingest, load, args.op, progress).await;
+    }
+    match send_in_transaction(client, &destination, load, progress).await {
+        Err(Failure::Error(error)) if error.code() == Code::Aborted => {}
+        outcome => return outcome,
+    }
+    // Another writer changed one of the rows. The lock, which ends with the session, keeps it off.
+    let (load, progress) = open(args, inputs, &destination.target).await?;
+    client.execute("ROLLBACK").await?;
+    (client.execute(&format!("LOCK TABLE {} EXCLUSIVE", destination.name))).await?;
+    send_in_transaction(client, &destination, load, progress).await
+}
+
+/// The commit fails if a row that the load depends on has changed since it was read.
+async fn send_in_transaction(
+    client: &Client,
+    destination: &Destination,
+    load: Load,
+    progress: ProgressBar,
+) -> Result<u64> {
+    client.execute("BEGIN").await?;
+    let load = stored::look_up(client, &destination.name, load).await?;
+    let ingest = destination.ingest.clone();
+    let rows = send(client, ingest, load, Operation::Upsert, progress).await?;
+    client.execute("COMMIT").await?;
+    Ok(rows)
+}
+
+async fn open(args: &LoadArgs, inputs: Vec<Input>, target: &Target) -> Result<(Load, ProgressBar)> {
     // It draws nothing unless standard error is a terminal.
     let progress = ProgressBar::no_length()
         .with_style(ProgressStyle::with_template(PROGRESS).map_err(io::Error::other)?)
@@ -85,18 +120,17 @@ async fn load(client: &Client, args: &LoadArgs, inputs: Vec<Input>) -> Result<u6
     progress.enable_steady_tick(Duration::from_millis(100));
 
     let (options, exists) = (args.reading.clone(), target.columns.is_some());
+    let target = target.clone();
     let load = Env::system()
         .blocking(move || Load::open(inputs, options, target))
         .await?;
-    if load.schema.fields().is_empty() {
-        // An export that failed must not empty the table.
-        if load.rows > 0 || !exists || args.op == Operation::Overwrite {
-            let first = args.files[0].display();
-            return Err(invalid(format!("{first} is empty, or has no column to load")).into());
-        }
-        return Ok(0);
+    // An export that failed must not empty the table.
+    let needs_columns = load.rows > 0 || !exists || args.op == Operation::Overwrite;
+    if needs_columns && load.schema.fields().is_empty() {
+        let first = args.files[0].display();
+        return Err(invalid(format!("{first} is empty, or has no column to load")).into());
     }
-    send(client, ingest, load, args.op, progress).await
+    Ok((load, progress))
 }
 
 async fn send(

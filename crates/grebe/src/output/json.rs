@@ -21,6 +21,42 @@ pub fn write_rows(out: &mut impl Write, batch: &RecordBatch) -> Result<(), Arrow
     builder.build::<_, LineDelimited>(out).write(batch)
 }
 
+/// A column of arrays, maps or structs, for a format that holds them as JSON text.
+pub struct Nested<'a>(NullableEncoder<'a>);
+
+impl<'a> Nested<'a> {
+    pub fn options() -> EncoderOptions {
+        let options = EncoderOptions::default().with_explicit_nulls(true);
+        options.with_encoder_factory(Arc::new(Gaps))
+    }
+
+    /// `None` for any other column.
+    pub fn of(
+        field: &'a FieldRef,
+        column: &'a dyn Array,
+        options: &'a EncoderOptions,
+    ) -> Result<Option<Self>, ArrowError> {
+        let encoder = || make_encoder(field, column, options).map(Self);
+        field.data_type().is_nested().then(encoder).transpose()
+    }
+
+    /// With a space after each comma and colon, as people read it too.
+    pub fn write(&mut self, row: usize, out: &mut String) {
+        let mut json = Vec::new();
+        self.0.encode(row, &mut json);
+        let (mut is_in_string, mut is_escaped) = (false, false);
+        for character in String::from_utf8_lossy(&json).chars() {
+            out.push(character);
+            match character {
+                '"' if !is_escaped => is_in_string = !is_in_string,
+                ',' | ':' if !is_in_string => out.push(' '),
+                _ => {}
+            }
+            is_escaped = character == '\\' && !is_escaped;
+        }
+    }
+}
+
 /// What JSON has no form for. Arrow's writer prints NaN as null, and refuses keys that are not text.
 #[derive(Debug)]
 struct Gaps;

@@ -7,12 +7,15 @@ use chrono::{NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Timelike};
 
 use crate::Options;
 use crate::options::{DecimalForm, EpochUnit, Mark, spelled};
-use crate::scalars::{self, Moment, Number, Time};
+use crate::scalars::{self, Infinity, Moment, Number, Time};
 use crate::survey::Reading;
 use crate::types::type_name;
 use crate::value::Value;
 
 const SECONDS_A_DAY: i64 = 86_400;
+/// The years 1 to 9999, which Spark and SQL have, in microseconds from 1970.
+const FIRST_TIME: i64 = -62_135_596_800_000_000;
+const LAST_TIME: i64 = 253_402_300_799_999_999;
 
 #[derive(Clone, Copy)]
 pub(super) struct Converter<'a> {
@@ -120,6 +123,19 @@ impl Converter<'_> {
                 .and_then(scalars::from_hex)
                 .ok_or_else(|| self.unlike("hexadecimal", "")),
         }
+    }
+
+    /// The count that stands in for it, if it is an infinite date or time.
+    pub fn infinity(self) -> Option<i64> {
+        let sign = Infinity::of(self.value, self.kind, self.options.is_debezium())?;
+        let time = match sign {
+            Infinity::Positive => LAST_TIME,
+            Infinity::Negative => FIRST_TIME,
+        };
+        Some(match self.kind {
+            DataType::Date32 => time / (SECONDS_A_DAY * 1_000_000),
+            _ => time,
+        })
     }
 
     pub fn count(self) -> Result<i64, String> {

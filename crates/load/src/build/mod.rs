@@ -11,6 +11,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Field, Fields};
 use arrow::error::ArrowError;
 use grebe_base::Result;
+use grebe_guard::memory;
 
 pub(crate) use self::scalar::Scalar;
 use crate::json::parse_json;
@@ -83,6 +84,11 @@ impl Members {
             .try_for_each(|(it, _)| it.append(&Value::Null, appending))
     }
 
+    /// The column of a row's member, unless it is left out.
+    pub fn column_of(&self, position: usize, key: &str) -> Option<usize> {
+        self.keys.find(position, key).flatten()
+    }
+
     /// All nullable: whether a null is allowed is for the table to say.
     pub fn finish(&mut self) -> Result<(Fields, Vec<ArrayRef>), ArrowError> {
         let arrays = self
@@ -130,6 +136,13 @@ impl Column {
         }
     }
 
+    /// Each `{}` in an array becomes a null for every field of its struct.
+    fn append_item(&mut self, value: &Value, appending: &mut Appending) -> Result<()> {
+        memory::check("a row", *appending.bytes as u64)
+            .map_err(|error| appending.at.refuse(&self.path, error))?;
+        self.append(value, appending)
+    }
+
     fn append(&mut self, value: &Value, appending: &mut Appending) -> Result<()> {
         *appending.bytes += 8;
         let value = if appending.context.is_null(value) {
@@ -164,7 +177,9 @@ impl Column {
             }
             (Nested::List(item, lengths), Value::List(items)) => {
                 lengths.push(items.len());
-                items.iter().try_for_each(|it| item.append(it, appending))?;
+                for value in items {
+                    item.append_item(value, appending)?;
+                }
             }
             (Nested::Map(keys, item, lengths), Value::Object(entries)) => {
                 lengths.push(entries.len());
@@ -177,7 +192,7 @@ impl Column {
                     }
                     *appending.bytes += key.len();
                     keys.append_value(key);
-                    item.append(value, appending)?;
+                    item.append_item(value, appending)?;
                 }
             }
             (Nested::List(..), _) => {

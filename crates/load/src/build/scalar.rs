@@ -1,6 +1,7 @@
 //! A column of single values.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -10,20 +11,22 @@ use arrow::array::{
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
-use icu_normalizer::ComposingNormalizerBorrowed;
 
 use super::Appending;
 use super::convert::Converter;
+use crate::Options;
 use crate::json::to_json;
 use crate::options::DecimalForm;
 use crate::survey::Reading;
-use crate::value::Value;
+use crate::value::{Value, quoted};
 
 pub(crate) struct Scalar {
     kind: DataType,
     /// For each file.
     readings: Vec<Reading>,
     builder: Builder,
+    /// The text of each number so far, if two texts must not give one.
+    spellings: Option<HashMap<i128, Box<str>>>,
 }
 
 enum Builder {
@@ -54,7 +57,31 @@ impl Scalar {
             kind,
             readings,
             builder,
+            spellings: None,
         }
+    }
+
+    /// For a key that may as well be text.
+    pub fn with_one_spelling_each(self) -> Self {
+        let spellings = Some(HashMap::new());
+        Self { spellings, ..self }
+    }
+
+    /// An array of one value.
+    pub fn of_text(
+        text: Option<&str>,
+        kind: &DataType,
+        options: &Options,
+    ) -> Result<ArrayRef, String> {
+        let reading = Reading {
+            order: options.date_order,
+            unit: options.epoch_unit,
+            ..Reading::default()
+        };
+        let mut scalar = Self::new(kind.clone(), Vec::new());
+        let value = text.map_or(Value::Null, |text| Value::String(text.into()));
+        scalar.push(&value, reading, options, |_| {})?;
+        scalar.finish().map_err(|cause| cause.to_string())
     }
 
     pub(super) fn append(
@@ -65,12 +92,24 @@ impl Scalar {
     ) -> Result<(), String> {
         let (at, options) = (appending.at, &appending.context.options);
         let reading = self.readings.get(at.file).copied().unwrap_or_default();
-        let mut note = |topic| {
+        let note = |topic: &str| {
             appending.notes.add(
                 format_args!("{}, line {}, column {path}", at.input, at.line),
                 topic,
             )
         };
+        *appending.bytes += self.push(value, reading, options, note)?;
+        Ok(())
+    }
+
+    /// Returns the bytes that a text or a binary value takes.
+    fn push(
+        &mut self,
+        value: &Value,
+        reading: Reading,
+        options: &Options,
+        mut note: impl FnMut(&str),
+    ) -> Result<usize, String> {
         let is_blank = || value.text().is_some_and(|text| text.trim().is_empty());
         let holds_blanks = matches!(self.builder, Builder::Text(_) | Builder::Binary(_));
         let is_null = *value == Value::Null || (!holds_blanks && is_blank());
@@ -84,7 +123,17 @@ impl Scalar {
             Builder::Boolean(it) => {
                 it.append_option(converter.map(Converter::boolean).transpose()?)
             }
-            Builder::Count(it) => it.append_option(converter.map(Converter::count).transpose()?),
+            Builder::Count(it) if converter.is_some_and(|it| it.infinity().is_some()) => {
+                note(
+                    "infinity became the end of the year 9999, and -infinity the start of the year 1",
+                );
+                it.append_option(converter.and_then(Converter::infinity));
+            }
+            Builder::Count(it) => {
+                let count = converter.map(Converter::count).transpose()?;
+                check_spelling(&mut self.spellings, count.map(i128::from), value)?;
+                it.append_option(count);
+            }
             Builder::Float(it) => it.append_option(converter.map(Converter::float).transpose()?),
             Builder::Double(it) => it.append_option(converter.map(Converter::float).transpose()?),
             Builder::Decimal(it) => {
@@ -94,32 +143,25 @@ impl Scalar {
                          it is taken to be the column's",
                     );
                 }
-                it.append_option(converter.map(Converter::decimal).transpose()?);
+                let unscaled = converter.map(Converter::decimal).transpose()?;
+                check_spelling(&mut self.spellings, unscaled, value)?;
+                it.append_option(unscaled);
             }
             Builder::Binary(it) => {
                 let bytes = converter.map(Converter::bytes).transpose()?;
-                *appending.bytes += bytes.as_ref().map_or(0, Vec::len);
-                it.append_option(bytes);
+                it.append_option(bytes.as_ref());
+                return Ok(bytes.map_or(0, |it| it.len()));
             }
             Builder::Text(it) if is_null => it.append_null(),
             Builder::Text(it) => {
-                let mut text = value
+                let text = value
                     .text()
                     .map_or_else(|| to_json(value).into(), Cow::from);
-                if !options.exact_text
-                    && !options.is_debezium()
-                    && let Some(joined) = with_accents_joined(&text)
-                {
-                    note(
-                        "joined letters and their separate accents; --exact-text keeps them apart",
-                    );
-                    text = joined.into();
-                }
-                *appending.bytes += text.len();
-                it.append_value(text);
+                it.append_value(&text);
+                return Ok(text.len());
             }
         }
-        Ok(())
+        Ok(0)
     }
 
     pub(super) fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
@@ -135,14 +177,19 @@ impl Scalar {
     }
 }
 
-/// macOS saves `é` as two characters, which would equal no `é` that is typed. Text in which nothing
-/// joins is left alone, though Unicode would swap some of its characters for others.
-fn with_accents_joined(text: &str) -> Option<String> {
-    if text.is_ascii() {
-        return None;
-    }
-    match ComposingNormalizerBorrowed::new_nfc().normalize(text) {
-        Cow::Owned(joined) if joined.chars().count() < text.chars().count() => Some(joined),
-        _ => None,
+fn check_spelling(
+    spellings: &mut Option<HashMap<i128, Box<str>>>,
+    number: Option<i128>,
+    value: &Value,
+) -> Result<(), String> {
+    let (Some(spellings), Some(number), Some(text)) = (spellings, number, value.text()) else {
+        return Ok(());
+    };
+    match spellings.entry(number).or_insert_with(|| text.into()) {
+        first if **first == *text => Ok(()),
+        first => Err(format!(
+            "{value} and {} would be one key as numbers, and two as text: choose with --column-type",
+            quoted(first)
+        )),
     }
 }

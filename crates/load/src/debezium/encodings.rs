@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use chrono::NaiveDateTime;
 
 use crate::options::EpochUnit;
-use crate::scalars::unscaled_from_base64;
+use crate::scalars::{Infinity, unscaled_from_base64};
 use crate::types::{MAX_DIGITS, TIMESTAMP_NTZ, timestamp};
 use crate::value::{Members, Typed, Value};
 
@@ -123,6 +123,9 @@ fn counted<'a>(
         return Ok(typed(kind, value, None));
     };
     let count = text.parse().ok();
+    if Infinity::of(&value, &kind, true).is_some() {
+        return Ok(typed(kind, value, count));
+    }
     let spelled = count
         .and_then(spell)
         .ok_or_else(|| format!("{value} is no date or time"))?;

@@ -1,22 +1,73 @@
 //! Debezium's change events, as its JSON converter writes them.
+//!
+//! Each event becomes upserts and deletes, which depend on no other row. But a [`Change`] may name
+//! only some of its columns, or have a [`Caveat`]. [`CurrentRows`] settles those from the row that
+//! the key has by then.
 
+mod current;
 mod encodings;
+mod placeholders;
+mod roles;
+mod source;
+mod versions;
 
+pub(crate) use self::current::{CurrentRows, Unsettled};
+pub use self::current::{FetchRows, Lookup};
+use self::placeholders::is_placeholder;
+use self::roles::{Roles, is_filler};
+use self::source::Source;
 use crate::IS_DELETED;
-use crate::names::find_name;
 use crate::text::Context;
 use crate::value::{Members, Text, Value, quoted};
 
-/// Sent for a large value that an update left alone, as text and as base64.
-const UNAVAILABLE: [&str; 2] = [
-    "__debezium_unavailable_value",
-    "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
-];
+/// The connectors whose `before` always has every column.
+const WHOLE_ROW_CONNECTORS: [&str; 3] = ["mysql", "mariadb", "sqlserver"];
 
-/// What the events so far had in common.
+/// One row to write.
+#[derive(Default)]
+pub(crate) struct Change<'a> {
+    pub members: Members<'a>,
+    /// The places of the members that keep their values. Each is null, or has a value to fall back on.
+    pub unchanged: Vec<usize>,
+    pub caveat: Caveat,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Caveat {
+    #[default]
+    None,
+    /// A delete whose partition and ordering values may be the columns' defaults, and not the row's.
+    MayHaveDefaults,
+    /// Its unchanged values are those of the row that the change before it deletes.
+    Moved,
+    /// It is as new as its key's row, unless that has an LSN above this one.
+    NoLsn(Option<i64>),
+}
+
+impl<'a> Change<'a> {
+    pub fn whole(members: Members<'a>) -> Self {
+        Self {
+            members,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.unchanged.is_empty() && self.caveat == Caveat::None
+    }
+
+    fn marked(mut self, is_deleted: bool, caveat: Caveat) -> Self {
+        (self.members).push((IS_DELETED.into(), Value::Boolean(is_deleted)));
+        Self { caveat, ..self }
+    }
+}
+
+/// The events of one table, in order.
 #[derive(Default)]
 pub(crate) struct Stream {
-    table: Option<String>,
+    source: Source,
+    /// If the last event was a delete, its LSN.
+    deleted_at: Option<Option<String>>,
 }
 
 pub(crate) fn is_event(value: &Value) -> bool {
@@ -33,13 +84,43 @@ pub(crate) fn lacks_schema(event: &Value) -> bool {
     is_event(event) && !matches!(event.get("schema"), Some(Value::Object(_)))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Operation {
+    Create,
+    Read,
+    Update,
+    Delete,
+}
+
+impl Operation {
+    fn of(event: &Value) -> Result<Self, String> {
+        match event.text_of("op") {
+            Some("c") => Ok(Self::Create),
+            Some("r") => Ok(Self::Read),
+            Some("u") => Ok(Self::Update),
+            Some("d") => Ok(Self::Delete),
+            Some("t") => Err(
+                "a truncate cannot be applied: run TRUNCATE TABLE, and load the events after \
+                 this one with --skip-lines"
+                    .to_owned(),
+            ),
+            Some(other) => Err(format!("the op {} is not c, r, u or d", quoted(other))),
+            None => Err(
+                "it has no op, so it is no change event; --format jsonl loads rows that are \
+                 unwrapped"
+                    .to_owned(),
+            ),
+        }
+    }
+}
+
 impl Stream {
     /// The upserts and deletes that apply the event, in order.
-    pub fn rows<'a>(
+    pub fn changes<'a>(
         &mut self,
         mut event: Value<'a>,
         context: &Context,
-    ) -> Result<Vec<Members<'a>>, String> {
+    ) -> Result<Vec<Change<'a>>, String> {
         let schema = event.take("schema");
         if event.get("payload").is_some() {
             event = event.take("payload");
@@ -48,64 +129,42 @@ impl Stream {
         if event == Value::Null {
             return Ok(Vec::new());
         }
-        let is_delete =
-            match event.text_of("op") {
-                Some("c" | "r" | "u") => false,
-                Some("d") => true,
-                Some("t") => return Err(
-                    "a truncate cannot be applied: run TRUNCATE TABLE, and load the events after \
-                 this one with --skip-lines"
-                        .to_owned(),
-                ),
-                Some(other) => return Err(format!("the op {} is not c, r, u or d", quoted(other))),
-                None => return Err(
-                    "it has no op, so it is no change event; --format jsonl loads rows that are \
-                 unwrapped"
-                        .to_owned(),
-                ),
-            };
-        self.check_one_table(&event)?;
-        let (before, after) = (
+        let operation = Operation::of(&event)?;
+        let (mut before, mut after) = (
             image(&mut event, &schema, "before", context)?,
             image(&mut event, &schema, "after", context)?,
         );
-        let marked = |mut row: Members<'a>, is_deleted| {
-            row.push((IS_DELETED.into(), Value::Boolean(is_deleted)));
-            row
-        };
-        let roles = Roles(context);
-        Ok(match (is_delete, before, after) {
-            (true, Some(before), _) => {
-                roles.check_can_delete(&before)?;
-                vec![marked(before, true)]
-            }
-            (false, before, Some(after)) => {
-                check_available(&after)?;
-                let moved = before.filter(|before| roles.is_moved(before, &after));
-                moved
-                    .iter()
-                    .try_for_each(|before| roles.check_can_delete(before))?;
-                let delete = moved.map(|before| marked(before, true));
-                delete.into_iter().chain([marked(after, false)]).collect()
-            }
-            (true, None, _) => {
-                return Err("the delete has no `before`, so its key is unknown".to_owned());
-            }
-            (false, _, None) => return Err("the event has no `after`".to_owned()),
-        })
-    }
+        let source = event.take("source");
+        self.source.check_one_table(&source)?;
+        let order = (self.source).order(&source, operation == Operation::Read, &context.target);
+        (before.iter_mut().chain(&mut after)).for_each(|it| order.apply(&mut it.members));
+        // A change of key comes as a delete and a create, with one LSN.
+        let at = Some(source.text_of("lsn").map(str::to_owned));
+        let has_new_key = operation == Operation::Create && self.deleted_at == at;
+        self.deleted_at = at.filter(|_| operation == Operation::Delete);
 
-    fn check_one_table(&mut self, event: &Value) -> Result<(), String> {
-        let Some(table) = event.get("source").and_then(|it| it.text_of("table")) else {
-            return Ok(());
+        let roles = Roles {
+            context,
+            is_before_whole: (before.as_ref())
+                .is_some_and(|it| is_whole(&it.members, &source, &schema)),
         };
-        match self.table.get_or_insert_with(|| table.to_owned()) {
-            first if first == table => Ok(()),
-            first => Err(format!(
-                "this event is of the table {table}, and earlier ones of {first}: load \
-                 one table's events at a time"
-            )),
+        let delete = |before: Change<'a>| {
+            let caveat = roles.check_can_delete(&before.members)?;
+            Ok::<_, String>(Change::whole(before.members).marked(true, caveat))
+        };
+        if operation == Operation::Delete {
+            let before = before.ok_or("the delete has no `before`, so its key is unknown")?;
+            return Ok(vec![delete(before)?]);
         }
+        let mut after = after.ok_or("the event has no `after`")?;
+        take_from_before(&mut after, before.as_ref(), &roles)?;
+        let moved = before.filter(|it| roles.is_moved(&it.members, &after.members));
+        let caveat = match (has_new_key || moved.is_some()) && !after.unchanged.is_empty() {
+            true => Caveat::Moved,
+            false => order.caveat,
+        };
+        let changes = moved.map(delete).transpose()?.into_iter();
+        Ok(changes.chain([after.marked(false, caveat)]).collect())
     }
 }
 
@@ -115,12 +174,17 @@ fn image<'a>(
     schema: &Value,
     side: &str,
     context: &Context,
-) -> Result<Option<Members<'a>>, String> {
+) -> Result<Option<Change<'a>>, String> {
     let mut row = match event.take(side) {
         Value::Null => return Ok(None),
-        Value::Object(row) => encodings::decode_members(row, encodings::field(schema, side))?,
+        Value::Object(row) => row,
         other => return Err(format!("`{side}` is {other}, not an object")),
     };
+    let unchanged: Vec<_> = (0..row.len())
+        .filter(|place| is_placeholder(&row[*place].1))
+        .collect();
+    (unchanged.iter()).for_each(|place| row[*place].1 = Value::Null);
+    let mut row = encodings::decode_members(row, encodings::field(schema, side))?;
     let table = context.target.columns.iter().flatten().map(|it| it.name());
     for name in table.chain(&context.target.ordering) {
         let value = match name.strip_prefix("__source_") {
@@ -131,95 +195,43 @@ fn image<'a>(
             row.push((name.clone().into(), value.clone()));
         }
     }
-    Ok(Some(row))
+    Ok(Some(Change {
+        unchanged,
+        ..Change::whole(row)
+    }))
 }
 
-fn check_available(row: &Members) -> Result<(), String> {
-    let is_unavailable = |value: &Value| {
-        match value {
-            Value::List(items) => items.first().and_then(Value::text),
-            _ => value.text(),
-        }
-        .is_some_and(|text| UNAVAILABLE.contains(&text))
+/// In a `before` with only the key, a column that may be null and has no default is null.
+fn is_whole(before: &Members, source: &Value, schema: &Value) -> bool {
+    let row = encodings::field(schema, "before");
+    let shows_value = |(key, value): &(Text, Value)| {
+        row.and_then(|it| encodings::field(it, key))
+            .is_some_and(|field| {
+                field.get("optional") == Some(&Value::Boolean(true))
+                    && field.get("default").is_none()
+                    && !is_filler(value)
+            })
     };
-    match row.iter().find(|(_, value)| is_unavailable(value)) {
-        Some((column, _)) => Err(format!(
-            "column {column}: the source left its value out. Set REPLICA IDENTITY FULL on \
-             the source table"
-        )),
-        None => Ok(()),
-    }
+    (source.text_of("connector")).is_some_and(|it| WHOLE_ROW_CONNECTORS.contains(&it))
+        || before.iter().any(shows_value)
 }
 
-/// What the table makes of a row's columns.
-struct Roles<'a>(&'a Context);
-
-impl Roles<'_> {
-    fn is_among(&self, key: &str, columns: &[String]) -> bool {
-        find_name(self.0.renamed(key), columns.iter().map(String::as_str)).is_some()
-    }
-
-    fn value<'a>(&self, row: &'a Members, column: &String) -> Option<&'a Value<'a>> {
-        let found = row.iter().find(|(key, _)| key == column);
-        let found = found.or_else(|| {
-            row.iter()
-                .find(|(key, _)| self.is_among(key, std::slice::from_ref(column)))
-        });
-        found.map(|(_, value)| value.plain())
-    }
-
-    /// PostgreSQL's default sends the key alone, with nulls or zeros for the other columns.
-    fn has_only_key(&self, row: &Members) -> bool {
-        let is_filler = |(key, value): &(Text, Value)| {
-            let is_zero = |text: &str| {
-                ["", "0", "0.0", "AA=="].contains(&text) || text.starts_with("1970-01-01")
-            };
-            matches!(value.plain(), Value::Null | Value::Boolean(false))
-                || value.text().is_some_and(is_zero)
-                || key.starts_with("__")
-                || self.is_among(key, &self.0.target.key)
-        };
-        row.iter().all(is_filler)
-    }
-
-    /// The partition columns that are needed to find a key's row.
-    fn scope(&self) -> &[String] {
-        let target = &self.0.target;
-        if target.is_key_table_wide {
-            &[]
-        } else {
-            &target.partition
+/// `before` has a large key even where `after` lacks it. Its other values may be made up.
+fn take_from_before<'a>(
+    after: &mut Change<'a>,
+    before: Option<&Change<'a>>,
+    roles: &Roles,
+) -> Result<(), String> {
+    for place in std::mem::take(&mut after.unchanged) {
+        let (key, value) = &mut after.members[place];
+        let mut old = before.iter().flat_map(|it| &it.members);
+        let old = old.find(|(name, old)| name == key && !is_filler(old));
+        old.inspect(|(_, old)| *value = old.clone());
+        match (old, roles.is_key(key)) {
+            (None, true) => return Err(format!("column {key}: the source left the key out")),
+            (Some(_), is_key) if is_key || roles.is_before_whole => {}
+            _ => after.unchanged.push(place),
         }
     }
-
-    fn is_moved(&self, before: &Members, after: &Members) -> bool {
-        let differs = |column| {
-            self.value(before, column)
-                .is_some_and(|old| Some(old) != self.value(after, column))
-        };
-        let is_rekeyed =
-            |column| differs(column) && self.value(before, column) != Some(&Value::Null);
-        self.0.target.key.iter().any(is_rekeyed)
-            || (self.scope().iter().any(differs) && !self.has_only_key(before))
-    }
-
-    /// A delete with a made-up partition or ordering value would delete nothing.
-    fn check_can_delete(&self, before: &Members) -> Result<(), String> {
-        let target = &self.0.target;
-        let is_sent =
-            |column: &&String| column.starts_with("__") || self.is_among(column, &target.key);
-        let mut needed = self
-            .scope()
-            .iter()
-            .chain(&target.ordering)
-            .filter(|it| !is_sent(it));
-        match needed.next() {
-            Some(column) if self.has_only_key(before) => Err(format!(
-                "column {column}: the table needs it to apply a delete, but `before` has only the \
-                 key. Set REPLICA IDENTITY FULL on the source table, or load into a table with a \
-                 PRIMARY KEY that is ordered by __source_lsn or not at all"
-            )),
-            _ => Ok(()),
-        }
-    }
+    Ok(())
 }

@@ -28,10 +28,14 @@ pub(crate) struct Layout {
     pub has_title: bool,
     /// Empty for a column without one.
     pub names: Vec<String>,
+    /// The names, with any spaces around them.
+    pub(super) headings: Vec<String>,
     /// How many fields each row has.
     pub(super) width: usize,
     /// Its writer cannot tell NULL from the empty string.
     pub(super) quotes_all: bool,
+    /// Its writer puts any text in quotes, so they say nothing of one value.
+    pub(super) quotes_text: bool,
 }
 
 /// The first records that are not blank, as one delimiter divides them.
@@ -81,10 +85,13 @@ impl Layout {
         let (record, rows) = (&sample.records[header], &sample.records[header + 1..]);
         let names = record.fields().map(|it| it.text.trim().to_owned());
         let layout = sample.layout(names.collect(), record.line - 1, rows);
+        let quotes_text = record.fields().all(|it| it.is_quoted);
         Ok(Self {
+            headings: record.fields().map(|it| it.text.to_owned()).collect(),
+            quotes_text,
             has_header: true,
             has_title: header > 0,
-            quotes_all: layout.quotes_all && record.fields().all(|it| it.is_quoted),
+            quotes_all: layout.quotes_all && quotes_text,
             ..layout
         })
     }
@@ -164,6 +171,8 @@ impl Sample {
                 .unwrap_or(names.len()),
             quotes_all: names.len() > 1
                 && rows.iter().flat_map(Record::fields).all(|it| it.is_quoted),
+            quotes_text: true,
+            headings: names.clone(),
             names,
         }
     }
@@ -196,7 +205,7 @@ impl Sample {
     }
 }
 
-fn is_value(field: &Field) -> bool {
+pub(super) fn is_value(field: &Field) -> bool {
     let text = field.text.trim();
     let is_number = |mark| Number::parse(text, mark).is_some();
     is_number(Mark::Point) || is_number(Mark::Comma) || Time::parse(text).is_some()
@@ -221,7 +230,8 @@ fn by_known_names<'a>(
     searched: usize,
 ) -> Result<(&'a Sample, usize)> {
     let names = || columns.iter().map(|it| it.name().as_str());
-    let is_known = |field: &Field| find_name(context.renamed(field.text.trim()), names()).is_some();
+    let is_known =
+        |field: &Field| find_name(context.options.renamed(field.text.trim()), names()).is_some();
     let mut found = Vec::new();
     for sample in samples {
         for (place, record) in sample.records.iter().enumerate().take(searched) {

@@ -68,7 +68,10 @@ impl Record {
         self.line = lines.number + 1;
         let mut is_in_quotes = false;
         loop {
-            let line = lines.next()?;
+            let line = match is_in_quotes {
+                true => lines.next_exactly()?,
+                false => lines.next()?,
+            };
             let outcome = match line.filter(|_| self.text.len() <= MAX_RECORD_BYTES) {
                 Some(line) => self.add_line(line, dialect, is_in_quotes),
                 None if is_in_quotes => Err("its quote is never closed"),

@@ -1,11 +1,13 @@
 //! Numbers, dates and bytes as text spells them.
 
+mod infinity;
 mod number;
 mod time;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+pub(crate) use infinity::Infinity;
 pub(crate) use number::Number;
 pub(crate) use time::{Day, Moment, Time, unit_of_recent};
 

@@ -63,6 +63,13 @@ impl<'a> Rest<'a> {
     }
 
     fn day(&mut self) -> Option<Day> {
+        // ISO 8601 gives a sign to the years outside 0 to 9999.
+        if self.0.starts_with(['+', '-']) {
+            let (day, rest) = NaiveDate::parse_and_remainder(self.0, "%Y-%m-%d").ok()?;
+            let is_in_full = self.0.len() - rest.len() >= "-0001-01-01".len();
+            self.0 = rest;
+            return is_in_full.then_some(Day::Plain(day));
+        }
         let separator = |rest: &mut Self| rest.run(|it| b"-/., ".contains(it));
         let (first, between) = (self.part(), separator(self));
         let (second, again, third) = (self.part(), separator(self), self.digits());

@@ -77,13 +77,13 @@ impl Display for Sighting {
     }
 }
 
-/// The columns, ready for their values, and how many rows there are.
+/// The columns, ready for their values, how many rows there are, and whether all are settled.
 pub(crate) fn survey(
     files: &[TextFile],
     context: &Context,
     notes: &mut Notes,
-) -> Result<(Members, u64)> {
-    let (mut row, mut rows) = (Struct::of_table(context), 0);
+) -> Result<(Members, u64, bool)> {
+    let (mut row, mut rows, mut is_settled) = (Struct::of_table(context), 0, true);
     for file in 0..files.len() {
         observe_header(&mut row, files, file, context, notes)?;
     }
@@ -91,8 +91,9 @@ pub(crate) fn survey(
     // How many columns the first row has, if all must have the same.
     let mut width = None;
     for (file, text) in files.iter().enumerate() {
-        text.read(context, &mut events, notes, &mut |line, members, _| {
-            let at = Place::new(files, file, line);
+        text.read(context, &mut events, notes, &mut |line, change, _| {
+            let (at, members) = (Place::new(files, file, line), &change.members);
+            is_settled &= change.is_settled();
             let given = row.observe("", members, at, context)?;
             rows += 1;
             let is_delete = |(name, value): &(Text, Value)| {
@@ -113,7 +114,11 @@ pub(crate) fn survey(
     }
     check_flags_used(&row, context)?;
     note_unmatched(&row, &files[0].input, context, notes);
-    Ok((settle::settle(row, files.len(), context, notes)?, rows))
+    Ok((
+        settle::settle(row, files.len(), context, notes)?,
+        rows,
+        is_settled,
+    ))
 }
 
 fn observe_header(
@@ -182,9 +187,10 @@ fn check_flags_used(row: &Struct, context: &Context) -> Result<()> {
         .column_type
         .iter()
         .map(|(column, _)| ("--column-type", column));
+    let is_used = |it: &str| has(row, it) || context.options.names_folder(it, &context.folders);
     match renamed
         .chain(typed)
-        .find(|(_, column)| !row.fields.is_empty() && !has(row, column))
+        .find(|(_, column)| !row.fields.is_empty() && !is_used(column))
     {
         Some((flag, column)) => Err(Error::invalid(format!(
             "{flag} names {column}, which no file has"
@@ -207,7 +213,8 @@ fn note_unmatched(row: &Struct, input: &Input, context: &Context, notes: &mut No
     if !context.target.partial && !context.target.deletes {
         let known = row.known.iter().flatten().map(|it| it.name().as_str());
         let absent = known
-            .filter(|name| *name != IS_DELETED && !row.fields.iter().any(|it| it.name == *name));
+            .filter(|name| *name != IS_DELETED && !row.fields.iter().any(|it| it.name == *name))
+            .filter(|name| !context.options.names_folder(name, &context.folders));
         note(
             absent.collect(),
             "these columns become NULL, where --partial would keep their stored values",

@@ -6,7 +6,7 @@ use super::Place;
 use super::clues::Clues;
 use super::tally::{Class, Tally};
 use crate::options::{DateOrder, DecimalForm, Mark};
-use crate::scalars::{Day, Number, Time, unit_of_recent, unscaled_from_base64};
+use crate::scalars::{Day, Infinity, Number, Time, unit_of_recent, unscaled_from_base64};
 use crate::text::Context;
 use crate::value::Value;
 
@@ -20,6 +20,7 @@ pub(super) fn note_clues(
 ) {
     let is_event = context.options.is_debezium();
     match (value, kind) {
+        _ if Infinity::of(value, kind, is_event).is_some() => {}
         (Value::String(text), DataType::Decimal128(..)) if is_event => {
             match (unscaled_from_base64(text), Number::parse(text, Mark::Point)) {
                 (Some(_), Some(_)) => clues.form.doubt(None, at, text),
@@ -90,6 +91,8 @@ pub(super) fn tally(
         tally.count(Class::Boolean, at, text);
     } else if let Some(number) = number {
         tally.add_number(&number, context.options.decimal_mark.is_some(), at, text);
+        let has_only_digits = |it: &str| it.bytes().all(|byte| byte.is_ascii_digit());
+        tally.has_formatted_numbers |= !value.text().is_some_and(has_only_digits);
     } else if is_any(&[
         "nan",
         "inf",

@@ -82,7 +82,7 @@ fn column(shape: Shape, habits: &[Habits], context: &Context, notes: &mut Notes)
     let Shape { name, path, kind } = shape;
     let text = || Scalar::new(DataType::Utf8, Vec::new());
     Ok(match kind {
-        Kind::Scalar(kind, _, mut clues) => {
+        Kind::Scalar(kind, tally, mut clues) => {
             clues.resize_with(habits.len(), Clues::default);
             let options = &context.options;
             let readings = clues.iter().zip(habits).map(|(clues, habits)| {
@@ -101,11 +101,12 @@ fn column(shape: Shape, habits: &[Habits], context: &Context, notes: &mut Notes)
                 })
             });
             let readings = readings.collect::<Result<_>>()?;
-            Column::scalar(
-                name,
-                path,
-                Scalar::new(kind.unwrap_or(DataType::Utf8), readings),
-            )
+            let mut values = Scalar::new(kind.unwrap_or(DataType::Utf8), readings);
+            let is_key = (context.target.key.iter()).any(|it| it.eq_ignore_ascii_case(&path));
+            if is_key && tally.has_formatted_numbers {
+                values = values.with_one_spelling_each();
+            }
+            Column::scalar(name, path, values)
         }
         Kind::List(item, _) => Column::list(name, path, column(*item, habits, context, notes)?),
         Kind::Map(item) => Column::map(name, path, column(*item, habits, context, notes)?),

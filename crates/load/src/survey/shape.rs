@@ -226,7 +226,11 @@ impl Struct {
         context: &Context,
     ) -> Result<Option<usize>> {
         let is_row = path.is_empty();
-        let wanted = if is_row { context.renamed(key) } else { key };
+        let wanted = if is_row {
+            context.options.renamed(key)
+        } else {
+            key
+        };
         let below = |name: &str| {
             if is_row {
                 name.to_owned()

@@ -5,7 +5,7 @@ use grebe_base::Result;
 
 use super::{Place, Sighting};
 use crate::options::Mark;
-use crate::scalars::{Number, Time};
+use crate::scalars::{Infinity, Number, Time};
 use crate::text::Context;
 use crate::types::{MAX_DIGITS, TIMESTAMP_NTZ, timestamp, type_name};
 
@@ -23,6 +23,9 @@ pub(super) struct Tally {
     classes: Vec<(Class, u64, Sighting)>,
     /// What the file says the type is.
     stated: Option<DataType>,
+    /// Some number is written with more than digits, so another text may give it too.
+    pub has_formatted_numbers: bool,
+    infinities: u64,
     has_codes: bool,
     has_sure_number: bool,
     has_fractions: bool,
@@ -83,6 +86,7 @@ impl Tally {
     pub fn add_non_finite(&mut self, at: Place, text: &str) {
         self.count(Class::Number, at, text);
         (self.has_fractions, self.has_no_decimal) = (true, true);
+        self.infinities += u64::from(Infinity::spelled(text).is_some());
     }
 
     pub fn add_time(&mut self, time: &Time, at: Place, text: &str) {
@@ -119,10 +123,14 @@ impl Tally {
         if let Some(stated) = &self.stated {
             return Ok(stated.clone());
         }
-        let total: u64 = self.classes.iter().map(|(_, count, _)| count).sum();
-        let Some((class, count, _)) = self
-            .classes
-            .iter()
+        // Among dates, `infinity` is one too.
+        let has_times = self.classes.iter().any(|it| it.0 == Class::Time);
+        let classes = self.classes.iter().filter(|(class, count, _)| {
+            !(has_times && *class == Class::Number && *count == self.infinities)
+        });
+        let total: u64 = classes.clone().map(|(_, count, _)| count).sum();
+        let Some((class, count, _)) = classes
+            .clone()
             .max_by_key(|(class, count, _)| (*count, *class == Class::Text))
         else {
             return Ok(DataType::Utf8);
@@ -136,7 +144,7 @@ impl Tally {
             Class::Time => (self.time_type(column, context), "dates"),
         };
         // A stray value is likelier a mistake than a reason to make the whole column text.
-        match self.classes.iter().find(|(other, ..)| other != class) {
+        match classes.clone().find(|(other, ..)| other != class) {
             Some((_, _, stray)) => Err(stray.refuse(column, format!(
                 "{stray} is unlike most of the column's values, which are {plural}. Correct it, \
                  give --null {stray} if it means no value, or --column-type {column}=STRING to \

@@ -25,3 +25,26 @@ fn a_number_can_have_more_digits_than_rust_can_format() {
     let content = format!("id,n\n1,0.{}\n", "3".repeat(70_000));
     new_table().refuses(content, &["line 2", "no number type holds"]);
 }
+
+#[test]
+fn the_size_of_a_dictionary_or_window_is_not_believed() {
+    let mut xz = liblzma::encode_all(&b"id\n1\n"[..], 0).unwrap();
+    // The block's header names one filter and its dictionary, and ends with a checksum.
+    assert_eq!(xz[12..16], [2, 0, 0x21, 1]);
+    xz[16] = 40;
+    let mut checksum = flate2::Crc::new();
+    checksum.update(&xz[12..20]);
+    xz[20..24].copy_from_slice(&checksum.sum().to_le_bytes());
+    // A window of 2 GiB, and one block that is not compressed.
+    let zstd = [
+        &[0x28, 0xB5, 0x2F, 0xFD, 0, 21 << 3, 41, 0, 0][..],
+        b"id\n1\n",
+    ]
+    .concat();
+    let after_sound = [liblzma::encode_all(&b"id\n"[..], 0).unwrap(), xz.clone()].concat();
+    for file in [xz, after_sound, zstd] {
+        let error = new_table().batches(&[&file]).unwrap_err();
+        assert_eq!(error.kind(), grebe_base::ErrorKind::ResourceExhausted);
+        assert!(error.message().contains("dictionary or window"), "{error}");
+    }
+}

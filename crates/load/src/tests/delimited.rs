@@ -37,8 +37,7 @@ fn compressed() -> [Vec<u8>; 4] {
                 .unwrap()
         },
         |plain| {
-            let options = lzma_rust2::XzOptions::with_preset(0);
-            let mut writer = lzma_rust2::XzWriter::new(Vec::new(), options).unwrap();
+            let mut writer = liblzma::write::XzEncoder::new(Vec::new(), 0);
             writer
                 .write_all(plain)
                 .and_then(|()| writer.finish())
@@ -61,7 +60,6 @@ fn a_file_as_people_save_it_loads_as_the_clean_one() {
         CLEAN.replace('\n', "\n\n  \n,,,,\n"),
         CLEAN.replace('\n', ",\n"),
         CLEAN.replace("-01\n", "-01,\n").replace("-31\n", "-31,\n"),
-        CLEAN.replace('ë', "e\u{308}"),
         CLEAN.replace("\n2,", "\nid,name,zip,total,day\n2,"),
         format!("Orders of 2024\n\n{CLEAN}"),
         format!("Orders,,,,\nExported:,2024-12-31,,,\n{CLEAN}"),
@@ -282,4 +280,75 @@ fn batches_are_bounded_and_lines_span_chunks() {
     let expected = (0..3000).map(|id| format!("{id}|{}", "é".repeat(500 + id % 7)));
     assert!(new_table().rows(&content).into_iter().eq(expected));
     table("id INT, v STRING").refuses(format!("{content}x,y"), &["line 3002, column id"]);
+}
+
+#[test]
+fn names_that_differ_in_a_sign_are_different_columns() {
+    let header = "id,Margin $,Margin %,Margin,Rh+,Rh-,q1.1,q11,in ₩,e-mail\n";
+    let columns = "id, Margin_dollar, Margin_percent, Margin, Rh_plus, Rh_minus, q1_1, q11, \
+                   in_u20a9, e_mail";
+    let loaded = new_table().load(header).columns;
+    assert_eq!(loaded.replace(" STRING", ""), columns);
+    assert_eq!(table(&loaded).load(header).columns, loaded);
+    for (column, other) in [
+        ("Margin_dollar", "Margin %"),
+        ("Margin", "Margin %"),
+        ("q11", "q1.1"),
+        ("lag_1", "lag -1"),
+    ] {
+        let trial = table(&format!("id INT, {column} INT"));
+        trial.refuses(
+            format!("id,{other}\n1,2\n"),
+            &["no such column", "--rename"],
+        );
+    }
+}
+
+#[test]
+fn keys_are_not_tidied_into_one() {
+    for mut trial in [new_table(), table("k STRING, v STRING")] {
+        trial.target.key = vec!["k".to_owned()];
+        let content = "k,v\n A, x\nA ,x \nA,x\ne\u{301},e\u{301}\né,x\n";
+        assert_eq!(
+            trial.rows(content),
+            [" A|x", "A |x", "A|x", "e\u{301}|é", "é|x"]
+        );
+        assert!(
+            trial
+                .notes(content)
+                .contains("line 2, column k: kept the spaces")
+        );
+        assert_eq!(trial.rows("{\"k\":\"e\u{301}\"}"), ["e\u{301}"]);
+        // The header shows which spaces are layout.
+        assert_eq!(trial.rows("v, k\nx, A\ny, B\n"), ["x|A", "y|B"]);
+        assert_eq!(trial.rows("k   |v\nA   |x\nAB  |y\n"), ["A|x", "AB|y"]);
+        trial.refuses("v, k\nx, A\ny,  A\n", &["line 3, column k", "--exact-text"]);
+
+        (trial.target.key, trial.target.partition) = (vec!["v".to_owned()], vec!["k".to_owned()]);
+        assert_eq!(trial.rows("k,v\n A,x\nA ,x\n"), [" A|x", "A |x"]);
+    }
+    let mut trial = new_table();
+    trial.target.key = vec!["k".to_owned()];
+    assert_eq!(
+        trial.rows("k;v\n1'000;x\n 2;y\n 2;z\n"),
+        ["1000|x", "2|y", "2|z"]
+    );
+    trial.refuses("k;v\n1000;x\n1'000;y\n", &["line 3, column k", "one key"]);
+    trial.refuses(
+        "k;v\n\" 1\";x\n\"1 \";y\n",
+        &["line 3, column k", "one key"],
+    );
+}
+
+#[test]
+fn text_in_quotes_is_a_row_and_is_kept_as_it_is() {
+    let content =
+        "a,b\n\"\",\" \"\n\"a\",\"b\"\n\"e\u{301}\",\"x\n\u{feff}y\"\n,\n\"Total\",\"\\N\"\n";
+    let (rows, trial) = (
+        ["| ", "a|b", "e\u{301}|x\n\u{feff}y", "Total|\\N"],
+        table("a STRING, b STRING"),
+    );
+    assert_eq!(trial.rows(content), rows);
+    assert!(trial.notes(content).contains("rows that have no value"));
+    assert_eq!(trial.with("--exact-text").rows(content)[3], "NULL|NULL");
 }

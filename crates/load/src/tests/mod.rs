@@ -1,6 +1,7 @@
 mod damage;
 mod debezium;
 mod delimited;
+mod folders;
 mod json;
 mod values;
 
@@ -24,6 +25,10 @@ struct Flags {
 struct Trial {
     target: Target,
     flags: String,
+    /// Those of the files, if they matter.
+    paths: Vec<&'static str>,
+    /// The table's rows, as JSON lines.
+    stored: String,
 }
 
 #[derive(Debug, PartialEq)]
@@ -64,12 +69,15 @@ impl Trial {
         let folder = tempfile::tempdir().unwrap();
         let mut inputs = Vec::new();
         for (number, content) in files.iter().enumerate() {
-            let path = folder.path().join(format!("file{number}"));
+            let above = folder.path().join(self.paths.get(number).unwrap_or(&""));
+            std::fs::create_dir_all(&above).unwrap();
+            let path = above.join(format!("file{number}"));
             std::fs::write(&path, content).unwrap();
             inputs.push(Input::open(&path)?);
         }
         let flags = Flags::parse_from(["load"].into_iter().chain(self.flags.split_whitespace()));
-        let load = Load::open(inputs, flags.options, self.target.clone())?;
+        let mut load = Load::open(inputs, flags.options, self.target.clone())?;
+        load.look_up(&mut |_, take| self.stored_rows().into_iter().try_for_each(take))?;
         let columns = load.schema.fields().iter();
         let columns = columns.map(|it| format!("{} {}", it.name(), type_name(it.data_type())));
         let (columns, mut batches) = (columns.collect::<Vec<_>>().join(", "), Vec::new());
@@ -78,6 +86,12 @@ impl Trial {
             Ok(())
         })?;
         Ok((columns, batches, notes))
+    }
+
+    fn stored_rows(&self) -> Vec<RecordBatch> {
+        let mut trial = Trial::default().with("--format jsonl");
+        trial.target.columns = self.target.columns.clone();
+        trial.batches(&[self.stored.as_bytes()]).unwrap().1
     }
 
     #[track_caller]
