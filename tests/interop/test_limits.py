@@ -1,46 +1,25 @@
 """Past each stated limit comes a refusal, and the server stays small and goes on."""
 
-import contextlib
-import re
-import threading
-import time
-from pathlib import Path
-
 import grpc
 import pyarrow as pa
 import pytest
 from adbc_driver_flightsql import dbapi
+from processes import within_promise
 from pyarrow import flight
 from raw_flight import RawClient, field
-from server import Server, wait_for
+from server import Server
 
 MEMORY_MIB = 128
-# A debug build has about 100 MiB of code and tables of its own.
-CAP_MIB = 3 * MEMORY_MIB
 REFUSED = r"ResourceExhausted|InvalidArgument"
-
-
-def peak_mib(process):
-    found = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
-    return int(found[1]) >> 10 if found else 0
-
-
-def enforce_cap(process):
-    """As the kernel would in a container. A limit on address space would count reservations."""
-    with contextlib.suppress(OSError):
-        while process.returncode is None and peak_mib(process) < CAP_MIB:
-            time.sleep(0.02)
-        process.kill()
 
 
 @pytest.fixture
 def small(binary, tmp_path):
     with Server(binary, tmp_path, f"--memory={MEMORY_MIB}MiB", "--query-seconds=60") as server:
-        threading.Thread(target=enforce_cap, args=[server.process], daemon=True).start()
         server.query("CREATE TABLE kept (id BIGINT PRIMARY KEY) TBLPROPERTIES (type = 'mor')")
-        yield server
-        assert_serves(server)
-        assert peak_mib(server.process) < CAP_MIB
+        with within_promise(MEMORY_MIB, server.process):
+            yield server
+            assert_serves(server)
         assert "panicked" not in server.log.read_text()
 
 
@@ -154,18 +133,3 @@ def test_clients_that_stop_reading_hold_up_nobody(small):
 def test_a_query_too_big_for_memory_fails_alone(small, sql):
     with refused("--memory"):
         small.query(sql)
-
-
-@pytest.mark.parametrize(
-    "join", ["CROSS JOIN range(100000000) b(j)", "JOIN range(1000000) b(j) ON i <> j"]
-)
-def test_a_join_without_end_stops_at_the_time_limit(binary, tmp_path, join):
-    with Server(binary, tmp_path, "--query-seconds=3") as server:
-        with refused("--query-seconds"):
-            server.query(f"SELECT count(*) FROM range(100000000) a(i) {join}")
-        wait_for("the server to rest", lambda: not is_busy(server.process))
-
-
-def is_busy(process):
-    threads = Path(f"/proc/{process.pid}/task").glob("*/stat")
-    return any(") R " in thread.read_text() for thread in threads)

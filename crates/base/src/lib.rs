@@ -4,8 +4,10 @@ mod env;
 mod error;
 mod identity;
 mod metrics;
+mod task_group;
 
 pub use env::{Clock, Env, FaultHook, ManualClock, Task};
 pub use error::{Error, ErrorKind, Result};
 pub use identity::{Identity, Right};
 pub use metrics::Metrics;
+pub use task_group::{STACK_BYTES, TaskGroup};

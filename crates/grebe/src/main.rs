@@ -1,5 +1,6 @@
 //! The `grebe` command.
 
+mod allocator;
 mod args;
 mod cluster;
 mod cluster_flags;
@@ -21,24 +22,15 @@ use std::process::ExitCode;
 
 use args::{Command, LogFormat};
 use failure::Result;
-use grebe_base::Env;
+use grebe_base::{Env, STACK_BYTES};
 use tracing_subscriber::EnvFilter;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// Planning recurses over the whole tree of a query.
-const STACK_BYTES: usize = 16 << 20;
 
 /// Enough to sync a commit's files together. The allocator keeps memory for each thread, so more
 /// would make the process grow whenever much is read at once.
 const WAITING_THREADS_PER_CORE: usize = 4;
 
 fn main() -> ExitCode {
-    // With huge pages, the allocator's partly used blocks are resident in whole, which can double
-    // the memory of the process. It runs as well without.
-    #[cfg(target_os = "linux")]
-    let _ = nix::sys::prctl::set_thp_disable(true);
+    allocator::refuse_huge_pages();
     match run(args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
@@ -52,14 +44,14 @@ fn run(
         log_format,
     }: args::Args,
 ) -> Result<()> {
-    let default_level = if matches!(
-        command,
-        Command::Serve(_) | Command::Coordinator(_) | Command::Worker(_)
-    ) {
-        "info"
-    } else {
-        "warn"
+    let node_memory = match &command {
+        Command::Serve(args) => Some(args.engine.memory),
+        Command::Coordinator(args) => Some(args.serve.engine.memory),
+        Command::Worker(args) => Some(args.memory),
+        _ => None,
     };
+    node_memory.flatten().map_or(Ok(()), allocator::fit_to)?;
+    let default_level = node_memory.map_or("warn", |_| "info");
     let filter = EnvFilter::try_new(log.as_deref().unwrap_or(default_level));
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter.map_err(|cause| failure::invalid(format!("--log: {cause}")))?)

@@ -7,9 +7,11 @@
 mod api;
 mod auth;
 mod cluster;
+mod computing;
 mod connection;
 mod console;
 mod cork;
+mod delivery;
 mod flight;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;

@@ -15,6 +15,7 @@ use crate::api::ApiContext;
 use crate::auth::{Gate, PeerHost, Users, stored_key};
 use crate::cluster::{CoordinatorNode, JoinOptions};
 use crate::connection::Endpoint;
+use crate::delivery::Delivery;
 use crate::limits::Limits;
 use crate::port::{Listener, Tasks};
 use crate::sessions::{Markers, Sessions};
@@ -110,6 +111,7 @@ impl Server {
         );
         let sessions = Sessions::new(engine.clone(), gate.clone(), markers, env.clone());
         let context = ApiContext {
+            delivery: Delivery::new(worker.memory().limit(), engine.memory_demand()),
             engine,
             worker: worker.clone(),
             roster: gateway.as_ref().map(|it| it.roster.clone()),

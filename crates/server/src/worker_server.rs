@@ -23,6 +23,7 @@ use hyper::body::Frame;
 use crate::auth::{self, Gate, Users, members_only};
 use crate::cluster::check_memory;
 use crate::connection::{methods_of, node_routes, serve_http};
+use crate::delivery::Delivery;
 use crate::flight::WorkerFlight;
 use crate::metrics;
 use crate::port::{Listener, Tasks};
@@ -80,6 +81,7 @@ impl WorkerServer {
         let queries = QueryHost::new(worker, peers, options.env.clone())?;
         let flight = WorkerFlight::new(
             queries.clone(),
+            Delivery::new(options.memory_bytes, queries.memory_demand()),
             gate.clone(),
             tasks.clone(),
             options.env.clone(),

@@ -8,6 +8,7 @@ use grebe_worker::Worker;
 
 use crate::Session;
 use crate::distributed::Dispatcher;
+use crate::restraints::{MemoryDemand, until_stopped};
 use crate::runtime::{Batches, Runtime};
 
 /// What all the sessions of a node share.
@@ -48,10 +49,14 @@ impl Engine {
 
     /// Starts an analysed plan whose tables have their snapshots.
     pub(crate) async fn run(&self, plan: LogicalPlan) -> Result<Batches> {
-        match self.dispatcher_for(&plan) {
-            Some(dispatcher) => dispatcher.run(plan),
-            None => self.runtime.run(plan).await,
-        }
+        Ok(until_stopped(match self.dispatcher_for(&plan) {
+            Some(dispatcher) => dispatcher.run(plan)?,
+            None => self.runtime.run(plan).await?,
+        }))
+    }
+
+    pub fn memory_demand(&self) -> MemoryDemand {
+        MemoryDemand(Arc::clone(&self.runtime.budget))
     }
 
     /// A session with every right.

@@ -27,6 +27,7 @@ mod write;
 pub use distributed::{COUNT_TASKS_ACTION, DirectRead, OFFER_ACTION, QueryHost, WorkerEndpoint};
 pub use engine::Engine;
 pub use prepared::{Control, Prepared};
+pub use restraints::MemoryDemand;
 pub use results::{Output, RowStream};
 pub use session::Session;
 #[cfg(any(test, feature = "fuzzing"))]

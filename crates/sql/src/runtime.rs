@@ -22,13 +22,16 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use grebe_base::{Env, ErrorKind, Result};
+use grebe_base::{Env, Result};
 use grebe_worker::Memory;
 
 use crate::error::Classify;
 use crate::memory::QueryMemory;
 use crate::plan::{CheckedArithmetic, OperandTypes, StructFields};
-use crate::restraints::restrain;
+use crate::restraints::{
+    Budget, Fallback, RestrainCalls, Scratch, check_plan_size, move_tasks_to_groups, restrain,
+    restrain_functions,
+};
 use crate::scan::{is_lookup, lookup_rules};
 use crate::syntax::Explain;
 
@@ -38,9 +41,8 @@ pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 pub(crate) struct Runtime {
     pub state: SessionState,
     pub expression_planners: Vec<Arc<dyn ExprPlanner>>,
-    /// The same, but it joins by sorting, which can spill where a hash join cannot.
-    spilling_state: SessionState,
-    /// The same, with the few rules that matter to a [lookup](is_lookup).
+    pub budget: Arc<Budget>,
+    /// As `state`, with the few rules that matter to a [lookup](is_lookup).
     lookup_state: SessionState,
     task: Arc<TaskContext>,
     analyzer: Analyzer,
@@ -53,6 +55,8 @@ impl Runtime {
         let config = config(memory.limit(), env.parallelism());
         // Unbounded, the merge of one sort's spills takes the memory that the other sorts need.
         let fan_in = (memory.limit() >> 24).clamp(2, 64);
+        move_tasks_to_groups();
+        let budget = Budget::new(Arc::clone(&memory));
         let pool = Arc::new(QueryMemory::new(memory));
         let resources = RuntimeEnvBuilder::new()
             .with_memory_pool(pool)
@@ -68,29 +72,26 @@ impl Runtime {
             .with_default_features();
         *builder.file_formats() = None;
         *builder.table_factories() = None;
-        let state = builder.build();
+        let mut state = builder.build();
+        restrain_functions(&mut state, &budget).classify()?;
 
         let mut lookup_state = SessionStateBuilder::new_from_existing(state.clone())
             .with_optimizer_rules(lookup_rules())
             .with_physical_optimizer_rules(Vec::new())
             .build();
         lookup_state.config_mut().options_mut().optimizer.max_passes = 1;
-        let mut spilling_state = state.clone();
-        let options = spilling_state.config_mut().options_mut();
-        options.optimizer.prefer_hash_join = false;
-        // With one partition DataFusion hashes whatever it is told to prefer.
-        options.execution.target_partitions = options.execution.target_partitions.max(2);
         let mut expression_planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(StructFields)];
         expression_planners.extend_from_slice(state.expr_planners());
         let mut analyzer = state.analyzer().clone();
         analyzer.add_function_rewrite(Arc::new(OperandTypes));
+        analyzer.add_function_rewrite(Arc::new(RestrainCalls(Arc::clone(&budget))));
         let mut overflow_checks = Analyzer::with_rules(Vec::new());
         overflow_checks.add_function_rewrite(Arc::new(CheckedArithmetic));
         let task = state.task_ctx();
         Ok(Self {
             state,
             expression_planners,
-            spilling_state,
+            budget,
             lookup_state,
             task,
             analyzer,
@@ -101,6 +102,7 @@ impl Runtime {
 
     /// Settles the type of every expression, and with that the plan's schema.
     pub fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        check_plan_size(&plan)?;
         self.analyzer
             .execute_and_check(plan, self.state.config_options(), |_, _| {})
             .classify()
@@ -159,44 +161,60 @@ impl Runtime {
         plan: LogicalPlan,
         start: Option<DateTime<Utc>>,
     ) -> Result<LogicalPlan> {
-        Execution::new(&self.state, start).apply(rules, plan)
+        Scratch::for_folding(&self.budget)
+            .enter(|| Execution::new(&self.state, start).apply(rules, plan))
     }
 
     async fn plan(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Plan)> {
-        let state = match is_lookup(&plan) {
-            true => &self.lookup_state,
-            false => &self.state,
+        let (state, logical) = match is_lookup(&plan) {
+            true => {
+                let (state, now) = (&self.lookup_state, self.now());
+                (
+                    state,
+                    Execution::new(state, now).apply(state.optimizer(), plan)?,
+                )
+            }
+            false => (&self.state, self.optimize(plan)?),
         };
-        let logical = Execution::new(state, self.now()).apply(state.optimizer(), plan)?;
-        let physical = physical_plan(state, &logical).await?;
+        let physical = self.physical_plan(state, &logical).await?;
         Ok((logical, physical))
+    }
+
+    pub async fn physical_plan(&self, state: &SessionState, plan: &LogicalPlan) -> Result<Plan> {
+        let planner = state.query_planner();
+        // It evaluates the rows of VALUES.
+        let planning = planner.create_physical_plan(plan, state);
+        Scratch::for_values(&self.budget)
+            .around(planning)
+            .await
+            .classify()
     }
 
     /// Runs an analysed plan whose tables have their snapshots.
     pub async fn run(self: &Arc<Self>, plan: LogicalPlan) -> Result<Batches> {
-        let (plan, physical) = self.plan(plan).await?;
-        let joins = has_join(&plan)?;
-        let mut batches = self.start(physical)?;
-        if !joins {
-            return Ok(batches);
+        let is_lookup = is_lookup(&plan);
+        let (logical, physical) = self.plan(plan).await?;
+        if is_lookup {
+            return start(physical, &self.task);
         }
         let runtime = Arc::clone(self);
-        let attempt = async move {
-            match batches.next().await {
-                Some(Err(error)) if error.kind() == ErrorKind::ResourceExhausted => {
-                    drop(batches);
-                    runtime.start(physical_plan(&runtime.spilling_state, &plan).await?)
-                }
-                Some(first) => Ok(stream::iter([first]).chain(batches).boxed()),
-                None => Ok(stream::empty().boxed()),
-            }
-        };
-        Ok(stream::once(attempt).try_flatten().boxed())
+        let attempts = async move { runtime.attempt(&logical, physical).await };
+        Ok(stream::once(attempts).try_flatten().boxed())
     }
 
-    fn start(&self, plan: Plan) -> Result<Batches> {
-        let batches = execute_stream(plan, Arc::clone(&self.task)).classify()?;
-        Ok(batches.map(Classify::classify).boxed())
+    /// Runs a query until it has a row or has ended, again and in other ways if memory runs out.
+    async fn attempt(&self, logical: &LogicalPlan, mut physical: Plan) -> Result<Batches> {
+        let (mut fallback, mut task) = (Fallback::none(&self.state), Arc::clone(&self.task));
+        loop {
+            let allowance = self.budget.admit(&physical, fallback.can_shrink()).await;
+            let batches = start(restrain(physical, &allowance).classify()?, &task)?;
+            fallback = match allowance.until_first_row(batches).await {
+                Ok(batches) => return Ok(batches),
+                Err(error) => fallback.after(error, logical)?,
+            };
+            let state = fallback.apply(&self.state);
+            (physical, task) = (self.physical_plan(&state, logical).await?, state.task_ctx());
+        }
     }
 
     pub fn explain_schema() -> SchemaRef {
@@ -206,7 +224,9 @@ impl Runtime {
     pub async fn explain(&self, plan: LogicalPlan, explain: Explain) -> Result<RecordBatch> {
         let (logical, physical) = self.plan(plan).await?;
         if explain.analyze {
-            self.start(Arc::clone(&physical))?
+            let allowance = self.budget.admit(&physical, false).await;
+            let physical = restrain(physical, &allowance).classify()?;
+            start(Arc::clone(&physical), &self.task)?
                 .try_for_each(|_| async { Ok(()) })
                 .await?;
             let measured = DisplayableExecutionPlan::with_metrics(physical.as_ref());
@@ -248,10 +268,9 @@ pub(crate) fn has_join(plan: &LogicalPlan) -> Result<bool> {
     search.classify().map(|_| found)
 }
 
-pub(crate) async fn physical_plan(state: &SessionState, plan: &LogicalPlan) -> Result<Plan> {
-    let planner = state.query_planner();
-    let planned = planner.create_physical_plan(plan, state).await;
-    planned.and_then(restrain).classify()
+pub(crate) fn start(plan: Plan, task: &Arc<TaskContext>) -> Result<Batches> {
+    let batches = execute_stream(plan, Arc::clone(task)).classify()?;
+    Ok(batches.map(Classify::classify).boxed())
 }
 
 fn config(memory_bytes: usize, cores: usize) -> SessionConfig {

@@ -105,6 +105,19 @@ impl Entries {
         }
     }
 
+    /// Passes over the entries that are in use, which would stay in memory and not be counted.
+    fn next_to_evict(&self, limit: usize) -> Option<Key> {
+        let mut shelves = [&self.rows, &self.others];
+        if self.rows.bytes <= limit / ROWS_SHARE {
+            shelves.reverse();
+        }
+        let is_idle = |key: &&Key| {
+            (self.by_key.get(*key)).is_some_and(|it| Arc::strong_count(&it.value) == 1)
+        };
+        let mut by_age = shelves.into_iter().flat_map(|it| it.by_last_use.values());
+        by_age.find(is_idle).cloned()
+    }
+
     fn remove(&mut self, key: &Key) {
         if let Some(entry) = self.by_key.remove(key) {
             let shelf = self.shelf_of(key);
@@ -141,11 +154,7 @@ impl Cache {
     pub fn shrink_to(&self, bytes: usize) {
         let mut entries = self.entries.lock();
         while entries.bytes() > bytes {
-            let shelf = match entries.rows.bytes > bytes / ROWS_SHARE {
-                true => &mut entries.rows,
-                false => &mut entries.others,
-            };
-            let Some((_, oldest)) = shelf.by_last_use.pop_first() else {
+            let Some(oldest) = entries.next_to_evict(bytes) else {
                 break;
             };
             entries.remove(&oldest);

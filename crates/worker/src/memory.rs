@@ -68,7 +68,8 @@ impl Memory {
 
     pub(crate) fn trim_cache(&self) {
         let free = self.pool().saturating_sub(self.taken.load(Relaxed));
-        self.cache.shrink_to(free);
+        // The allocator rounds sizes up, and leaves gaps where entries were.
+        self.cache.shrink_to(free - free / 8);
     }
 
     /// Room for staged rows, or `None` if they must go to disk.
@@ -172,7 +173,7 @@ mod tests {
         let memory = Memory::new(4000, 1);
         let key = |path: &str| Key::new(Uuid::nil(), path, Item::Footer);
         for path in ["a", "b", "c"] {
-            memory.remember(key(path), Arc::new(path.to_owned()), 1000);
+            memory.remember(key(path), Arc::new(path.to_owned()), 875);
         }
         assert!(memory.cache.get::<String>(&key("a")).is_some());
 
@@ -180,8 +181,24 @@ mod tests {
         let kept = ["a", "b", "c"].map(|path| memory.cache.get::<String>(&key(path)).is_some());
         assert_eq!(kept, [true, false, true]);
         let stats = memory.cache_stats();
-        assert_eq!((stats.bytes, stats.hits, stats.evictions), (2000, 3, 1));
+        assert_eq!((stats.bytes, stats.hits, stats.evictions), (1750, 3, 1));
         assert!(!memory.try_take(2001));
+    }
+
+    #[test]
+    fn an_entry_stays_counted_while_it_is_in_use() {
+        let memory = Memory::new(4000, 1);
+        let entry = Arc::new(());
+        memory.remember(
+            Key::new(Uuid::nil(), "a", Item::Footer),
+            entry.clone(),
+            2000,
+        );
+        assert!(memory.try_take(2000));
+        assert_eq!(memory.cache_stats().bytes, 2000);
+        drop(entry);
+        memory.trim_cache();
+        assert_eq!(memory.cache_stats().bytes, 0);
     }
 
     #[test]

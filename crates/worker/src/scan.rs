@@ -11,7 +11,7 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use async_stream::try_stream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use grebe_base::{Error, Result};
+use grebe_base::{Error, Result, TaskGroup};
 use grebe_hudi::{FileSlice, InstantTime};
 use parquet::file::metadata::ParquetMetaData;
 use roaring::RoaringBitmap;
@@ -126,8 +126,17 @@ impl Worker {
     fn scan_merged(self: &Arc<Self>, request: ScanRequest) -> Batches {
         let worker = Arc::clone(self);
         Box::pin(try_stream! {
-            let keys = request.keys.as_deref();
-            let (view, keyed) = worker.view_for(&request.table, &request.slice, keys).await?;
+            let (shared, ScanRequest { table, slice, keys, .. }) = (worker.clone(), request.clone());
+            // Commits wait for the same merges and loads.
+            let (view, keyed, _stays_cached) = TaskGroup::unhindered(async move {
+                let (view, keyed) = shared.view_for(&table, &slice, keys.as_deref()).await?;
+                let base = match slice.base.as_ref().filter(|_| keyed.is_none()) {
+                    Some(base) => Some(shared.open_base(&table, &slice.partition, base).await?),
+                    None => None,
+                };
+                Result::<_>::Ok((view, keyed, base))
+            })
+            .await?;
             if keyed.as_ref().is_some_and(RoaringBitmap::is_empty) {
                 let once_for_slice = u64::from(request.part.index == 0);
                 request.counters.slices_pruned_by_key.fetch_add(once_for_slice, Relaxed);

@@ -36,6 +36,7 @@ use tower::Service;
 
 pub use self::health::health_routes;
 use self::subscribe::Subscriptions;
+use crate::delivery::Delivery;
 use crate::limits::Limits;
 use crate::port::Tasks;
 
@@ -48,6 +49,7 @@ pub struct ApiContext {
     pub roster: Option<watch::Receiver<Arc<Roster>>>,
     pub tasks: Tasks,
     pub limits: Limits,
+    pub delivery: Arc<Delivery>,
     pub env: Env,
 }
 

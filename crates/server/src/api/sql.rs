@@ -10,12 +10,14 @@ use grebe_proto::v1::sql_service_server::SqlService;
 use grebe_proto::v1::{ExecuteRequest, ExecuteResponse, RowFormat};
 use grebe_sql::{Control, Output, RowStream};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tonic::Request;
 
 use super::call::{Replies, Reply, answer, client_gone};
 use super::rows::IpcStream;
 use super::{ApiContext, rows};
+use crate::computing::{apart, time_limit};
+use crate::delivery::Share;
 use crate::flight::bounded_slices;
 use crate::sessions::{Job, Parameters, Runner, Session};
 
@@ -37,7 +39,10 @@ impl SqlService for ApiContext {
                 job.parameters = Arc::new(Parameters { batches, room });
             }
             let (api, runner) = (self.clone(), Arc::clone(&session.runner));
-            Ok(self.stream(|client| api.run(runner, job, format, client)))
+            let share = self.delivery.share();
+            let run = |client| api.run(runner, job, format, Arc::clone(&share), client);
+            let reply = self.stream(run);
+            Ok(share.kept_by(reply))
         })
         .await
     }
@@ -49,20 +54,23 @@ impl ApiContext {
         runner: Arc<Runner>,
         job: Job,
         format: RowFormat,
+        share: Arc<Share>,
         client: mpsc::Sender<ExecuteResponse>,
     ) -> Result<()> {
         let (is_query, control) = (job.statement.is_query(), job.statement.control());
+        let (is_light, limit) = (job.is_light(), self.limits.query_time);
         let execution = async move { runner.execute(&job).await };
         if is_query {
-            let (started, limit) = (Instant::now(), self.limits.query_time);
-            let query = async { self.send(execution.await?, format, &client).await };
-            timeout(limit, query).await.map_err(|_| {
-                Error::exhausted(format!(
-                    "the query was not run and fetched within the time limit of {} s \
-                     (--query-seconds)",
-                    limit.as_secs()
-                ))
-            })??;
+            let (started, api) = (Instant::now(), self.clone());
+            let query = async move {
+                let (affected_rows, rows) = rows_of(execution.await?);
+                let send = |rows| api.send(affected_rows, rows, format, &client);
+                api.delivery.deliver(rows, share, send).await
+            };
+            tokio::select! {
+                outcome = apart(is_light, query) => outcome?,
+                error = time_limit(limit) => return Err(error),
+            }
             let seconds = started.elapsed().as_secs_f64();
             self.env.metrics().query_seconds.observe(seconds);
             return Ok(());
@@ -70,24 +78,19 @@ impl ApiContext {
         // A write outlives a cancelled call. A lock must not be granted to one.
         let output = match control {
             Some(Control::Lock) => execution.await,
-            _ => self.tasks.spawn(execution).await,
+            _ => self.tasks.run_to_end(is_light, limit, execution).await,
         };
-        self.send(output?, format, &client).await
+        let (affected_rows, rows) = rows_of(output?);
+        self.send(affected_rows, rows, format, &client).await
     }
 
     async fn send(
         &self,
-        output: Output,
+        affected_rows: Option<i64>,
+        mut result: RowStream,
         format: RowFormat,
         client: &mpsc::Sender<ExecuteResponse>,
     ) -> Result<()> {
-        let (affected_rows, mut result) = match output {
-            Output::Rows(rows) => (None, rows),
-            Output::Done { count, result } => {
-                let (schema, batches) = (result.schema(), stream::iter([Ok(result)]).boxed());
-                (Some(count as i64), RowStream { schema, batches })
-            }
-        };
         let first = result.batches.try_next().await?;
         let mut next = Some(first.unwrap_or_else(|| RecordBatch::new_empty(result.schema.clone())));
         while let Some(batch) = next {
@@ -105,6 +108,17 @@ impl ApiContext {
             next = result.batches.try_next().await?;
         }
         Ok(())
+    }
+}
+
+/// With the count of rows affected, for a statement that changes something.
+fn rows_of(output: Output) -> (Option<i64>, RowStream) {
+    match output {
+        Output::Rows(rows) => (None, rows),
+        Output::Done { count, result } => {
+            let (schema, batches) = (result.schema(), stream::iter([Ok(result)]).boxed());
+            (Some(count as i64), RowStream { schema, batches })
+        }
     }
 }
 

@@ -23,6 +23,7 @@ use super::statements::send_rows;
 use super::wire::{Messages, reply_with};
 use super::{Replies, Reply, replies, reply};
 use crate::auth::{Gate, SessionToken, identity_in};
+use crate::delivery::Delivery;
 use crate::port::Tasks;
 use crate::status::to_status;
 
@@ -30,6 +31,7 @@ type Offers = Arc<Mutex<HashMap<Bytes, Offer>>>;
 
 pub struct WorkerFlight {
     queries: QueryHost,
+    delivery: Arc<Delivery>,
     offers: Offers,
     gate: Arc<Gate>,
     tasks: Tasks,
@@ -58,9 +60,16 @@ impl Drop for Withdrawal {
 }
 
 impl WorkerFlight {
-    pub fn new(queries: QueryHost, gate: Arc<Gate>, tasks: Tasks, env: Env) -> Self {
+    pub fn new(
+        queries: QueryHost,
+        delivery: Arc<Delivery>,
+        gate: Arc<Gate>,
+        tasks: Tasks,
+        env: Env,
+    ) -> Self {
         Self {
             queries,
+            delivery,
             offers: Offers::default(),
             gate,
             tasks,
@@ -106,7 +115,9 @@ impl WorkerFlight {
         };
         Ok(send_rows(
             &self.tasks,
+            &self.delivery,
             &self.env,
+            false,
             async { Ok(offer.rows) },
             stop,
         ))

@@ -35,6 +35,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::api::ApiContext;
 use crate::auth::Gate;
+use crate::delivery::Delivery;
 use crate::limits::{DIRECT_READS, Limits};
 use crate::port::Tasks;
 use crate::sessions::{Answer, Job, Parameters, Session};
@@ -59,6 +60,7 @@ pub struct Flight {
     scheme: &'static str,
     tasks: Tasks,
     limits: Limits,
+    delivery: Arc<Delivery>,
     direct_reads: Arc<Semaphore>,
     parameter_room: Arc<Semaphore>,
     env: Env,
@@ -76,6 +78,7 @@ impl Flight {
             },
             tasks: context.tasks.clone(),
             limits: context.limits,
+            delivery: Arc::clone(&context.delivery),
             direct_reads: Arc::new(Semaphore::new(DIRECT_READS)),
             parameter_room: Arc::new(Semaphore::new(
                 context.limits.parameter_bytes() / UNIT_BYTES,

@@ -1,6 +1,6 @@
 //! Running a planned statement: a write to its end, a query for as long as it is wanted.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow_flight::{FlightEndpoint, Ticket};
@@ -14,6 +14,8 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::wire::Messages;
 use super::{Flight, encode};
+use crate::computing::{apart, time_limit};
+use crate::delivery::Delivery;
 use crate::port::Tasks;
 use crate::sessions::{Job, Session};
 
@@ -30,15 +32,13 @@ impl Flight {
     ) -> Result<(i64, RecordBatch)> {
         let (runner, limit) = (session.runner.clone(), self.limits.query_time);
         let is_lock = job.statement.control() == Some(Control::Lock);
+        let is_light = job.is_light();
         let run = async move {
             match runner.execute(&job).await? {
                 Output::Done { count, result } => Ok((count as i64, result)),
                 // Scripts hold queries too. Their errors matter, and their rows do not.
                 Output::Rows(rows) => {
-                    tokio::select! {
-                        outcome = rows.batches.try_for_each(async |_| Ok(())) => outcome?,
-                        error = time_limit(limit) => return Err(error),
-                    }
+                    rows.batches.try_for_each(async |_| Ok(())).await?;
                     Ok((0, RecordBatch::new_empty(rows.schema)))
                 }
             }
@@ -46,12 +46,13 @@ impl Flight {
         // A client that has given up waiting must not come to hold the lock unawares.
         match is_lock {
             true => run.await,
-            false => self.tasks.spawn(run).await,
+            false => self.tasks.run_to_end(is_light, limit, run).await,
         }
     }
 
     pub(super) fn run_query(&self, session: &Session, job: Job, ticket: Bytes) -> Messages {
         let (runner, limit) = (session.runner.clone(), self.limits.query_time);
+        let is_light = job.is_light();
         let rows = async move {
             Ok(match runner.execute(&job).await? {
                 Output::Rows(rows) => rows,
@@ -68,7 +69,7 @@ impl Flight {
                 () = cancelled => Error::aborted("the query was cancelled"),
             }
         };
-        send_rows(&self.tasks, &self.env, rows, stop)
+        send_rows(&self.tasks, &self.delivery, &self.env, is_light, rows, stop)
     }
 
     /// `None` unless the client is to fetch the rows from the workers.
@@ -112,29 +113,35 @@ impl Flight {
 /// reading, and what it holds must still go when `stop` comes. Dropping the stream stops it.
 pub(super) fn send_rows(
     tasks: &Tasks,
+    delivery: &Arc<Delivery>,
     env: &Env,
+    is_light: bool,
     rows: impl Future<Output = Result<RowStream>> + Send + 'static,
     stop: impl Future<Output = Error> + Send + 'static,
 ) -> Messages {
     let (sender, receiver) = mpsc::channel(MESSAGES_AHEAD);
     let (env, started) = (env.clone(), Instant::now());
-    let task = tasks.spawn(async move {
-        let produce = async {
-            let rows = rows.await?;
-            let returned = env.metrics().rows_returned.clone();
-            let batches = rows.batches.inspect_ok(move |batch| {
-                returned.inc_by(batch.num_rows() as u64);
-            });
-            let mut messages = encode::messages(rows.schema, batches);
-            while let Some(message) = messages.try_next().await? {
-                if sender.send(Ok(message)).await.is_err() {
-                    break;
-                }
+    let (delivery, share) = (Arc::clone(delivery), delivery.share());
+    let (client, unsent) = (sender.clone(), Arc::clone(&share));
+    let send = move |rows: RowStream| async move {
+        let returned = env.metrics().rows_returned.clone();
+        let batches = rows.batches.inspect_ok(move |batch| {
+            returned.inc_by(batch.num_rows() as u64);
+        });
+        let mut messages = encode::messages(rows.schema, batches);
+        while let Some(message) = messages.try_next().await? {
+            if client.send(Ok(message)).await.is_err() {
+                break;
             }
-            let seconds = started.elapsed().as_secs_f64();
-            env.metrics().query_seconds.observe(seconds);
-            Ok(())
-        };
+        }
+        let seconds = started.elapsed().as_secs_f64();
+        env.metrics().query_seconds.observe(seconds);
+        Ok(())
+    };
+    let produce = apart(is_light, async move {
+        delivery.deliver(rows.await?, share, send).await
+    });
+    let task = tasks.spawn(async move {
         tokio::select! {
             outcome = produce => outcome,
             error = stop => Err(error),
@@ -143,13 +150,5 @@ pub(super) fn send_rows(
     });
     // Only the task's outcome tells a whole result from one that a failure or a panic ended.
     let failure = stream::once(task).filter_map(async |outcome| outcome.err().map(Err));
-    ReceiverStream::new(receiver).chain(failure).boxed()
-}
-
-async fn time_limit(limit: Duration) -> Error {
-    tokio::time::sleep(limit).await;
-    Error::exhausted(format!(
-        "the query was not run and fetched within the time limit of {} s (--query-seconds)",
-        limit.as_secs()
-    ))
+    unsent.kept_by(ReceiverStream::new(receiver).chain(failure))
 }

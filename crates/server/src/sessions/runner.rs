@@ -40,6 +40,12 @@ impl Job {
             transaction: None,
         }
     }
+
+    /// Whether it computes so little that a change of threads would cost more.
+    pub fn is_light(&self) -> bool {
+        let rows = self.parameters.batches.iter().map(RecordBatch::num_rows);
+        self.statement.is_light(rows.sum())
+    }
 }
 
 pub struct Runner {

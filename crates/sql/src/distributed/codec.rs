@@ -17,13 +17,12 @@ use super::Plan;
 use super::crew::is_scan;
 use super::task::{Task, TaskExec};
 use crate::hive::HiveScanExec;
-use crate::restraints::WindowInputExec;
+use crate::restraints::{Budget, restrain};
 use crate::scan::ScanExec;
 
 const SCAN: u8 = 1;
 const TASK: u8 = 2;
 const HIVE_SCAN: u8 = 3;
-const WINDOW_INPUT: u8 = 4;
 
 /// The scans that it decodes read through this worker.
 #[derive(Debug)]
@@ -44,8 +43,6 @@ impl PhysicalExtensionCodec for Codec {
             bytes.extend(scan.encode()?);
         } else if node.is::<TaskExec>() {
             bytes.push(TASK);
-        } else if node.is::<WindowInputExec>() {
-            bytes.push(WINDOW_INPUT);
         } else {
             return not_impl_err!("{} cannot run on a worker", node.name());
         }
@@ -65,13 +62,15 @@ impl PhysicalExtensionCodec for Codec {
                 Ok(Arc::new(scan))
             }
             ([HIVE_SCAN, scan @ ..], []) => Ok(Arc::new(HiveScanExec::decode(scan, &self.0)?)),
-            ([WINDOW_INPUT], [input]) => Ok(Arc::new(WindowInputExec(Arc::clone(input)))),
             ([TASK], [input]) => {
                 let config = context.session_config();
-                let task = config.get_extension::<Task>();
-                let task = task.ok_or_else(|| internal_datafusion_err!("a task has no owner"))?;
+                let hosting =
+                    (config.get_extension::<Task>()).zip(config.get_extension::<Budget>());
+                let (task, budget) =
+                    hosting.ok_or_else(|| internal_datafusion_err!("a task has no owner"))?;
+                let input = restrain(Arc::clone(input), &budget.allowance())?;
                 let measured = DistributedConfig::from_session_config(config)?.collect_metrics;
-                Ok(TaskExec::hosted(Arc::clone(input), task, measured))
+                Ok(TaskExec::hosted(input, task, measured))
             }
             _ => internal_err!("a plan holds a node that this worker does not know"),
         }
@@ -98,10 +97,6 @@ impl PhysicalExtensionCodec for Trial {
         bytes: &mut Vec<u8>,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        if node.is::<WindowInputExec>() {
-            bytes.push(WINDOW_INPUT);
-            return Ok(());
-        }
         if !is_scan(&node) {
             return not_impl_err!("{} cannot run on a worker", node.name());
         }
@@ -114,13 +109,10 @@ impl PhysicalExtensionCodec for Trial {
     fn try_decode(
         &self,
         bytes: &[u8],
-        inputs: &[Plan],
+        _: &[Plan],
         _: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Plan> {
-        if let ([WINDOW_INPUT], [input]) = (bytes, inputs) {
-            return Ok(Arc::new(WindowInputExec(Arc::clone(input))));
-        }
         let index = bytes.try_into().ok().map(usize::from_le_bytes);
         let scan = index.and_then(|index| self.0.lock().get(index).cloned());
         scan.ok_or_else(|| internal_datafusion_err!("no such scan was kept aside"))

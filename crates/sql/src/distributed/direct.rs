@@ -23,7 +23,6 @@ use super::codec::{Codec, travels};
 use super::crew::Crew;
 use super::{Dispatcher, subqueries};
 use crate::error::Classify;
-use crate::runtime::physical_plan;
 
 /// One worker's share of a result.
 #[derive(Message)]
@@ -69,7 +68,7 @@ impl Dispatcher {
         if !is_row_by_row(&logical)? {
             return Ok(None);
         }
-        let plan = physical_plan(&self.state, &logical).await?;
+        let plan = self.runtime.physical_plan(&self.state, &logical).await?;
         let crew = Crew::of(&plan, &self.workers.roster().membership).classify()?;
         if crew.workers.is_empty() || !travels(&plan, &self.state.task_ctx()) {
             return Ok(None);

@@ -11,13 +11,12 @@ use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
-use datafusion::physical_plan::execute_stream;
 use datafusion_distributed::{
     DistributedMetricsFormat, display_plan_ascii, rewrite_distributed_plan_with_metrics,
 };
-use futures::future::{self, join_all};
+use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt};
-use grebe_base::{Env, ErrorKind, Result};
+use grebe_base::{Env, Error, ErrorKind, Result};
 use grebe_cluster::{Membership, WorkerRecord};
 use grebe_rpc::RemoteWorkers;
 use grebe_worker::{Worker, WorkerId};
@@ -29,8 +28,9 @@ use super::stages::Stager;
 use super::{Plan, subqueries};
 use crate::error::Classify;
 use crate::hive::HiveTable;
-use crate::runtime::{Batches, Runtime, explanation, has_join, physical_plan};
-use crate::scan::TableSnapshot;
+use crate::restraints::{Fallback, restrain};
+use crate::runtime::{Batches, Runtime, explanation, start};
+use crate::scan::{TableSnapshot, is_lookup};
 use crate::syntax::Explain;
 
 /// How often a query starts again after a worker, or its storage, did not answer.
@@ -43,8 +43,6 @@ pub(crate) struct Dispatcher {
     pub(super) workers: RemoteWorkers,
     pub(super) worker: Arc<Worker>,
     pub(super) state: SessionState,
-    /// The same, but it joins by sorting, which can spill where a hash join cannot.
-    spilling_state: SessionState,
     env: Env,
 }
 
@@ -54,8 +52,10 @@ struct Attempt {
     /// A dead worker stays a member until its lease ends, and any other can read its slices.
     shunned: BTreeSet<WorkerId>,
     reruns: usize,
-    spilling: bool,
+    fallback: Option<Fallback>,
     measured: bool,
+    /// A lookup holds next to nothing, and so never waits for memory.
+    is_lookup: bool,
 }
 
 struct Staged {
@@ -63,14 +63,6 @@ struct Staged {
     /// `None` if it reads no slice.
     divided: Option<Plan>,
     context: Arc<TaskContext>,
-}
-
-impl Staged {
-    fn start(&self) -> Result<Batches> {
-        let plan = Arc::clone(self.divided.as_ref().unwrap_or(&self.whole));
-        let batches = execute_stream(plan, Arc::clone(&self.context)).classify()?;
-        Ok(batches.map(Classify::classify).boxed())
-    }
 }
 
 impl Dispatcher {
@@ -81,15 +73,11 @@ impl Dispatcher {
         env: Env,
     ) -> Result<Self> {
         let state = cluster_state(&runtime, &worker, &workers).classify()?;
-        let mut spilling_state = state.clone();
-        let options = spilling_state.config_mut().options_mut();
-        options.optimizer.prefer_hash_join = false;
         Ok(Self {
             runtime,
             workers,
             worker,
             state,
-            spilling_state,
             env,
         })
     }
@@ -118,19 +106,20 @@ impl Dispatcher {
     }
 
     pub fn run(self: &Arc<Self>, plan: LogicalPlan) -> Result<Batches> {
-        Ok(self.run_optimized(self.runtime.optimize(plan)?))
+        let attempt = Attempt {
+            is_lookup: is_lookup(&plan),
+            ..Attempt::default()
+        };
+        Ok(self.run_optimized(self.runtime.optimize(plan)?, attempt))
     }
 
-    fn run_optimized(self: &Arc<Self>, plan: LogicalPlan) -> Batches {
+    fn run_optimized(self: &Arc<Self>, plan: LogicalPlan, attempt: Attempt) -> Batches {
         let this = Arc::clone(self);
         let rows = try_stream! {
             let plan = this.settle_subqueries(plan).await?;
-            let (_, first, mut rest) = this.first_rows(&plan, Attempt::default()).await?;
-            if let Some(first) = first {
-                yield first;
-                while let Some(batch) = rest.try_next().await? {
-                    yield batch;
-                }
+            let (_, mut rows) = this.first_rows(&plan, attempt).await?;
+            while let Some(batch) = rows.try_next().await? {
+                yield batch;
             }
             // Until here it has pinned the files that the workers read.
             drop(plan);
@@ -140,7 +129,8 @@ impl Dispatcher {
 
     async fn settle_subqueries(self: &Arc<Self>, mut plan: LogicalPlan) -> Result<LogicalPlan> {
         while let Some(subquery) = subqueries::find(&plan)? {
-            let rows = self.run_optimized(LogicalPlan::clone(&subquery.subquery));
+            let rows =
+                self.run_optimized(LogicalPlan::clone(&subquery.subquery), Attempt::default());
             let value = subqueries::value_of(&subquery, rows).await?;
             plan = subqueries::replace(plan, &subquery, &value)?;
         }
@@ -148,20 +138,32 @@ impl Dispatcher {
     }
 
     /// Runs the plan until it has a row or has ended. So far nothing stops it from starting again.
+    /// Gives its rows, and the plan that ran if it is measured.
     async fn first_rows(
         &self,
         plan: &LogicalPlan,
         mut attempt: Attempt,
-    ) -> Result<(Staged, Option<RecordBatch>, Batches)> {
+    ) -> Result<(Option<Plan>, Batches)> {
         loop {
-            let staged = self.stage(plan, &attempt).await?;
-            let has_rows = |batch: &RecordBatch| future::ready(batch.num_rows() > 0);
-            let mut rows = staged.start()?.try_filter(has_rows).boxed();
-            let error = match rows.try_next().await {
-                Ok(first) => return Ok((staged, first, rows)),
+            let fallback = attempt.fallback.unwrap_or(Fallback::none(&self.state));
+            let Staged {
+                whole,
+                divided,
+                context,
+            } = self.stage(plan, &attempt).await?;
+            // Workers do not wait for room, as their tasks wait for each other. So this counts
+            // their scans too.
+            let budget = &self.runtime.budget;
+            let allowance = match attempt.is_lookup {
+                true => budget.allowance(),
+                false => budget.admit(&whole, fallback.can_shrink()).await,
+            };
+            let running = restrain(divided.unwrap_or(whole), &allowance).classify()?;
+            let measured = attempt.measured.then(|| Arc::clone(&running));
+            let error = match allowance.until_first_row(start(running, &context)?).await {
+                Ok(rows) => return Ok((measured, rows)),
                 Err(error) => error,
             };
-            drop((rows, staged));
             match error.kind() {
                 ErrorKind::Unavailable if attempt.reruns < RERUNS => {
                     tracing::info!("running a query again: {error}");
@@ -170,20 +172,15 @@ impl Dispatcher {
                     attempt.shunned = silent.map(|(worker, _)| worker.name).collect();
                     attempt.reruns += 1;
                 }
-                ErrorKind::ResourceExhausted if !attempt.spilling && has_join(plan)? => {
-                    attempt.spilling = true;
-                }
-                _ => return Err(error),
+                _ => attempt.fallback = Some(fallback.after(error, plan)?),
             }
         }
     }
 
     async fn stage(&self, plan: &LogicalPlan, attempt: &Attempt) -> Result<Staged> {
-        let state = match attempt.spilling {
-            true => &self.spilling_state,
-            false => &self.state,
-        };
-        let whole = physical_plan(state, plan).await?;
+        let changed = attempt.fallback.map(|it| it.apply(&self.state));
+        let state = changed.as_ref().unwrap_or(&self.state);
+        let whole = self.runtime.physical_plan(state, plan).await?;
         let mut members = Membership::clone(&self.workers.roster().membership);
         members.workers.retain(|it| !attempt.shunned.contains(it));
         let crew = Crew::of(&whole, &Arc::new(members)).classify()?;
@@ -227,11 +224,9 @@ impl Dispatcher {
             measured: true,
             ..Attempt::default()
         };
-        let (staged, first, rest) = self.first_rows(plan, attempt).await?;
-        if first.is_some() {
-            rest.try_for_each(async |_| Ok(())).await?;
-        }
-        let plan = staged.divided.unwrap_or(staged.whole);
+        let (plan, rows) = self.first_rows(plan, attempt).await?;
+        rows.try_for_each(async |_| Ok(())).await?;
+        let plan = plan.ok_or_else(|| Error::internal("the plan was not measured"))?;
         let format = DistributedMetricsFormat::PerTask;
         let measured = rewrite_distributed_plan_with_metrics(Arc::clone(&plan), format);
         let Ok(measured) = tokio::time::timeout(METRICS_TIMEOUT, measured).await else {

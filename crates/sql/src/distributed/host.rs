@@ -12,7 +12,6 @@ use axum::response::Response;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{
     DistributedConfig, DistributedExt, WorkerQueryContext, WorkerSessionBuilder,
@@ -33,11 +32,15 @@ use super::task::{Task, TaskOwner};
 use crate::RowStream;
 use crate::error::Classify;
 use crate::plan::checked_functions;
-use crate::runtime::Runtime;
+use crate::restraints::{Budget, MemoryDemand, restrain};
+use crate::runtime::{Runtime, start};
 use crate::scan::DivisibleScans;
 
 /// How far one stream from another node may run ahead of its reader, beyond HTTP/2's window.
 const STREAM_BUFFER_BYTES: usize = 256 << 10;
+
+/// The most rows that a task's batches may have, if its worker allows as many.
+pub(super) const BATCH_ROWS_HEADER: &str = "grebe-batch-rows";
 
 tokio::task_local! {
     /// The task that the current call brings, for the session that the library builds in it.
@@ -48,6 +51,7 @@ tokio::task_local! {
 #[derive(Clone)]
 pub struct QueryHost {
     state: Arc<SessionState>,
+    budget: Arc<Budget>,
     worker: Arc<Worker>,
     peers: RemoteWorkers,
     tasks: TaskTracker,
@@ -59,6 +63,7 @@ impl QueryHost {
         let runtime = Runtime::new(Arc::clone(worker.memory()), env.clone())?;
         Ok(Self {
             state: Arc::new(cluster_state(&runtime, &worker, &peers).classify()?),
+            budget: runtime.budget,
             worker,
             peers,
             tasks: TaskTracker::new(),
@@ -69,6 +74,10 @@ impl QueryHost {
     /// The tasks of queries that are running here, or waiting to be read.
     pub fn task_count(&self) -> usize {
         self.tasks.len()
+    }
+
+    pub fn memory_demand(&self) -> MemoryDemand {
+        MemoryDemand(Arc::clone(&self.budget))
     }
 
     /// The gRPC service that takes tasks and gives their rows.
@@ -94,10 +103,11 @@ impl QueryHost {
         let (context, codec) = (self.state.task_ctx(), Codec(Arc::clone(&self.worker)));
         let plan = physical_plan_from_bytes_with_extension_codec(&offer.plan, &context, &codec);
         let (plan, counted) = (plan.classify()?, self.tasks.token());
+        let budget = Arc::clone(&self.budget);
         let batches = async_stream::try_stream! {
-            let mut batches = execute_stream(plan, context).classify()?;
-            while let Some(batch) = batches.next().await {
-                yield batch.classify()?;
+            let allowance = budget.admit(&plan, false).await;
+            for await batch in start(restrain(plan, &allowance).classify()?, &context)? {
+                yield batch?;
             }
             drop(counted);
         };
@@ -131,6 +141,10 @@ impl WorkerSessionBuilder for QueryHost {
         let mut options = self.state.config_options().as_ref().clone();
         options.extensions = config.options().extensions.clone();
         *config.options_mut() = options;
+        let asked = query.headers.get(BATCH_ROWS_HEADER);
+        let asked = asked.and_then(|rows| rows.to_str().ok()?.parse().ok());
+        let rows = asked.unwrap_or(usize::MAX).clamp(1, config.batch_size());
+        let mut config = (config.with_batch_size(rows)).with_extension(Arc::clone(&self.budget));
         connect(&mut config, &self.worker, &self.peers);
         let mut state = SessionState::clone(&self.state);
         *state.config_mut() = config.with_extension(task);

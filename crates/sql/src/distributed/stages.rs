@@ -23,11 +23,13 @@ use datafusion_distributed::{
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use grebe_base::Env;
+use http::{HeaderMap, HeaderName};
 
 use super::Plan;
 use super::channels::url_of;
 use super::codec::travels;
 use super::crew::{Crew, is_scan, scans_of};
+use super::host::BATCH_ROWS_HEADER;
 use super::task::TaskExec;
 
 /// Stages the plans of one attempt at a query.
@@ -48,6 +50,11 @@ impl Stager {
         let urls = crew.workers.iter().map(|worker| url_of(worker));
         let urls = urls.collect::<Result<Vec<_>>>()?;
         let config = state.config_mut();
+        let batch_rows = (
+            HeaderName::from_static(BATCH_ROWS_HEADER),
+            config.batch_size().into(),
+        );
+        config.set_distributed_passthrough_headers(HeaderMap::from_iter([batch_rows]))?;
         config.set_distributed_max_tasks_per_stage(tasks)?;
         config.set_distributed_metrics_collection(measured)?;
         config.set_distributed_desired_task_count_handler(move |event: DesiredTaskCountEvent| {

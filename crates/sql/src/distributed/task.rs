@@ -1,6 +1,7 @@
 //! The node at the top of each task, and a task's life on its worker.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{FutureExt, StreamExt};
-use grebe_base::Error;
+use grebe_base::{Error, TaskGroup};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -30,6 +31,7 @@ pub(super) struct Task {
     running: Mutex<Option<(Plan, Arc<TaskTrackerToken>)>>,
     tracker: TaskTracker,
     ended: CancellationToken,
+    group: TaskGroup,
 }
 
 /// Ends the task when it is dropped.
@@ -49,6 +51,7 @@ impl TaskOwner {
 impl Drop for TaskOwner {
     fn drop(&mut self) {
         self.0.ended.cancel();
+        self.0.group.stop(query_ended());
         self.0.running.lock().take();
     }
 }
@@ -124,12 +127,14 @@ impl ExecutionPlan for TaskExec {
         };
         let running = task.running.lock().clone();
         let (input, counted) = running.ok_or_else(|| outgoing(query_ended()))?;
-        let rows = input.execute(part, context);
+        let group = task.group.clone();
+        let rows = group.enter(|| input.execute(part, context));
         let mut rows = rows.map_err(|error| outgoing(from_datafusion(&error)))?;
         let ended = task.ended.clone();
         let guarded = stream! {
             let error = loop {
-                let next = AssertUnwindSafe(rows.next()).catch_unwind();
+                let next = poll_fn(|waker| group.enter(|| rows.poll_next_unpin(waker)));
+                let next = AssertUnwindSafe(next).catch_unwind();
                 match ended.run_until_cancelled(next).await {
                     Some(Ok(Some(Ok(batch)))) => yield Ok(batch),
                     // The end of the query ends its inputs too, perhaps early.

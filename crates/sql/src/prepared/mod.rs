@@ -18,6 +18,8 @@ pub(crate) use self::arguments::Arguments;
 pub(crate) use self::planned::{Action, Planned};
 pub(crate) use self::tables::Tables;
 use crate::Engine;
+use crate::restraints::plan_apart;
+use crate::scan::selects_by_key;
 use crate::syntax::{self, Command, Given};
 
 #[derive(Clone)]
@@ -80,6 +82,22 @@ impl Prepared {
         )
     }
 
+    /// Whether a run for this many rows of parameters is sure to compute next to nothing.
+    pub fn is_light(&self, parameter_rows: usize) -> bool {
+        match &self.planned.action {
+            Action::Query(plan) => {
+                let mut tables = self.planned.tables.locked();
+                let keys = tables
+                    .next()
+                    .map(|(table, _)| &table.info.config.key_fields);
+                parameter_rows <= 1 && keys.is_some_and(|keys| selects_by_key(plan, keys))
+            }
+            Action::Write(write) => write.is_light(parameter_rows),
+            Action::Explain(..) | Action::Show(_) | Action::CreateTable(_, Some(_)) => false,
+            Action::ShowWorkers | Action::CreateTable(_, None) | Action::Command(_) => true,
+        }
+    }
+
     pub fn control(&self) -> Option<Control> {
         match self.planned.action {
             Action::Command(Command::Begin) => Some(Control::Begin),
@@ -139,7 +157,9 @@ impl Prepared {
     async fn planned_for(&self, engine: &Engine, given: &Given) -> Result<Self> {
         let mut planned = Arc::clone(&self.shared.latest.lock());
         if planned.given != *given || !planned.tables.are_current(engine).await {
-            planned = Arc::new(Planned::new(engine, &planned.sql, &planned.database, given).await?);
+            let (engine, old, given) = (engine.clone(), Arc::clone(&planned), given.clone());
+            let again = async move { Planned::new(&engine, &old.sql, &old.database, &given).await };
+            planned = Arc::new(plan_apart(&planned.sql, again).await?);
             *self.shared.latest.lock() = Arc::clone(&planned);
         }
         let shared = Arc::clone(&self.shared);

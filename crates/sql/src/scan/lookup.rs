@@ -40,12 +40,19 @@ pub(crate) fn is_lookup(plan: &LogicalPlan) -> bool {
     let Ok(table) = source_as_provider(&scan.source) else {
         return false;
     };
+    let table = table.downcast_ref::<TableSnapshot>();
+    table.is_some_and(|it| compares_all(predicate, &it.read.table.config.key_fields))
+}
+
+/// Whether the plan will be a lookup once its one table, which has these `keys`, is filled in.
+pub(crate) fn selects_by_key(plan: &LogicalPlan, keys: &[String]) -> bool {
+    plain_selection(plan).is_some_and(|(predicate, _)| compares_all(predicate, keys))
+}
+
+fn compares_all(predicate: &Expr, keys: &[String]) -> bool {
     let compared = predicate.column_refs();
-    let keys = table
-        .downcast_ref::<TableSnapshot>()
-        .map(|it| &it.read.table.config.key_fields);
     let is_compared = |key: &String| compared.iter().any(|it| it.name.eq_ignore_ascii_case(key));
-    keys.is_some_and(|keys| !keys.is_empty() && keys.iter().all(is_compared))
+    !keys.is_empty() && keys.iter().all(is_compared)
 }
 
 /// They bring the filter and the choice of columns to the scan, past any casts.
@@ -64,7 +71,11 @@ fn equates_column(condition: &Expr) -> bool {
     };
     matches!(
         (uncast(left), op, uncast(right)),
-        (Expr::Column(_), Operator::Eq, Expr::Literal(..))
+        (
+            Expr::Column(_),
+            Operator::Eq,
+            Expr::Literal(..) | Expr::Placeholder(_)
+        )
     )
 }
 

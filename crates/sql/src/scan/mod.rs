@@ -34,7 +34,7 @@ use self::equalities::Equalities;
 pub(crate) use self::equalities::in_place;
 use self::exec::Scan;
 pub(crate) use self::exec::ScanExec;
-pub(crate) use self::lookup::{is_lookup, lookup_rules, plain_selection};
+pub(crate) use self::lookup::{is_lookup, lookup_rules, plain_selection, selects_by_key};
 pub(crate) use self::partitions::PartitionFilter;
 use self::row_groups::StatisticsFilter;
 pub(crate) use self::travel::DivisibleScans;

@@ -7,10 +7,12 @@ mod execution;
 mod procedures;
 mod settings;
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::stream::BoxStream;
-use grebe_base::{Error, Identity, Result, Right};
+use grebe_base::{Error, Identity, Result, Right, TaskGroup};
 use grebe_coordinator::{Caller, ClientSession, TableName};
 use parking_lot::Mutex;
 
@@ -18,6 +20,7 @@ pub(crate) use self::context::Context;
 pub(crate) use self::execution::{Execution, Input};
 use self::settings::Settings;
 use crate::prepared::{Action, Planned};
+use crate::restraints::plan_apart;
 use crate::write::{self, IngestTarget};
 use crate::{DirectRead, Engine, Output, Prepared};
 
@@ -96,7 +99,10 @@ impl Session {
 
     /// Plans one statement. Executes nothing, and keeps no lock and no snapshot.
     pub async fn prepare(&self, sql: &str) -> Result<Prepared> {
-        Prepared::new(&self.engine, &self.who, sql, &self.database()).await
+        let (engine, who, database) = (self.engine.clone(), self.who.clone(), self.database());
+        let text = sql.to_owned();
+        let planning = async move { Prepared::new(&engine, &who, &text, &database).await };
+        plan_apart(sql, planning).await
     }
 
     /// The statement as it would run now with these values. Its result may have other types than
@@ -157,8 +163,10 @@ impl Session {
         let Some(execution) = Execution::start(&context, planned, &arguments, false).await? else {
             return Ok(None);
         };
-        let plan = execution.input.plan(0)?;
-        (dispatcher.offer(plan, &planned.schema, execution.locks)).await
+        let (plan, locks) = (execution.input.plan(0)?, execution.locks);
+        let (dispatcher, schema) = (Arc::clone(dispatcher), Arc::clone(&planned.schema));
+        let offer = async move { dispatcher.offer(plan, &schema, locks).await };
+        TaskGroup::default().run(offer).await
     }
 
     /// Writes a stream of rows as one commit, if it ends without an error. Returns the rows sent.

@@ -122,6 +122,10 @@ impl InsertPlan {
         }
     }
 
+    pub(super) fn is_light(&self, parameter_rows: usize) -> bool {
+        matches!(&self.source, Source::Values(values) if values.are_few_and_plain(parameter_rows))
+    }
+
     pub(super) fn is_truncate(&self) -> bool {
         matches!(self.source, Source::Nothing)
     }

@@ -29,6 +29,11 @@ impl WritePlan {
         }
     }
 
+    /// Whether it inserts a few values as they are given.
+    pub fn is_light(&self, parameter_rows: usize) -> bool {
+        matches!(self, Self::Insert(insert) if insert.is_light(parameter_rows))
+    }
+
     fn table(&self) -> &Arc<TableEntry> {
         match self {
             Self::Insert(insert) => &insert.table,

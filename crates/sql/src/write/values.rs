@@ -21,6 +21,7 @@ use super::{check_width, fit};
 use crate::error::{Classify, unsupported};
 use crate::plan::{Planner, replace_placeholders};
 use crate::prepared::Arguments;
+use crate::restraints::Scratch;
 use crate::runtime::Runtime;
 
 /// About how many rows are computed at once.
@@ -50,6 +51,12 @@ impl Values {
             }
         }
         Ok(Self { columns: cells })
+    }
+
+    pub fn are_few_and_plain(&self, parameter_rows: usize) -> bool {
+        const FEW_CELLS: usize = 4096;
+        let cells = || self.columns.iter().flatten();
+        cells().count() * parameter_rows.max(1) <= FEW_CELLS && cells().all(is_plain)
     }
 
     pub fn in_portions(
@@ -84,7 +91,14 @@ impl Values {
             }
             .map_err(|error| error.context(format_args!("table {table}: column {name}")))
         });
-        arrays.collect()
+        Scratch::for_values(&runtime.budget).enter(|| arrays.collect())
+    }
+}
+
+fn is_plain(cell: &Expr) -> bool {
+    match cell {
+        Expr::Cast(cast) => is_plain(&cast.expr),
+        other => matches!(other, Expr::Literal(..) | Expr::Placeholder(_)),
     }
 }
 

@@ -16,6 +16,7 @@ use super::KeyId;
 use super::logged_key::{Layers, LoggedKey, row_of, stack};
 use super::records::{Kind, Records};
 use crate::cache::{Item, Key};
+use crate::memory::Reservation;
 use crate::table::TableInfo;
 use crate::worker::Worker;
 
@@ -259,6 +260,11 @@ impl Worker {
         }
         if !matches!(records.kind, Kind::Rows { deletes: None, .. }) {
             state.logs[at].delete_offsets.push(offset);
+        }
+        // A table of keys that grows is in memory twice over, beside the old one.
+        let mut room = Reservation::new(&self.memory);
+        if state.keys.len() + count > state.keys.capacity() {
+            room.grow(2 * state.keys.allocation_size());
         }
         state.merge(
             &records,
