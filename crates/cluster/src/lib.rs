@@ -2,6 +2,7 @@
 
 mod claim;
 mod coordination;
+mod deadline;
 mod decisions;
 mod etcd;
 mod membership;

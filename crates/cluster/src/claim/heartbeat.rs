@@ -20,6 +20,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Claimant, in_use};
+use crate::deadline::Deadline;
 
 const FOLDER: &str = "claims";
 const BEATS_PER_LEASE: u32 = 4;
@@ -39,7 +40,7 @@ struct Standing {
     tenure: u64,
     /// Rises each time that the claim is taken.
     lease: u64,
-    until: Instant,
+    until: Deadline,
     /// Why the tenure goes on without a lease.
     refusal: Option<Error>,
     failed_attempts: u64,
@@ -47,10 +48,10 @@ struct Standing {
 
 impl Standing {
     fn is_live(&self) -> bool {
-        self.refusal.is_some() || Instant::now() < self.until
+        self.refusal.is_some() || self.until.is_ahead()
     }
 
-    fn admit(&mut self, until: Instant) {
+    fn admit(&mut self, until: Deadline) {
         self.tenure += u64::from(self.refusal.take().is_none());
         (self.lease, self.until) = (self.lease + 1, until);
     }
@@ -65,7 +66,7 @@ impl Standing {
             Some(cause) if cause.kind() == ErrorKind::Unavailable => {}
             _ => self.refusal = None,
         }
-        self.until = Instant::now();
+        self.until.instant = Instant::now();
         self.failed_attempts += 1;
     }
 }
@@ -86,7 +87,7 @@ impl Heartbeat {
         let (sender, standing) = watch::channel(Standing {
             tenure: 0,
             lease: 0,
-            until: Instant::now(),
+            until: Deadline::after(Duration::ZERO, env),
             refusal: None,
             failed_attempts: 0,
         });
@@ -144,7 +145,7 @@ impl Tenure {
 
     pub fn lease(&self) -> Option<u64> {
         let standing = self.standing.borrow();
-        (Instant::now() < standing.until).then_some(standing.lease)
+        standing.until.is_ahead().then_some(standing.lease)
     }
 
     pub async fn regain_lease(&self) -> Result<()> {
@@ -159,7 +160,7 @@ impl Tenure {
     pub async fn lapsed(&self) {
         let mut standing = self.standing.clone();
         while self.holds() {
-            let until = standing.borrow().until.max(Instant::now() + POLL);
+            let until = standing.borrow().until.instant.max(Instant::now() + POLL);
             if let Ok(Err(_)) = timeout_at(until, standing.changed()).await {
                 return;
             }
@@ -235,7 +236,7 @@ impl Heart {
                 tokio::select! {
                     _ = admitted.changed(), if !is_admitted => {
                         is_admitted = true;
-                        self.standing.send_modify(|it| it.admit(until));
+                        self.standing.send_modify(|it| it.admit(until.clone()));
                         continue;
                     }
                     is_stopped = self.is_stopped_within(pause) => if is_stopped { break },
@@ -244,9 +245,9 @@ impl Heart {
                 // Judged under the lock that readers take, so a tenure that has lapsed stays so.
                 let mut is_in_time = false;
                 self.standing.send_modify(|it| {
-                    is_in_time = Instant::now() < until;
+                    is_in_time = until.is_ahead();
                     if let (true, Ok(renewed)) = (is_in_time && is_admitted, &renewed) {
-                        it.until = *renewed;
+                        it.until = renewed.clone();
                     }
                 });
                 if !is_in_time {
@@ -270,16 +271,16 @@ impl Heart {
     }
 
     /// Gives the time until which nobody can take this claimant for dead.
-    async fn beat(&self, path: &str, count: u64) -> Result<Instant> {
+    async fn beat(&self, path: &str, count: u64) -> Result<Deadline> {
         let lease_millis = u32::try_from(self.lease.as_millis())
             .map_err(|_| Error::invalid("the lease is too long"))?;
         let beat = serde_json::to_vec(&Beat {
             lease_millis,
             count,
         });
-        let sent = Instant::now();
+        let until = Deadline::after(self.lease, &self.env);
         (self.store.put(path, beat.map_err(Error::internal)?.into())).await?;
-        Ok(sent + self.lease)
+        Ok(until)
     }
 
     /// Returns once the claimant at `path` has left or is dead, and fails if it is alive.

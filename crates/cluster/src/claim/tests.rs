@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use grebe_base::{Env, ErrorKind, Result};
+use grebe_base::{Env, ErrorKind, ManualClock, Result};
 use grebe_storage::testing::{SimulatedDisk, memory_bucket};
 use grebe_storage::{Location, Store};
 use tokio::time::{Instant, sleep, timeout};
@@ -97,4 +97,20 @@ async fn a_holder_that_paused_leads_anew_and_only_once_its_rival_has_left() {
     store.delete(&rival).await.unwrap();
     let after = timeout(PATIENCE, leading).await.unwrap().unwrap();
     assert!(after.holds() && !before.holds());
+}
+
+#[tokio::test]
+async fn a_holder_that_was_suspended_does_not_lead_when_it_resumes() {
+    let clock = ManualClock::at(0);
+    let env = Env::simulated(0, clock.clone());
+    let claim = WarehouseClaim::take(bucket(), Alone, PATIENCE, &env)
+        .await
+        .unwrap();
+    let coordination = claim.guard(SoleLeader::new(Membership::default()));
+    let leadership = coordination.lead().await.unwrap();
+    assert!(leadership.holds());
+
+    // Only the wall clock goes on during a suspension.
+    clock.advance(PATIENCE.as_millis() as i64);
+    assert!(!leadership.holds());
 }

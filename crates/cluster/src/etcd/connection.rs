@@ -115,7 +115,7 @@ impl EtcdOptions {
 
 pub(super) struct Connection {
     options: EtcdOptions,
-    env: Env,
+    pub env: Env,
     runtime: Handle,
     current: Mutex<Current>,
     pub closing: CancellationToken,

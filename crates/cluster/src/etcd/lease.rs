@@ -6,13 +6,14 @@ use etcd_client::PutOptions;
 use grebe_base::Result;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tonic::Code;
 
 use super::Etcd;
 use super::connection::{Connection, RETRY_PAUSE, pause_after};
 use super::roster::{Registration, Roster};
+use crate::deadline::Deadline;
 
 const RENEWALS_PER_LEASE: u32 = 4;
 
@@ -28,7 +29,7 @@ struct State {
     connection: Arc<Connection>,
     id: Registration,
     /// Counted from when the last confirmed renewal was sent, so never later than etcd's own.
-    deadline: Mutex<Instant>,
+    deadline: Mutex<Deadline>,
     ended: CancellationToken,
 }
 
@@ -36,7 +37,8 @@ impl Lease {
     /// Puts `record` in `folder`, under a new lease.
     pub(super) async fn register(etcd: &Etcd, folder: &str, record: &[u8]) -> Result<Self> {
         let connection = &etcd.connection;
-        let (sent, time) = (Instant::now(), connection.lease_time());
+        let time = connection.lease_time();
+        let deadline = Deadline::after(time, &connection.env);
         let seconds = time.as_secs() as i64;
         let grant =
             |mut etcd: etcd_client::Client| async move { etcd.lease_grant(seconds, None).await };
@@ -44,7 +46,7 @@ impl Lease {
         let state = Arc::new(State {
             connection: Arc::clone(connection),
             id,
-            deadline: Mutex::new(sent + time),
+            deadline: Mutex::new(deadline),
             ended: connection.closing.child_token(),
         });
         let keep = Arc::clone(&state).keep(etcd.roster());
@@ -71,9 +73,9 @@ impl Lease {
         self.state.id
     }
 
-    /// By this node's monotonic clock, so also right just after a pause.
+    /// By this node's own clocks, so also right just after a pause.
     pub fn holds(&self) -> bool {
-        !self.state.ended.is_cancelled() && self.state.deadline() > Instant::now()
+        !self.state.ended.is_cancelled() && self.state.deadline.lock().is_ahead()
     }
 
     pub async fn lost(&self) {
@@ -92,8 +94,8 @@ impl Drop for Lease {
 }
 
 impl State {
-    fn deadline(&self) -> Instant {
-        *self.deadline.lock()
+    fn deadline(&self) -> Deadline {
+        self.deadline.lock().clone()
     }
 
     async fn keep(self: Arc<Self>, roster: watch::Receiver<Arc<Roster>>) -> Result<()> {
@@ -113,8 +115,8 @@ impl State {
     }
 
     async fn lapsed(&self) {
-        while self.deadline() > Instant::now() {
-            sleep_until(self.deadline()).await;
+        while self.deadline().is_ahead() {
+            sleep_until(self.deadline().instant).await;
         }
     }
 
@@ -123,8 +125,8 @@ impl State {
         let time = self.connection.lease_time();
         let mut failures = 0;
         loop {
-            sleep_until(self.deadline() - time + time / RENEWALS_PER_LEASE).await;
-            let sent = Instant::now();
+            sleep_until(self.deadline().instant - time + time / RENEWALS_PER_LEASE).await;
+            let renewed = Deadline::after(time, &self.connection.env);
             // Opening the stream renews once, and leaves no stream to mend after a restart.
             let renewal = self.connection.request(|mut etcd| async move {
                 match etcd.lease_keep_alive(self.id).await {
@@ -135,10 +137,10 @@ impl State {
             match renewal.await {
                 Ok(true) => {
                     let mut deadline = self.deadline.lock();
-                    if *deadline <= Instant::now() {
+                    if !deadline.is_ahead() {
                         return;
                     }
-                    (*deadline, failures) = (sent + time, 0);
+                    (*deadline, failures) = (renewed, 0);
                 }
                 Ok(false) => return,
                 Err(cause) => pause_after(&cause, &mut failures).await,
