@@ -11,6 +11,7 @@ use std::future::poll_fn;
 use std::num::NonZero;
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::task::Poll;
+use std::time::Duration;
 
 use async_task::Runnable;
 use parking_lot::Mutex;
@@ -25,11 +26,16 @@ pub const STACK_BYTES: usize = 16 << 20;
 /// Far more than the statements that fit in memory at one time can use.
 const MAX_THREADS: usize = 8192;
 
+/// The allocator keeps some megabytes for each thread. Idle threads get work in turn, so with
+/// Tokio's ten seconds a trickle of it would keep all those of a burst alive.
+const IDLE_TIME: Duration = Duration::from_millis(50);
+
 /// Used for its blocking threads alone, which start on demand and end when idle.
 static THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_current_thread()
         .thread_name("statement")
         .thread_stack_size(STACK_BYTES)
+        .thread_keep_alive(IDLE_TIME)
         .max_blocking_threads(MAX_THREADS)
         .build()
 });
