@@ -1,17 +1,20 @@
 //! SQL over Grebe's tables.
 //!
 //! [`Session::prepare`] parses a statement (`syntax`) and makes its logical plan (`plan`) from the
-//! catalog alone. [`Session::execute`] takes the locks, then one snapshot of all its tables, and puts
+//! catalog alone, correcting what DataFusion would compute wrongly (`analysis`, `optimizer`). [`Session::execute`] takes the locks, then one snapshot of all its tables, and puts
 //! scans of those snapshots (`scan`) into the plan. DataFusion only ever runs queries: a write is a
 //! query whose rows stream into the coordinator (`write`). In a cluster, queries run on the
 //! workers (`distributed`).
 
+mod analysis;
 mod catalog;
 mod distributed;
 mod engine;
 mod error;
+mod functions;
 mod hive;
 mod memory;
+mod optimizer;
 mod plan;
 mod prepared;
 mod restraints;

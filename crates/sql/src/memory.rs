@@ -7,7 +7,10 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{
     FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
+use grebe_base::{Error, ErrorKind};
 use grebe_worker::Memory;
+
+use crate::error::into_datafusion;
 
 pub(crate) struct QueryMemory {
     node: Arc<Memory>,
@@ -58,10 +61,13 @@ impl MemoryPool for QueryMemory {
             }
             self.share.shrink(reservation, bytes);
         }
-        Err(DataFusionError::ResourcesExhausted(format!(
-            "{} needs {bytes} more bytes, beyond {self}",
-            reservation.consumer().name()
-        )))
+        let consumer = reservation.consumer().name();
+        let message = format!("{consumer} needs {bytes} more bytes, beyond {self}");
+        // This join would take DataFusion's own error for a cue to spill, and then loses rows.
+        Err(match consumer.starts_with("NestedLoopJoin") {
+            true => into_datafusion(Error::new(ErrorKind::ResourceExhausted, message)),
+            false => DataFusionError::ResourcesExhausted(message),
+        })
     }
 
     fn reserved(&self) -> usize {

@@ -13,10 +13,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
-use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
-use datafusion::optimizer::push_down_filter::PushDownFilter;
-use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
-use datafusion::optimizer::{Analyzer, Optimizer, OptimizerConfig};
+use datafusion::optimizer::{Optimizer, OptimizerConfig};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
@@ -27,13 +24,15 @@ use grebe_worker::Memory;
 
 use crate::error::Classify;
 use crate::memory::QueryMemory;
-use crate::plan::{CheckedArithmetic, OperandTypes, StructFields};
+use crate::optimizer::{self, JoinKeys, PushDownFilters, Simplify};
+use crate::plan::StructFields;
 use crate::restraints::{
     Budget, Fallback, RestrainCalls, Scratch, check_plan_size, move_tasks_to_groups, restrain,
     restrain_functions,
 };
 use crate::scan::{is_lookup, lookup_rules};
 use crate::syntax::Explain;
+use crate::{analysis, functions};
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -45,8 +44,6 @@ pub(crate) struct Runtime {
     /// As `state`, with the few rules that matter to a [lookup](is_lookup).
     lookup_state: SessionState,
     task: Arc<TaskContext>,
-    analyzer: Analyzer,
-    overflow_checks: Analyzer,
     env: Env,
 }
 
@@ -69,10 +66,13 @@ impl Runtime {
         let mut builder = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(resources)
-            .with_default_features();
+            .with_default_features()
+            .with_optimizer_rules(optimizer::rules())
+            .with_physical_optimizer_rules(optimizer::physical_rules());
         *builder.file_formats() = None;
         *builder.table_factories() = None;
         let mut state = builder.build();
+        functions::correct(&mut state).classify()?;
         restrain_functions(&mut state, &budget).classify()?;
 
         let mut lookup_state = SessionStateBuilder::new_from_existing(state.clone())
@@ -82,11 +82,6 @@ impl Runtime {
         lookup_state.config_mut().options_mut().optimizer.max_passes = 1;
         let mut expression_planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(StructFields)];
         expression_planners.extend_from_slice(state.expr_planners());
-        let mut analyzer = state.analyzer().clone();
-        analyzer.add_function_rewrite(Arc::new(OperandTypes));
-        analyzer.add_function_rewrite(Arc::new(RestrainCalls(Arc::clone(&budget))));
-        let mut overflow_checks = Analyzer::with_rules(Vec::new());
-        overflow_checks.add_function_rewrite(Arc::new(CheckedArithmetic));
         let task = state.task_ctx();
         Ok(Self {
             state,
@@ -94,8 +89,6 @@ impl Runtime {
             budget,
             lookup_state,
             task,
-            analyzer,
-            overflow_checks,
             env,
         })
     }
@@ -103,17 +96,8 @@ impl Runtime {
     /// Settles the type of every expression, and with that the plan's schema.
     pub fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         check_plan_size(&plan)?;
-        self.analyzer
-            .execute_and_check(plan, self.state.config_options(), |_, _| {})
-            .classify()
-    }
-
-    /// As [`Self::analyze`], for rows that will be stored: integers that overflow are an error.
-    pub fn analyze_for_write(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        let options = self.state.config_options();
-        self.overflow_checks
-            .execute_and_check(self.analyze(plan)?, options, |_, _| {})
-            .classify()
+        let calls = RestrainCalls(Arc::clone(&self.budget));
+        analysis::analyze(plan, &calls, self.state.config_options()).classify()
     }
 
     pub fn now(&self) -> Option<DateTime<Utc>> {
@@ -141,16 +125,16 @@ impl Runtime {
         if !found {
             return Ok(plan);
         }
-        let simplify = Optimizer::with_rules(vec![Arc::new(SimplifyExpressions::new())]);
+        let simplify = Optimizer::with_rules(vec![Arc::new(Simplify)]);
         self.apply(&simplify, plan, self.now())
     }
 
     /// Just the rules that bring filters to the scans. The plan is for looking at, not for running.
     pub fn push_filters_down(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let rules = Optimizer::with_rules(vec![
-            Arc::new(SimplifyExpressions::new()),
-            Arc::new(ExtractEquijoinPredicate::new()),
-            Arc::new(PushDownFilter::new()),
+            Arc::new(Simplify),
+            Arc::new(JoinKeys::Extract),
+            Arc::new(PushDownFilters),
         ]);
         self.apply(&rules, plan, None)
     }
@@ -283,6 +267,7 @@ fn config(memory_bytes: usize, cores: usize) -> SessionConfig {
         .with_batch_size((memory_bytes >> 17).clamp(256, 8192))
         .with_sort_spill_reservation_bytes((memory_bytes / 128 / partitions).min(10 << 20));
     let options = config.options_mut();
+    optimizer::configure(options);
     options.sql_parser.parse_float_as_decimal = true;
     options.sql_parser.map_string_types_to_utf8view = false;
     options.execution.time_zone = Some("UTC".to_owned());

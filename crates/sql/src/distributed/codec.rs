@@ -17,12 +17,14 @@ use super::Plan;
 use super::crew::is_scan;
 use super::task::{Task, TaskExec};
 use crate::hive::HiveScanExec;
+use crate::optimizer::FenceExec;
 use crate::restraints::{Budget, restrain};
 use crate::scan::ScanExec;
 
 const SCAN: u8 = 1;
 const TASK: u8 = 2;
 const HIVE_SCAN: u8 = 3;
+const FENCE: u8 = 4;
 
 /// The scans that it decodes read through this worker.
 #[derive(Debug)]
@@ -41,6 +43,8 @@ impl PhysicalExtensionCodec for Codec {
         } else if let Some(scan) = node.downcast_ref::<HiveScanExec>() {
             bytes.push(HIVE_SCAN);
             bytes.extend(scan.encode()?);
+        } else if node.is::<FenceExec>() {
+            bytes.push(FENCE);
         } else if node.is::<TaskExec>() {
             bytes.push(TASK);
         } else {
@@ -61,6 +65,7 @@ impl PhysicalExtensionCodec for Codec {
                 let scan = ScanExec::decode(scan, &self.0, context, self, converter)?;
                 Ok(Arc::new(scan))
             }
+            ([FENCE], [input]) => Ok(FenceExec::above(Arc::clone(input))),
             ([HIVE_SCAN, scan @ ..], []) => Ok(Arc::new(HiveScanExec::decode(scan, &self.0)?)),
             ([TASK], [input]) => {
                 let config = context.session_config();
@@ -97,6 +102,10 @@ impl PhysicalExtensionCodec for Trial {
         bytes: &mut Vec<u8>,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
+        if node.is::<FenceExec>() {
+            bytes.push(FENCE);
+            return Ok(());
+        }
         if !is_scan(&node) {
             return not_impl_err!("{} cannot run on a worker", node.name());
         }
@@ -109,10 +118,13 @@ impl PhysicalExtensionCodec for Trial {
     fn try_decode(
         &self,
         bytes: &[u8],
-        _: &[Plan],
+        inputs: &[Plan],
         _: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Plan> {
+        if let ([FENCE], [input]) = (bytes, inputs) {
+            return Ok(FenceExec::above(Arc::clone(input)));
+        }
         let index = bytes.try_into().ok().map(usize::from_le_bytes);
         let scan = index.and_then(|index| self.0.lock().get(index).cloned());
         scan.ok_or_else(|| internal_datafusion_err!("no such scan was kept aside"))

@@ -11,7 +11,7 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result as DataFusionResult;
-use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::execution::SessionState;
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{
     DistributedConfig, DistributedExt, WorkerQueryContext, WorkerSessionBuilder,
@@ -31,7 +31,7 @@ use super::direct::Offer;
 use super::task::{Task, TaskOwner};
 use crate::RowStream;
 use crate::error::Classify;
-use crate::plan::checked_functions;
+use crate::functions::add_builtins;
 use crate::restraints::{Budget, MemoryDemand, restrain};
 use crate::runtime::{Runtime, start};
 use crate::scan::DivisibleScans;
@@ -159,20 +159,13 @@ pub(super) fn cluster_state(
     peers: &RemoteWorkers,
 ) -> DataFusionResult<SessionState> {
     let mut state = runtime.state.clone();
-    for function in checked_functions() {
-        state.register_udf(function)?;
-    }
+    add_builtins(&mut state)?;
     let config = state.config_mut();
     connect(config, worker, peers);
     config.set_extension(Arc::new(DivisibleScans));
     let options = config.options_mut();
     // With one partition nothing is hashed, and so nothing is shuffled.
     options.execution.target_partitions = options.execution.target_partitions.max(2);
-    // These filters pass through memory, from one operator to another.
-    options.set(
-        "datafusion.optimizer.enable_dynamic_filter_pushdown",
-        "false",
-    )?;
     let distributed = DistributedConfig::from_config_options_mut(options)?;
     // It would give each arm of a union only some of the workers, whoever owns its slices.
     distributed.children_isolator_unions = false;

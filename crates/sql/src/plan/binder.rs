@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, DataType, ExactNumberInfo, Expr, Ident, ObjectName, Query, Select, Statement,
-    TableFactor, TypedString, Value, VisitMut, VisitorMut,
+    AccessExpr, BinaryOperator, DataType, ExactNumberInfo, Expr, Ident, ObjectName, Query, Select,
+    Statement, TableFactor, TypedString, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::tokenizer::Location;
 use grebe_base::{Error, Result};
 
 use super::references::Reference;
+use super::using::has_using;
 use super::{clauses, repeats, wildcards};
 use crate::error::unsupported;
 use crate::syntax::{Assignments, Effect, Modify, Words};
@@ -41,6 +42,8 @@ pub(crate) struct Binder {
     pub(super) bindings: HashMap<Location, Binding>,
     /// Functions that are called with a clause that only aggregates and windows have.
     pub(super) aggregate_calls: Vec<String>,
+    /// Whether it has a USING or NATURAL join.
+    pub(super) joins_by_name: bool,
     database: String,
     scopes: Vec<Scope>,
     depth: usize,
@@ -54,6 +57,7 @@ impl Binder {
             words,
             bindings: HashMap::new(),
             aggregate_calls: Vec::new(),
+            joins_by_name: false,
             database,
             scopes: Vec::new(),
             depth: 0,
@@ -96,6 +100,12 @@ impl Binder {
 
     fn table_factor(&mut self, factor: &TableFactor) -> Result<()> {
         clauses::check_table_factor(factor)?;
+        if let TableFactor::NestedJoin {
+            table_with_joins, ..
+        } = factor
+        {
+            self.joins_by_name |= has_using(table_with_joins);
+        }
         self.relations += self.bind(factor)?;
         if self.relations > MAX_RELATIONS {
             return Err(too_complex(format!(
@@ -206,6 +216,31 @@ fn translate(expr: &mut Expr) {
         Expr::Function(call) if matches!(call.name.to_string().as_str(), "array" | "map") => {
             call.name = ObjectName::from(vec![Ident::new(format!("make_{}", call.name))]);
         }
+        // Over an array, DataFusion's ANY passes over NULLs and its ALL does not.
+        Expr::AnyOp {
+            left,
+            compare_op,
+            right,
+            ..
+        } if !matches!(**right, Expr::Subquery(_)) => {
+            let opposite = match compare_op {
+                BinaryOperator::NotEq => BinaryOperator::Eq,
+                BinaryOperator::Lt => BinaryOperator::GtEq,
+                BinaryOperator::LtEq => BinaryOperator::Gt,
+                BinaryOperator::Gt => BinaryOperator::LtEq,
+                BinaryOperator::GtEq => BinaryOperator::Lt,
+                _ => return,
+            };
+            let all = Expr::AllOp {
+                left: left.clone(),
+                compare_op: opposite,
+                right: right.clone(),
+            };
+            *expr = Expr::UnaryOp {
+                op: UnaryOperator::Not,
+                expr: all.into(),
+            };
+        }
         // `stops[1].name`
         Expr::CompoundFieldAccess { access_chain, .. } => {
             let is_name = |it: &&mut AccessExpr| matches!(it, AccessExpr::Dot(Expr::Identifier(_)));
@@ -231,7 +266,7 @@ fn translate(expr: &mut Expr) {
     }
 }
 
-fn flow(result: Result<()>) -> ControlFlow<Error> {
+pub(super) fn flow(result: Result<()>) -> ControlFlow<Error> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
@@ -270,6 +305,7 @@ impl VisitorMut for Binder {
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         flow(clauses::check_select(select))?;
+        self.joins_by_name |= select.from.iter().any(has_using);
         repeats::name_repeats(&mut select.projection);
         flow(wildcards::hide_meta_columns(select, &self.bindings))
     }

@@ -4,13 +4,11 @@
 //! [`Planner`] looks the tables up and leaves a stand-in for each in the plan, which
 //! [`Snapshots`] replaces whenever the plan runs, under the locks that [`Claims`] works out.
 
-mod arithmetic;
 mod binder;
 mod changes;
 mod claims;
 mod clauses;
 mod context;
-mod operands;
 mod placeholders;
 mod planner;
 mod references;
@@ -18,12 +16,11 @@ mod repeats;
 mod sources;
 mod spelling;
 mod struct_fields;
+mod using;
 mod wildcards;
 
-pub(crate) use arithmetic::{CheckedArithmetic, checked_functions};
 pub(crate) use binder::Binder;
 pub(crate) use claims::Claims;
-pub(crate) use operands::OperandTypes;
 pub(crate) use placeholders::{Suggestions, listed_values, replace_placeholders, with_values};
 pub(crate) use planner::Planner;
 pub(crate) use sources::Snapshots;

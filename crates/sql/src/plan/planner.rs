@@ -25,6 +25,7 @@ use super::binder::{Binding, place_of};
 use super::context::Context;
 use super::references::Reference;
 use super::sources::TableStandIn;
+use super::using::write_with_on;
 use super::{Binder, Suggestions};
 use crate::Engine;
 use crate::catalog::{ListingTable, check_has_history};
@@ -40,6 +41,7 @@ pub(crate) struct Planner<'a> {
     pub suggestions: &'a Suggestions,
     /// Makes parameters of the types that they are given.
     start: PlannerContext,
+    joins_by_name: bool,
 }
 
 /// What the statement's names of tables and types mean.
@@ -130,6 +132,7 @@ impl<'a> Planner<'a> {
             names,
             suggestions,
             start,
+            joins_by_name: binder.joins_by_name,
         })
     }
 
@@ -141,14 +144,20 @@ impl<'a> Planner<'a> {
         self.context.runtime
     }
 
-    pub fn query(&self, query: Query) -> Result<LogicalPlan> {
+    pub fn query(&self, mut query: Query) -> Result<LogicalPlan> {
+        if self.joins_by_name {
+            write_with_on(self, &mut query)?;
+        }
         let statement = Statement::Query(Box::new(query));
         SqlToRel::new(&self.context)
             .sql_statement_to_plan_with_context(statement, &mut self.start.clone())
             .classify()
     }
 
-    pub fn expression(&self, expr: ast::Expr, scope: &DFSchema) -> Result<Expr> {
+    pub fn expression(&self, mut expr: ast::Expr, scope: &DFSchema) -> Result<Expr> {
+        if self.joins_by_name {
+            write_with_on(self, &mut expr)?;
+        }
         SqlToRel::new(&self.context)
             .sql_to_expr(expr, scope, &mut self.start.clone())
             .classify()
@@ -156,14 +165,17 @@ impl<'a> Planner<'a> {
 
     /// One entry of a FROM clause, with all the columns that the statement can name.
     pub fn relation(&self, factor: TableFactor) -> Result<LogicalPlan> {
-        let parser = Parser::new(&GenericDialect).try_with_sql("SELECT * FROM placeholder");
-        let mut query = parser
-            .and_then(|mut parser| parser.parse_query())
-            .map_err(Error::internal)?;
-        if let ast::SetExpr::Select(select) = query.body.as_mut() {
-            select.from[0].relation = factor;
-        }
-        self.query(*query)
+        let joins = Vec::new();
+        self.query(select_all(ast::TableWithJoins {
+            relation: factor,
+            joins,
+        })?)
+    }
+
+    /// What qualifies the columns of one of the warehouse's tables, unless it has an alias.
+    pub(super) fn qualifier_of(&self, factor: &TableFactor) -> Option<Vec<String>> {
+        let scan = self.names.scans.get(&place_of(factor)?)?;
+        Some(scan.schema().iter().next()?.0?.to_vec())
     }
 
     /// The table that a statement changes, with the meta columns that identify its rows.
@@ -188,6 +200,17 @@ impl<'a> Planner<'a> {
         let source = TableStandIn::new(Arc::clone(table), QueryKind::Snapshot, &meta_columns);
         scan(label(table, &QueryKind::Snapshot), Arc::new(source), &name)
     }
+}
+
+pub(super) fn select_all(from: ast::TableWithJoins) -> Result<Query> {
+    let parser = Parser::new(&GenericDialect).try_with_sql("SELECT * FROM placeholder");
+    let mut query = parser
+        .and_then(|mut parser| parser.parse_query())
+        .map_err(Error::internal)?;
+    if let ast::SetExpr::Select(select) = query.body.as_mut() {
+        select.from = vec![from];
+    }
+    Ok(*query)
 }
 
 /// DataFusion takes two scans of one name for the same rows, so the name says which rows they are.

@@ -10,7 +10,12 @@ pub(super) fn name_repeats(items: &mut [SelectItem]) {
     let mut needs_name = |item: &SelectItem| match item {
         SelectItem::UnnamedExpr(expr) => match named_after(expr) {
             // All subqueries have one name.
-            Expr::Subquery(_) => true,
+            Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. } => true,
+            Expr::AnyOp { right, .. } | Expr::AllOp { right, .. }
+                if matches!(**right, Expr::Subquery(_)) =>
+            {
+                true
+            }
             expr => !seen.insert(expr.to_string()),
         },
         _ => false,

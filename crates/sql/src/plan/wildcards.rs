@@ -157,7 +157,8 @@ impl Relations {
     }
 }
 
-fn exclude(options: &mut WildcardAdditionalOptions, meta_columns: &[usize]) {
+/// Removes EXCLUDE and EXCEPT, and gives the columns that they name.
+pub(super) fn take_excluded(options: &mut WildcardAdditionalOptions) -> Vec<ObjectName> {
     let mut names = match options.opt_exclude.take() {
         Some(ExcludeSelectItem::Single(name)) => vec![name],
         Some(ExcludeSelectItem::Multiple(names)) => names,
@@ -170,6 +171,11 @@ fn exclude(options: &mut WildcardAdditionalOptions, meta_columns: &[usize]) {
             .chain(list.additional_elements)
     });
     names.extend(excepted.map(|name| ObjectName::from(vec![name])));
+    names
+}
+
+fn exclude(options: &mut WildcardAdditionalOptions, meta_columns: &[usize]) {
+    let mut names = take_excluded(options);
     for column in meta_columns.iter().map(|column| META_COLUMNS[*column]) {
         if !names.iter().any(|name| name.to_string() == column) {
             names.push(ObjectName::from(vec![Ident::new(column)]));

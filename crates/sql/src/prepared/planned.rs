@@ -135,7 +135,7 @@ fn plan(planner: &Planner, statement: Statement, tables: &Tables) -> Result<(Sch
         }
         Statement::CreateTable(mut create, Some(query)) => {
             let aliases = Aliases::of(&query, planner.words());
-            let plan = runtime.analyze_for_write(planner.query(*query)?)?;
+            let plan = runtime.analyze(planner.query(*query)?)?;
             create.spec.columns = aliases.result_schema(&plan);
             (message_schema(), Action::CreateTable(create, Some(plan)))
         }

@@ -7,12 +7,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
@@ -70,7 +68,7 @@ impl RestrainCalls {
         })))
     }
 
-    fn wrap_call(&self, mut expr: Expr) -> Transformed<Expr> {
+    pub fn wrap_call(&self, mut expr: Expr) -> Transformed<Expr> {
         if let Expr::ScalarFunction(call) = &mut expr
             && let Some(wrapped) = self.wrap(&call.func)
         {
@@ -78,16 +76,6 @@ impl RestrainCalls {
             return Transformed::yes(expr);
         }
         Transformed::no(expr)
-    }
-}
-
-impl FunctionRewrite for RestrainCalls {
-    fn name(&self) -> &str {
-        "restrain_calls"
-    }
-
-    fn rewrite(&self, expr: Expr, _: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
-        Ok(self.wrap_call(expr))
     }
 }
 

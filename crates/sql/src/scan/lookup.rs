@@ -7,10 +7,9 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, TableScan};
 use datafusion::optimizer::OptimizerRule;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
-use datafusion::optimizer::push_down_filter::PushDownFilter;
-use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 
 use super::TableSnapshot;
+use crate::optimizer::{PushDownFilters, Simplify};
 
 /// The condition and the scan of a plan that only picks columns where some equal constants.
 pub(crate) fn plain_selection(plan: &LogicalPlan) -> Option<(&Expr, &TableScan)> {
@@ -58,8 +57,8 @@ fn compares_all(predicate: &Expr, keys: &[String]) -> bool {
 /// They bring the filter and the choice of columns to the scan, past any casts.
 pub(crate) fn lookup_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     vec![
-        Arc::new(SimplifyExpressions::new()),
-        Arc::new(PushDownFilter::new()),
+        Arc::new(Simplify),
+        Arc::new(PushDownFilters),
         Arc::new(OptimizeProjections::new()),
     ]
 }

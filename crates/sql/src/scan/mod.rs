@@ -39,6 +39,7 @@ pub(crate) use self::partitions::PartitionFilter;
 use self::row_groups::StatisticsFilter;
 pub(crate) use self::travel::DivisibleScans;
 use crate::error::into_datafusion;
+use crate::optimizer::has_lossy_cast;
 
 pub(crate) struct TableSnapshot {
     pub read: TableRead,
@@ -147,6 +148,8 @@ fn compile(
     let scope = DFSchema::try_from(schema).ok()?;
     let steady = filters.iter().filter(|filter| !filter.is_volatile());
     let steady = steady.cloned().map(unnormalize_col);
+    // Pruning moves a cast from a column's bounds to the constant that they are compared with.
+    let steady = steady.filter(|filter| !has_lossy_cast(filter, &scope));
     conjunction_opt(steady.filter_map(|filter| session.create_physical_expr(filter, &scope).ok()))
 }
 

@@ -58,9 +58,7 @@ impl InsertPlan {
         let source = match plain_values(&mut source) {
             Some(rows) => Source::Values(Values::new(planner, &table, &columns, rows)?),
             None => {
-                let plan = planner
-                    .runtime()
-                    .analyze_for_write(planner.query(*source)?)?;
+                let plan = planner.runtime().analyze(planner.query(*source)?)?;
                 check_width(&table, &columns, plan.schema().fields().len())?;
                 for (index, (column, field)) in
                     columns.iter().zip(plan.schema().fields()).enumerate()

@@ -85,7 +85,7 @@ impl ModifyPlan {
         };
         let conditions = clauses.into_iter().map(|(_, condition)| condition);
         let rows = builder.finish(input, conditions.collect()).classify()?;
-        let rows = planner.runtime().analyze_for_write(rows)?;
+        let rows = planner.runtime().analyze(rows)?;
         Ok(Self {
             key_parameters: limit.and_then(|limit| KeyParameters::of(&table, &limit, &rows)),
             is_merge: source.is_some(),

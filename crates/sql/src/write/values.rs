@@ -109,7 +109,7 @@ fn analyze(runtime: &Runtime, cell: Expr) -> Result<Expr> {
     let plan = LogicalPlanBuilder::empty(true)
         .project([cell.alias("cell")])
         .and_then(|plan| plan.build());
-    let plan = runtime.analyze_for_write(plan.classify()?)?;
+    let plan = runtime.analyze(plan.classify()?)?;
     let mut subqueries = false;
     let search = plan.apply_subqueries(|_| {
         subqueries = true;

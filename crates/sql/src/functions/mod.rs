@@ -1,0 +1,80 @@
+//! Functions that Grebe adds to DataFusion's, or puts in their place.
+
+mod arithmetic;
+mod builtin;
+mod parity;
+mod patterns;
+mod sliding;
+mod time;
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::compute::max;
+use arrow::datatypes::Int64Type;
+use datafusion::common::exec_err;
+use datafusion::error::Result;
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{AggregateUDF, ColumnarValue, ScalarFunctionArgs};
+
+pub(crate) use self::arithmetic::{
+    ADD, FLOAT_OF_RANK, FLOAT_RANK, MULTIPLY, NARROW, NEGATE, SUBTRACT, WIDEN, WITHIN_38_DIGITS,
+};
+pub(crate) use self::builtin::Builtin;
+use self::builtin::first_type;
+pub(crate) use self::sliding::sliding;
+pub(crate) use self::time::LENGTH_OF_TIME;
+
+/// Its argument, which the optimizer can no longer take for never NULL.
+pub(crate) static NULLABLE: Builtin = identity("nullable").never_folded();
+/// Its argument, hidden from the simplifier. It is in no plan that runs.
+pub(crate) static OPAQUE: Builtin = identity("opaque");
+
+/// The value of a scalar subquery, from its first value and its number of rows.
+pub(crate) static ONLY_VALUE: Builtin = Builtin::new("only_value", first_type, |call| {
+    let counts = call.args[1].to_array(1)?;
+    match max(counts.as_primitive::<Int64Type>()) {
+        Some(2..) => exec_err!("Scalar subquery returned more than one row"),
+        _ => Ok(call.args[0].clone()),
+    }
+});
+
+const fn identity(name: &'static str) -> Builtin {
+    fn first(call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        Ok(call.args[0].clone())
+    }
+    Builtin::new(name, first_type, first).always_nullable()
+}
+
+/// Lets a worker find by name the functions that only Grebe's own rewrites call.
+pub(crate) fn add_builtins(state: &mut SessionState) -> Result<()> {
+    let arithmetic = [
+        &ADD,
+        &SUBTRACT,
+        &MULTIPLY,
+        &NEGATE,
+        &WITHIN_38_DIGITS,
+        &WIDEN,
+        &NARROW,
+    ];
+    let others = [
+        &FLOAT_RANK,
+        &FLOAT_OF_RANK,
+        &LENGTH_OF_TIME,
+        &NULLABLE,
+        &ONLY_VALUE,
+    ];
+    for builtin in arithmetic.into_iter().chain(others) {
+        state.register_udf(builtin.function())?;
+    }
+    sliding::all().try_for_each(|function| state.register_udaf(function).map(drop))
+}
+
+/// Replaces those of DataFusion's functions that give wrong answers.
+pub(crate) fn correct(state: &mut SessionState) -> Result<()> {
+    for function in time::corrected(state)? {
+        state.register_udf(Arc::new(function))?;
+    }
+    let bit_xor = AggregateUDF::from(parity::BitXor(state.udaf("bit_xor")?));
+    state.register_udaf(Arc::new(bit_xor)).map(drop)
+}
