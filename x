@@ -23,6 +23,8 @@ usage: ./x TASK [ARGUMENT...]
   chaos     test a cluster in network namespaces under partitions and a full disk; arguments go to pytest
   simulate [FIRST..END]
             run the simulation, optimized, on these seeds (0..10000)
+  differential [FIRST..END]
+            compare 100 random statements for each of these seeds (0..1000) with DuckDB, optimized
   fuzz [TARGET] [SECONDS]
             search one parser in fuzz/fuzz_targets, or all, for input that breaks it (60 s each)
   lint      check formatting, lints and types in Rust and Python
@@ -177,6 +179,15 @@ task_simulate() {
         --test engine simulation::the_promises -- --nocapture
 }
 
+task_differential() {
+    need_rust
+    use_test_servers
+    use_python interop --requirement tests/interop/requirements.txt
+    cargo build --locked --release --package grebe
+    GREBE=$(realpath "${CARGO_TARGET_DIR:-target}/release/grebe") RANDOM_SQL_SEEDS=${1:-0..1000} \
+        pytest --capture=no tests/interop/test_random_sql.py
+}
+
 task_fuzz() {
     local targets=() seconds=60 argument target
     for argument; do
@@ -219,7 +230,7 @@ task_lint() {
 }
 
 case ${1:-} in
-    demo | test | interop | cluster | chaos | simulate | fuzz | lint) "task_$1" "${@:2}" ;;
+    demo | test | interop | cluster | chaos | simulate | differential | fuzz | lint) "task_$1" "${@:2}" ;;
     help | -h | --help) usage ;;
     *) usage >&2 && exit 2 ;;
 esac

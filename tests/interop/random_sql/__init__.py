@@ -1,0 +1,1 @@
+"""Random statements, answered by Grebe and by DuckDB."""
