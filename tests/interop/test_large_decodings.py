@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 from adbc_driver_manager import Error
 from hive_files import ALL_COMMITTED
+from processes import peak_mib
 from pyarrow import compute, orc, parquet
 from server import Server, clean_environment
-from test_limits import peak_mib
 
 MEMORY_MIB = 256
 CAP_MIB = MEMORY_MIB * 1.25 + 100
