@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_coordinator::{Caller, TableEntry, TableFormat, TableSpec, WriteMode};
+use grebe_coordinator::{TableFormat, TableSpec, WriteMode};
 use grebe_hudi::PROPERTIES_PATH;
 
 use super::InsertPlan;
+use super::new_table::NewTable;
 use crate::session::Execution;
 use crate::syntax::CreateTable;
 use crate::{Engine, Output};
@@ -41,10 +42,11 @@ pub(crate) async fn create_table(
     };
     let mut count = 0;
     if let Some(query) = query {
-        let table = NewTable::new(engine, context.caller, entry);
-        let insert = InsertPlan::for_new_table(Arc::clone(&table.entry), query.clone());
+        let table = NewTable::expect(engine, context.caller, name);
+        table.created(&entry);
+        let insert = InsertPlan::for_new_table(Arc::clone(&entry), query.clone());
         let written = async {
-            let mut write = context.begin_write(&table.entry, WriteMode::Merge).await?;
+            let mut write = context.begin_write(&entry, WriteMode::Merge).await?;
             insert.stage(&execution.input, 0..1, &mut write).await?;
             drop(execution);
             write.commit(&context.caller).await
@@ -72,49 +74,4 @@ async fn check_holds_no_table(engine: &Engine, spec: &TableSpec) -> Result<()> {
             spec.name
         ))),
     }
-}
-
-/// A table that was created for a write, and goes again if that fails or is abandoned. It has been
-/// visible meanwhile, so it stays if another client has begun to use it.
-pub(super) struct NewTable {
-    pub entry: Arc<TableEntry>,
-    undo: Option<(Engine, Caller)>,
-}
-
-impl NewTable {
-    pub fn new(engine: &Engine, caller: Caller, entry: Arc<TableEntry>) -> Self {
-        let undo = Some((engine.clone(), caller));
-        Self { entry, undo }
-    }
-
-    pub async fn settle<T>(mut self, written: Result<T>) -> Result<T> {
-        let (Some((engine, caller)), Err(error)) = (self.undo.take(), &written) else {
-            return written;
-        };
-        let removal = engine.env.spawn(drop_if_unused(
-            engine.clone(),
-            caller,
-            Arc::clone(&self.entry),
-        ));
-        match removal.await {
-            Ok(()) => written,
-            Err(cause) => Err(Error::new(
-                error.kind(),
-                format!("{error}; the new table remains: {cause}"),
-            )),
-        }
-    }
-}
-
-impl Drop for NewTable {
-    fn drop(&mut self) {
-        if let Some((engine, caller)) = self.undo.take() {
-            let env = engine.env.clone();
-            drop(env.spawn(drop_if_unused(engine, caller, Arc::clone(&self.entry))));
-        }
-    }
-}
-
-async fn drop_if_unused(engine: Engine, caller: Caller, table: Arc<TableEntry>) -> Result<()> {
-    engine.coordinator.drop_if_unused(&caller, table).await
 }

@@ -10,8 +10,8 @@ use grebe_base::{Error, ErrorKind, Result};
 use grebe_coordinator::{Alteration, Change, Overwrite, TableEntry, TableName, WriteMode};
 use grebe_hudi::InstantTime;
 
-use super::create::NewTable;
 use super::new_columns::additions;
+use super::new_table::NewTable;
 use super::options::{Manner, Options, check_agrees};
 use super::{invalid, spool};
 use crate::runtime::Batches;
@@ -74,12 +74,18 @@ pub(crate) async fn ingest(
         ErrorKind::NotFound => target.if_missing == IfMissing::Create,
         _ => false,
     };
+    let new_table = (target.if_missing == IfMissing::Create)
+        .then(|| NewTable::expect(context.engine, context.caller, &options.spec.name));
     let mut attempt = 1;
-    loop {
-        match write_or_create(context, &target, &options, &mut rows).await {
+    let written = loop {
+        match write_or_create(context, &target, &options, new_table.as_ref(), &mut rows).await {
             Err(error) if is_race(&error) && !rows.is_begun && attempt < ATTEMPTS => attempt += 1,
-            outcome => return outcome,
+            outcome => break outcome,
         }
+    };
+    match new_table {
+        Some(table) => table.settle(written).await,
+        None => written,
     }
 }
 
@@ -87,6 +93,7 @@ async fn write_or_create(
     context: &Context<'_>,
     target: &IngestTarget,
     options: &Options,
+    new_table: Option<&NewTable>,
     rows: &mut Rows,
 ) -> Result<u64> {
     let (engine, name) = (context.engine, &options.spec.name);
@@ -96,20 +103,19 @@ async fn write_or_create(
         (Ok(_), IfExists::Fail) => Err(Error::already_exists(format!(
             "table {name} already exists"
         ))),
-        (Err(error), _)
-            if error.kind() == ErrorKind::NotFound && target.if_missing == IfMissing::Create =>
-        {
+        (Err(error), _) => {
+            let new_table = new_table
+                .filter(|_| error.kind() == ErrorKind::NotFound)
+                .ok_or(error)?;
             let (entry, _) = engine.coordinator.create_table(&options.spec).await?;
-            let table = NewTable::new(engine, context.caller, entry);
+            new_table.created(&entry);
             // Another client may write to the table before these rows have all arrived.
             let mode = match options.overwrite || target.if_exists == IfExists::Replace {
                 true => WriteMode::Overwrite(Overwrite::Table),
                 false => WriteMode::Merge,
             };
-            let written = load(context, &table.entry, mode, Change::Upsert, rows).await;
-            table.settle(written).await
+            load(context, &entry, mode, Change::Upsert, rows).await
         }
-        (Err(error), _) => Err(error),
     }
 }
 
