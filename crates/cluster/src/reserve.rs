@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use grebe_base::Result;
 use grebe_storage::Store;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify};
 use xxhash_rust::xxh3::xxh3_128;
 
 const FOLDER: &str = "reserve";
@@ -40,7 +40,9 @@ pub struct Reserve {
     held: Mutex<usize>,
     /// How many it must get back to, or 0.
     owed: AtomicUsize,
-    releases: watch::Sender<usize>,
+    releases: AtomicUsize,
+    /// A `watch` would wake its waiters in a random order, and no simulation could be repeated.
+    returned: Notify,
 }
 
 /// The reserve is not refilled while this lives.
@@ -48,7 +50,8 @@ pub struct Released<'a>(&'a Reserve);
 
 impl Drop for Released<'_> {
     fn drop(&mut self) {
-        self.0.releases.send_modify(|count| *count -= 1);
+        self.0.releases.fetch_sub(1, Relaxed);
+        self.0.returned.notify_waiters();
     }
 }
 
@@ -66,7 +69,8 @@ impl Reserve {
             store,
             held: Mutex::new(held),
             owed: AtomicUsize::new(owed),
-            releases: watch::Sender::new(0),
+            releases: AtomicUsize::new(0),
+            returned: Notify::new(),
         })
     }
 
@@ -75,7 +79,7 @@ impl Reserve {
     }
 
     pub async fn release(&self, share: Share) -> Result<Released<'_>> {
-        self.releases.send_modify(|count| *count += 1);
+        self.releases.fetch_add(1, Relaxed);
         let released = Released(self);
         let mut held = self.held.lock().await;
         self.owed.fetch_max(FEWEST_PIECES.max(*held), Relaxed);
@@ -90,7 +94,13 @@ impl Reserve {
 
     /// Returns once no change is using the released room.
     pub async fn unused(&self) {
-        let _ = self.releases.subscribe().wait_for(|it| *it == 0).await;
+        loop {
+            let returned = self.returned.notified();
+            if self.releases.load(Relaxed) == 0 {
+                return;
+            }
+            returned.await;
+        }
     }
 
     /// Puts back what is owed, or less if the tables have shrunk to `table_bytes`. It stops, and
@@ -107,7 +117,7 @@ impl Reserve {
     async fn fill(&self, wanted: impl Fn() -> usize) -> Result<()> {
         loop {
             let mut held = self.held.lock().await;
-            if *self.releases.borrow() > 0 {
+            if self.releases.load(Relaxed) > 0 {
                 return Ok(());
             }
             if *held >= wanted() {

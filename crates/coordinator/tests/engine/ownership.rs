@@ -124,10 +124,10 @@ fn a_table_that_could_not_be_barred_at_the_start_is_before_its_first_write() {
         let has_struck = !machine.disk.is_armed();
         machine.disk.repair();
         if let Ok(lake) = booted {
-            lake.ready().await;
-            assert_eq!(lake.rows().await.unwrap().len(), 3);
             let is_open = !is_barred(&machine).await;
             open_at_first.fetch_or(is_open, std::sync::atomic::Ordering::Relaxed);
+            lake.ready().await;
+            assert_eq!(lake.rows().await.unwrap().len(), 3);
             lake.upsert([row(4, 'a', 1)]).await;
             assert!(is_barred(&machine).await);
         }
