@@ -136,7 +136,7 @@ impl Delivery {
             source.taken.fetch_add(1, Relaxed);
             Some((piece, source))
         });
-        let (schema, batches) = (Arc::clone(&rows.schema), pieces.boxed());
+        let (schema, batches) = (Arc::clone(&rows.schema), pieces.fuse().boxed());
         tokio::select! {
             biased;
             outcome = send(RowStream { schema, batches }) => outcome,
