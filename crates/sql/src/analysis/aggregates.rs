@@ -62,20 +62,32 @@ pub(super) fn prepare(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(expr)
 }
 
-/// Where a key and the frame's offset overflow, DataFusion takes all rows from there on, NULLs too.
+/// DataFusion gives a frame's offsets the type of the key, which may round them or not hold them.
+/// And where a key and an offset overflow, it takes all rows from there on, NULLs too.
 fn widen_range(call: &mut WindowFunction, schema: &DFSchema) -> Result<()> {
     let frame = &call.params.window_frame;
-    let has_offset = [&frame.start_bound, &frame.end_bound]
-        .into_iter()
-        .any(|it| !it.is_unbounded() && *it != WindowFrameBound::CurrentRow);
+    let bounds = [&frame.start_bound, &frame.end_bound];
     if let [key] = &mut call.params.order_by[..]
         && frame.units == WindowFrameUnits::Range
-        && has_offset
-        && key.expr.get_type(schema)?.is_integer()
+        && let Some(places) = bounds.into_iter().filter_map(places_of_offset).max()
     {
-        key.expr = cast(mem::take(&mut key.expr), DataType::Decimal128(38, 0));
+        let scale = match key.expr.get_type(schema)? {
+            DataType::Decimal128(_, scale) => scale.max(places),
+            other if other.is_integer() => places,
+            _ => return Ok(()),
+        };
+        key.expr = cast(mem::take(&mut key.expr), DataType::Decimal128(38, scale));
     }
     Ok(())
+}
+
+/// The number of digits after the point. An offset is text until its type is settled.
+fn places_of_offset(bound: &WindowFrameBound) -> Option<i8> {
+    let (WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset)) = bound else {
+        return None;
+    };
+    let (_, fraction) = offset.try_as_str()??.split_once('.').unwrap_or_default();
+    Some(fraction.len().min(38) as i8)
 }
 
 /// For a call whose types are settled.

@@ -5,7 +5,7 @@ use std::mem;
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, SortExpr, cast, lit};
 
 use crate::functions::{ADD, MULTIPLY, NEGATE, SUBTRACT, WITHIN_38_DIGITS};
 
@@ -30,21 +30,42 @@ pub(super) fn with_signs(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(expr)
 }
 
-/// IN and `nullif` go by the bits of a float, and so tell -0.0 from 0.0. Adding zero makes them one.
+/// IN, `nullif` and sorts go by the bits of a float, and so tell -0.0 from 0.0.
 pub(super) fn with_one_zero(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let values: Vec<_> = match &mut expr {
         Expr::InList(it) => [&mut *it.expr].into_iter().chain(&mut it.list).collect(),
         Expr::ScalarFunction(call) if call.name() == "nullif" => call.args.iter_mut().collect(),
+        Expr::WindowFunction(call) => call
+            .params
+            .order_by
+            .iter_mut()
+            .map(|it| &mut it.expr)
+            .collect(),
+        Expr::AggregateFunction(call) => leading_keys(&mut call.params.order_by),
         _ => return Ok(expr),
     };
+    merge_zeros(values, schema)?;
+    Ok(expr)
+}
+
+/// Under the last key the two zeros are neighbours, so their order does no harm.
+pub(super) fn leading_keys(keys: &mut [SortExpr]) -> Vec<&mut Expr> {
+    keys.iter_mut()
+        .rev()
+        .skip(1)
+        .map(|it| &mut it.expr)
+        .collect()
+}
+
+/// Adding zero turns -0.0 into 0.0.
+pub(super) fn merge_zeros(values: Vec<&mut Expr>, schema: &DFSchema) -> Result<()> {
     for value in values {
         let kind = value.get_type(schema)?;
-        if !kind.is_floating() {
-            break;
+        if kind.is_floating() {
+            *value = mem::take(value) + lit(ScalarValue::new_zero(&kind)?);
         }
-        *value = mem::take(value) + lit(ScalarValue::new_zero(&kind)?);
     }
-    Ok(expr)
+    Ok(())
 }
 
 /// The types of the operands must be settled.

@@ -117,6 +117,10 @@ impl<'a> Coercion<'a> {
                 filter.predicate = filter.predicate.cast_to(&DataType::Boolean, &schema)?;
                 LogicalPlan::Filter(filter)
             }
+            LogicalPlan::Sort(mut sort) => {
+                arithmetic::merge_zeros(arithmetic::leading_keys(&mut sort.expr), &schema)?;
+                LogicalPlan::Sort(sort)
+            }
             LogicalPlan::Union(union) => set_operations::unify_inputs(union)?,
             LogicalPlan::Join(join) => set_operations::unify_keys(join)?,
             other => other,

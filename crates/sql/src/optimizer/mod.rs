@@ -3,6 +3,7 @@
 //! Each rule that is left out or guarded here has a statement in `tests/sql/wrong_answers.slt`,
 //! which tells whether a later DataFusion still needs that.
 
+mod distinct;
 mod filters;
 mod joins;
 mod order;
@@ -36,6 +37,7 @@ pub(crate) fn rules() -> Vec<Rule> {
             "extract_leaf_expressions"
             | "push_down_leaf_projections"
             | "eliminate_group_by_constant" => Vec::new(),
+            "single_distinct_aggregation_to_group_by" => vec![Arc::new(distinct::GroupTwice)],
             "simplify_expressions" => vec![Arc::new(Simplify)],
             "extract_equijoin_predicate" => vec![Arc::new(JoinKeys::Extract)],
             "eliminate_cross_join" => vec![Arc::new(JoinKeys::PrepareToReorder), rule],
