@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{internal_datafusion_err, internal_err, not_impl_err};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion_distributed::DistributedConfig;
 use datafusion_proto::bytes::{
     physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
@@ -25,6 +27,9 @@ const SCAN: u8 = 1;
 const TASK: u8 = 2;
 const HIVE_SCAN: u8 = 3;
 const FENCE: u8 = 4;
+
+/// A stage is deeper than the part of the plan that it was cut from.
+const NODES_THAT_STAGING_ADDS: usize = 4;
 
 /// The scans that it decodes read through this worker.
 #[derive(Debug)]
@@ -85,10 +90,25 @@ impl PhysicalExtensionCodec for Codec {
 /// Whether a worker can be given `plan`. Only trying tells: DataFusion has operators and
 /// expressions with no encoding, and a limit on the depth of what it decodes.
 pub(super) fn travels(plan: &Plan, context: &TaskContext) -> bool {
+    if plan
+        .exists(|node| Ok(has_window_filter(node)))
+        .unwrap_or(true)
+    {
+        return false;
+    }
+    let deeper = (0..NODES_THAT_STAGING_ADDS).fold(Arc::clone(plan), |it, _| FenceExec::above(it));
     let trial = Trial::default();
-    physical_plan_to_bytes_with_extension_codec(Arc::clone(plan), &trial)
+    physical_plan_to_bytes_with_extension_codec(deeper, &trial)
         .and_then(|bytes| physical_plan_from_bytes_with_extension_codec(&bytes, context, &trial))
         .is_ok_and(|decoded| decoded.schema() == plan.schema())
+}
+
+/// DataFusion's encoding silently drops the FILTER of a window. It has no accessor for it either.
+fn has_window_filter(node: &Plan) -> bool {
+    let whole = node.downcast_ref().map(WindowAggExec::window_expr);
+    let bounded = node.downcast_ref().map(BoundedWindowAggExec::window_expr);
+    let mut calls = whole.or(bounded).into_iter().flatten();
+    calls.any(|call| format!("{call:?}").contains("filter: Some("))
 }
 
 /// Keeps scans aside, as they always travel and may name many files.
