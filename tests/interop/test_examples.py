@@ -25,7 +25,7 @@ missing table: NotFound
 null key: InvalidArgument
 """
 PAGES = ["README.md", "crates/client/README.md", "sdk/python/README.md", "sdk/go/README.md"]
-PAGES += ["docs/api.md", "docs/sdks.md"]
+PAGES += ["docs/reference/api.md", "docs/reference/sdks.md"]
 # These build Grebe or install something. Running this suite has done the like.
 SETUP = ("./x ", "cargo ", "pip install ", "protoc ")
 

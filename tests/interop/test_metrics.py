@@ -75,7 +75,7 @@ def test_each_node_of_a_cluster_reports_its_own_work(secure_cluster, name):
 
 
 def test_every_metric_is_documented(server):
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/reference/monitoring.md").read_text()
     server.query("CREATE TABLE IF NOT EXISTS measured (id BIGINT)")
     names = [it.name for it in text_string_to_metric_families(server.http_get("/metrics")[1])]
     assert "grebe_commit_seconds" in names

@@ -1,5 +1,5 @@
 //! The Apache Hudi table format: what the files of a table are called and what is in
-//! them. `docs/format.md` is the reference.
+//! them. `docs/internals/format.md` is the reference.
 //!
 //! A table is a folder of *partitions*. A partition holds *file groups*, and the current version
 //! of a group is its *slice*: a Parquet base file and the Avro logs written on top of it. A data
