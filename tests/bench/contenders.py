@@ -1,6 +1,7 @@
 """Grebe and its peers behind one interface. A peer's package is imported only if it runs."""
 
 import os
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -75,12 +76,13 @@ def create_orders(schema: pa.Schema, table_type: str, auto_compact: bool = False
 class Grebe(SqlContender):
     """Behind the stock ADBC driver. Closing it stops the deployment."""
 
-    def __init__(self, deployment: Deployment, table_type: str) -> None:
+    def __init__(self, deployment: Deployment, table_type: str, auto_compact: bool = False) -> None:
         self.deployment, self.cursor = deployment, deployment.connection.cursor()
         self.table_type, self.has_compaction = table_type, table_type == "mor"
+        self.auto_compact = auto_compact
 
     def load(self, rows: pa.Table) -> None:
-        self.query(create_orders(rows.schema, self.table_type))
+        self.query(create_orders(rows.schema, self.table_type, self.auto_compact))
         self.upsert(rows)
 
     def upsert(self, rows: pa.Table) -> None:
@@ -102,6 +104,8 @@ class Grebe(SqlContender):
 
 
 class DeltaRs(SqlContender):
+    """It has one setting: its MERGE rewrites files even on a table with deletion vectors."""
+
     def __init__(self, home: Path) -> None:
         import deltalake
 
@@ -126,10 +130,10 @@ class DeltaRs(SqlContender):
 class Lance(Contender):
     """It has no SQL, so Arrow sums its columns. Loading includes an index on the key."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, merges_by_index: bool = True) -> None:
         import lance
 
-        self.library, self.path = lance, home / "orders"
+        self.library, self.path, self.merges_by_index = lance, home / "orders", merges_by_index
 
     def load(self, rows: pa.Table) -> None:
         self.dataset = self.library.write_dataset(rows, self.path)
@@ -138,33 +142,69 @@ class Lance(Contender):
     def upsert(self, rows: pa.Table) -> None:
         is_newer = f"source.{VERSION} >= target.{VERSION}"
         merger = self.dataset.merge_insert(KEY).when_not_matched_insert_all()
-        merger.when_matched_update_all(is_newer).execute(rows)
+        merger.when_matched_update_all(is_newer).use_index(self.merges_by_index).execute(rows)
+
+    def read(self, columns: list[str] | None = None, condition: str | None = None) -> pa.Table:
+        return pa.table(self.dataset.to_table(columns, filter=condition))
 
     def summary(self) -> pa.Table:
-        rows = self.dataset.to_table(["o_orderstatus", VERSION, "o_totalprice"])
-        sums = [([], "count_all"), (VERSION, "sum"), ("o_totalprice", "sum")]
+        rows = self.read(["o_orderstatus", VERSION, "o_totalprice"])
+        sums: Any = [([], "count_all"), (VERSION, "sum"), ("o_totalprice", "sum")]
         groups = rows.group_by("o_orderstatus").aggregate(sums).drop_columns("o_orderstatus")
         return pa.table(groups).rename_columns(["n", "versions", "price"])
 
     def scan(self) -> pa.Table:
-        return pa.table(self.dataset.to_table())
+        return self.read()
 
     def lookup(self, key: int | str) -> pa.Table:
-        return pa.table(self.dataset.to_table(filter=f"{KEY} = {key!r}"))
+        return self.read(condition=f"{KEY} = {key!r}")
 
     def compact(self) -> None:
         self.dataset.optimize.compact_files(materialize_deletions_threshold=0.01)
 
 
+class LanceLog(Lance):
+    """Lance's write-ahead log: no ordering column, and the dataset's readers miss its rows."""
+
+    has_compaction = False
+
+    def prepare(self, rows: pa.Table) -> pa.Table:
+        key = rows.field(KEY).with_nullable(False)
+        key = key.with_metadata({"lance-schema:unenforced-primary-key": "true"})
+        return rows.cast(rows.schema.set(rows.schema.get_field_index(KEY), key))
+
+    def load(self, rows: pa.Table) -> None:
+        super().load(rows)
+        self.dataset.initialize_mem_wal()
+        # Each write is flushed at once, and all of the race's changes stay in memory.
+        self.writer = self.dataset.mem_wal_writer(
+            str(uuid.uuid4()), max_wal_flush_interval_ms=1, max_memtable_rows=len(rows)
+        )
+
+    def upsert(self, rows: pa.Table) -> None:
+        self.writer.put(rows)
+
+    def read(self, columns: list[str] | None = None, condition: str | None = None) -> pa.Table:
+        scanner = self.writer.lsm_scanner()
+        scanner = scanner.project(columns) if columns else scanner
+        return pa.table((scanner.filter(condition) if condition else scanner).to_table())
+
+    def close(self) -> None:
+        self.writer.close()
+
+
 class DuckLake(SqlContender):
-    def __init__(self, home: Path) -> None:
+    """A change of up to `inlined_rows` goes into its catalog, and writes no Parquet file."""
+
+    def __init__(self, home: Path, inlined_rows: int) -> None:
         import duckdb
         import duckdb_extensions
 
         offline = {"autoinstall_known_extensions": "false", "extension_directory": f"{home}/ext"}
         self.duck = duckdb.connect(config=offline)
         duckdb_extensions.import_extension("ducklake", con=self.duck)
-        self.duck.sql(f"ATTACH 'ducklake:{home}/meta.db' AS lake (DATA_PATH '{home}/data')")
+        settings = f"DATA_PATH '{home}/data', DATA_INLINING_ROW_LIMIT {inlined_rows}"
+        self.duck.sql(f"ATTACH 'ducklake:{home}/meta.db' AS lake ({settings})")
         self.duck.sql("USE lake")
 
     def load(self, rows: pa.Table) -> None:
@@ -275,14 +315,26 @@ class HudiOnSpark(SqlContender):
 class Entry:
     start: Callable[[Path], Contender]
     modules: tuple[str, ...] = ()
+    # The peer of which this is one setting. Grebe is compared with each step's fastest.
+    setting_of: str | None = None
+
+
+def ducklake(inlined_rows: int) -> Entry:
+    modules = "duckdb_extensions", "duckdb_extension_ducklake"
+    return Entry(lambda home: DuckLake(home, inlined_rows), modules, "ducklake")
 
 
 ENTRIES = {
     "grebe-mor": Entry(lambda home: Grebe(Server(home), "mor")),
+    "grebe-mor-auto": Entry(lambda home: Grebe(Server(home), "mor", auto_compact=True)),
     "grebe-cow": Entry(lambda home: Grebe(Server(home), "cow")),
     "delta-rs": Entry(DeltaRs, ("deltalake",)),
     "lance": Entry(Lance, ("lance",)),
-    "ducklake": Entry(DuckLake, ("duckdb_extensions", "duckdb_extension_ducklake")),
+    "lance-scanning": Entry(lambda home: Lance(home, merges_by_index=False), ("lance",), "lance"),
+    "lance-log": Entry(LanceLog, ("lance",)),
+    # Its default, and a limit between the two sizes of upsert: many rows are slow to inline.
+    "ducklake": ducklake(10),
+    "ducklake-inlined": ducklake(1_000),
     "spark-mor": Entry(lambda home: HudiOnSpark(home, "MERGE_ON_READ"), ("pyspark",)),
     "spark-cow": Entry(lambda home: HudiOnSpark(home, "COPY_ON_WRITE"), ("pyspark",)),
 }

@@ -7,6 +7,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 from options import Options
+from race import AT_BEST
 from report import Report
 
 STEPS = {
@@ -81,7 +82,10 @@ def measure(options: Options) -> Report:
     race = json.loads(options.result_file("race", "json").read_text())
     keys = ", text keys" if options.uuid_keys else ""
     title = f"TPC-H orders at scale {race['options']['scale']:g}{keys}; {race['machine']}"
-    figure = draw(race["tables"]["Seconds"], title)
+    title += "\nGrebe without automatic compaction; each peer at its fastest setting for the step"
+    figure = draw(
+        {name: it for name, it in race["tables"][AT_BEST].items() if name in MARKS}, title
+    )
     svg, png = (options.result_file("race", it) for it in ("svg", "png"))
     # Text stays text, and the same figures give the same file.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "race"}):

@@ -16,7 +16,8 @@ from steps import medians, run_steps
 
 MOR, COW = "grebe-mor", "grebe-cow"
 SPARK = {MOR: "spark-mor", COW: "spark-cow"}
-PEERS = [name for name in ENTRIES if name not in (MOR, COW)]
+PEERS = ["delta-rs", "lance", "ducklake", *SPARK.values()]
+AT_BEST = "Seconds, at each peer's fastest setting"
 # Grebe's time for a step is at most this multiple of the fastest rival's.
 BOUNDS = [
     ("commit_100", [MOR], PEERS, 1 / 20),
@@ -47,6 +48,15 @@ def why_left_out(name: str, options: Options) -> str | None:
     if name in SPARK.values() and "HUDI_JAR" not in os.environ:
         return "HUDI_JAR does not name Hudi's Spark bundle"
     return None
+
+
+def at_best(seconds: Columns) -> Columns:
+    best: dict[str, dict[str, float]] = {}
+    for name, steps in seconds.items():
+        peer = best.setdefault(ENTRIES[name].setting_of or name, {})
+        for step, taken in steps.items():
+            peer[step] = min(taken, peer.get(step, taken))
+    return best
 
 
 def against(seconds: Columns, step: str, ours: str, rivals: Sequence[str], bound: float) -> Target:
@@ -84,7 +94,8 @@ def measure(options: Options) -> Report:
         report.notes.append(f"Medians of {options.rounds} interleaved rounds; Spark runs once.")
     if left_out := [f"{name} ({reason})" for name, reason in reasons.items() if reason]:
         report.notes.append(f"Left out: {', '.join(left_out)}.")
-    report.tables["Seconds"] = seconds
-    report.targets += targets(seconds)
+    report.notes.append("Automatic compaction is on only in grebe-mor-auto.")
+    report.tables = {"Seconds": seconds, AT_BEST: at_best(seconds)}
+    report.targets += targets(report.tables[AT_BEST])
     report.samples["rounds"] = rounds
     return report
