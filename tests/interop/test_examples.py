@@ -6,6 +6,7 @@ import sys
 import pytest
 from api import ROOT, run_program, rust_example
 from server import PASSWORDS, write_certificates
+from terminal import Terminal, blocks_of
 
 TOUR = """\
 write 1: duplicate false
@@ -25,7 +26,7 @@ missing table: NotFound
 null key: InvalidArgument
 """
 PAGES = ["README.md", "crates/client/README.md", "sdk/python/README.md", "sdk/go/README.md"]
-PAGES += ["docs/reference/api.md", "docs/reference/sdks.md"]
+PAGES += ["docs/reference/api.md", "docs/reference/clients.md", "docs/reference/sdks.md"]
 # These build Grebe or install something. Running this suite has done the like.
 SETUP = ("./x ", "cargo ", "pip install ", "protoc ")
 
@@ -59,19 +60,10 @@ def test_the_tour_needs_credentials_rights_and_trust(tour, secure_cluster, name,
 
 def examples_in(page):
     """The language and code of each block, and the `text` block that follows it, if any."""
-    blocks = re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", (ROOT / page).read_text())
+    blocks = blocks_of(ROOT / page)
     for (language, code), (following, output) in zip(blocks, [*blocks[1:], ("", "")], strict=True):
         if language != "text":
             yield language, code, output if following == "text" else None
-
-
-def run_transcript(transcript, run):
-    """Types what follows the prompts of `grebe sql`. The rest must come out, in that order."""
-    command, *lines = transcript.splitlines()
-    prompts = ("grebe> ", "   ... ")
-    typed = "".join(it[len(prompts[0]) :] + "\n" for it in lines if it.startswith(prompts))
-    printed = iter(run(["sh", "-ec", command.removeprefix("$ ")], typed=typed).splitlines())
-    assert [it for it in lines if not it.startswith(prompts) and it not in printed] == []
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -82,8 +74,8 @@ def test_the_examples_of_a_page_run_in_order(page, own_server, tmp_path, monkeyp
     def aimed(code):
         return re.sub(r"(127\.0\.0\.1|localhost):\d+", f"127.0.0.1:{own_server.port}", code)
 
-    def run(command, typed=None):
-        outcome = run_program(command, own_server.client_env, folder, typed)
+    def run(command):
+        outcome = run_program(command, own_server.client_env, folder)
         assert outcome.returncode == 0, outcome.stderr
         return outcome.stdout
 
@@ -100,7 +92,9 @@ def test_the_examples_of_a_page_run_in_order(page, own_server, tmp_path, monkeyp
                 script = [it for it in aimed(code).splitlines() if not it.startswith(SETUP)]
                 output = run(["sh", "-ec", "\n".join(script)])
             case "console":
-                output = run_transcript(aimed(code), run)
+                with Terminal(own_server.binary, folder) as terminal:
+                    terminal.play(code)
+                continue
             case _:
                 pytest.fail(f"{page} has a block of {language!r}, which nothing here runs")
         assert expected in (None, output)

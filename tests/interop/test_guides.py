@@ -1,0 +1,80 @@
+"""The guides' own commands give the output that they show. test_backup.py has one more guide."""
+
+import os
+import subprocess
+import urllib.request
+from decimal import Decimal
+
+from api import ROOT
+from hive_files import HiveTable, inserts, rows
+from readers import in_order, read_with_spark
+from server import free_port, wait_for
+from terminal import Terminal
+
+GUIDES = ROOT / "docs/guides"
+
+
+def follow(guide, binary, folder, variables=None):
+    with Terminal(binary, folder, variables) as terminal:
+        terminal.follow(GUIDES / guide)
+
+
+def test_streaming(binary, tmp_path):
+    follow("streaming.md", binary, tmp_path)
+
+
+def test_running_a_cluster(binary, tmp_path):
+    follow("cluster.md", binary, tmp_path)
+
+
+def test_moving_from_hive(binary, tmp_path):
+    orders = HiveTable(tmp_path / "hive/orders")
+    orders.events("day=2026-01-30/base_0000002/bucket_00000", inserts(1, rows(1, 2)))
+    orders.events("day=2026-01-31/base_0000002/bucket_00000", inserts(2, rows(3)))
+    follow("hive.md", binary, tmp_path)
+
+
+def test_moving_from_spark_and_back(binary, spark, tmp_path):
+    path = tmp_path / "spark/trips"
+
+    def upsert(values):
+        frame = spark.sql(f"SELECT * FROM VALUES {values} AS t(id, city, fare, ts)")
+        options = {
+            "hoodie.table.name": "trips",
+            "hoodie.datasource.write.table.type": "MERGE_ON_READ",
+            "hoodie.datasource.write.recordkey.field": "id",
+            "hoodie.table.ordering.fields": "ts",
+        }
+        frame.write.save(str(path), "hudi", "append", **options)
+
+    upsert("(1, 'Seoul', 12.50, 10), (2, 'Lima', 8.00, 10)")
+    follow("spark.md", binary, tmp_path, {"TZ": "UTC"})
+    upsert("(2, 'Lima', 10.00, 12)")
+    expected = [(1, "Seoul", Decimal("14.00"), 11), (2, "Lima", Decimal("10.00"), 12)]
+    assert read_with_spark(spark, path) == in_order(expected)
+
+
+def test_running_on_s3(binary, tmp_path):
+    address, user, password = f"127.0.0.1:{free_port()}", "guide", "guide-secret"
+    (tmp_path / "minio/bucket").mkdir(parents=True)
+    settings = {
+        "MINIO_ROOT_USER": user,
+        "MINIO_ROOT_PASSWORD": password,
+        "MINIO_BROWSER": "off",
+        "MINIO_UPDATE": "off",
+    }
+    credentials = {
+        "AWS_ACCESS_KEY_ID": user,
+        "AWS_SECRET_ACCESS_KEY": password,
+        "AWS_ENDPOINT_URL": f"http://{address}",
+        # It would come first, if the environment had it.
+        "AWS_ENDPOINT_URL_S3": f"http://{address}",
+    }
+    command = ["minio", "server", "--quiet", tmp_path / "minio", "--address", address]
+    with subprocess.Popen(command, env=os.environ | settings) as minio:
+        try:
+            health = f"http://{address}/minio/health/cluster"
+            wait_for("MinIO", lambda: urllib.request.urlopen(health).status == 200)
+            follow("s3.md", binary, tmp_path, credentials)
+        finally:
+            minio.kill()
