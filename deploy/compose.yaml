@@ -21,13 +21,7 @@ x-health: &health
 
 x-node: &node
   image: ${GREBE_IMAGE:-grebe}
-  pull_policy: ${GREBE_PULL_POLICY:-build}
-  build:
-    context: ..
-    dockerfile: deploy/Dockerfile
-    args:
-      BUILD_IMAGE: ${BUILD_IMAGE:-rust:1.94-bookworm}
-      RUNTIME_IMAGE: ${RUNTIME_IMAGE:-debian:bookworm-slim}
+  pull_policy: ${GREBE_PULL_POLICY:-never}
   init: true
   restart: unless-stopped
   # Time to drain.
@@ -56,7 +50,7 @@ services:
       test: [CMD, etcdctl, "--endpoints=http://127.0.0.1:2379", endpoint, health]
 
   s3:
-    image: ${S3_IMAGE:-minio/minio:RELEASE.2025-01-20T14-49-07Z}
+    image: ${S3_IMAGE:-quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z}
     restart: unless-stopped
     # MinIO takes a folder for a bucket.
     entrypoint: [sh, -c]
@@ -74,6 +68,14 @@ services:
 
   coordinator1:
     <<: *node
+    # For all nodes: several builds of one tag would collide.
+    pull_policy: ${GREBE_PULL_POLICY:-build}
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+      args:
+        BUILD_IMAGE: ${BUILD_IMAGE:-rust:1.95-bookworm}
+        RUNTIME_IMAGE: ${RUNTIME_IMAGE:-debian:bookworm-slim}
     command: [coordinator, "--warehouse=s3://lake/warehouse", "--advertise=coordinator1:50051"]
     ports: ["127.0.0.1:50051:50051"]
 
