@@ -150,10 +150,15 @@ class Cluster:
         active = [it for it in self.sql("SHOW WORKERS") if it["state"] == "active"]
         return {it["worker"]: self.service_at(it["address"]) for it in active}
 
+    def members(self, kind=""):
+        """The nodes that hold a lease, oldest first. A kind is `coordinators` or `workers`."""
+        keys = self.etcd_keys(f"/grebe/members/{kind}")
+        keys.sort(key=lambda it: int(it["create_revision"]))
+        records = (json.loads(base64.b64decode(it["value"])) for it in keys)
+        return [self.service_at(it["address"]) for it in records]
+
     def leader_and_standby(self):
-        candidates = self.etcd_keys("/grebe/members/coordinators/")
-        oldest = min(candidates, key=lambda it: int(it["create_revision"]))
-        leader = self.service_at(json.loads(base64.b64decode(oldest["value"]))["address"])
+        leader = wait_for("a leader", lambda: self.members("coordinators"))[0]
         return leader, next(it for it in COORDINATORS if it != leader)
 
     def fire(self, point, action, trigger=lambda: None):

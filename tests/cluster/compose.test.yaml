@@ -1,11 +1,11 @@
-# Laid over deploy/compose.yaml by both drivers: fault points, spare nodes, and free ports.
+# Laid over deploy/compose.yaml by both drivers: fault points and spare nodes.
 x-node: &node
   restart: "no"
   environment:
     GREBE_FAULT_DIR: /faults
     GREBE_QUERY_SECONDS: ${QUERY_SECONDS:?}
   volumes: ["${FAULTS:?}:/faults"]
-  ports: !override ["127.0.0.1::50051"]
+  ports: !reset []
 
 x-spare: &spare
   <<: *node
@@ -14,11 +14,10 @@ x-spare: &spare
 services:
   etcd:
     restart: "no"
-    ports: ["127.0.0.1::2379"]
   s3:
     environment:
       MINIO_PROMETHEUS_AUTH_TYPE: public
-    ports: !override ["127.0.0.1::9000"]
+    ports: !reset []
   coordinator1: *node
   coordinator2: *node
   worker1: *node

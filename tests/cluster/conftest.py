@@ -8,26 +8,34 @@ from pathlib import Path
 import pytest
 from cluster import Cluster
 from compose_driver import ComposeDriver
-from driver import Project
+from driver import scenario_project
 from local_driver import LocalDriver
 
 TABLE_NUMBERS = itertools.count()
 LEASE_SECONDS = int(os.environ.get("CLUSTER_LEASE_SECONDS", "3"))
+IN_CONTAINERS = os.environ.get("CLUSTER_DRIVER") == "compose"
+
+collect_ignore = [] if IN_CONTAINERS else ["test_compose_file.py", "test_network.py"]
 
 
 @pytest.fixture(scope="session")
 def new_cluster(tmp_path_factory):
     """Gives a cluster with no service running yet."""
+    has_image = False
 
     @contextlib.contextmanager
-    def new(lease_seconds=LEASE_SECONDS, query_seconds=600):
+    def new(lease_seconds=LEASE_SECONDS, query_seconds=600, clients_call_workers=False):
+        nonlocal has_image
         folder = tmp_path_factory.mktemp("cluster")
         faults = folder / "faults"
         faults.mkdir()
         faults.chmod(0o777)  # for the user in the containers
-        project = Project(faults, lease_seconds, query_seconds)
-        if os.environ.get("CLUSTER_DRIVER") == "compose":
-            driver = ComposeDriver(project)
+        project = scenario_project(faults, lease_seconds, query_seconds)
+        if IN_CONTAINERS:
+            driver = ComposeDriver(project, folder, advertise_ips=clients_call_workers)
+            if not has_image:
+                project.run("build")
+                has_image = True
         elif (binary := Path(os.environ.get("GREBE", ""))).is_file():
             driver = LocalDriver(project, binary, folder)
         else:
@@ -66,6 +74,7 @@ def name():
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "smoke: the short set that CI runs in containers")
     # ADBC closes a cursor again when it is collected, if its server was gone the first time.
     config.addinivalue_line("filterwarnings", "ignore:Exception ignored in.*__del__")
 

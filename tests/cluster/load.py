@@ -19,7 +19,9 @@ QUIET = "'no_auto_compaction' = 'true'"
 
 # The driver reports a broken connection as UNAVAILABLE too, and such a write may have committed.
 REFUSAL = re.compile(r"\((Unavailable|Aborted|ResourceExhausted);")
-BROKEN_CONNECTION = re.compile(r"error reading from server|connection error|transport is closing")
+BROKEN_CONNECTION = re.compile(
+    r"error reading from server|connection error|transport is closing|(read|write) tcp "
+)
 
 
 @dataclass
@@ -155,7 +157,8 @@ class Load:
             whole = sorted((id, origin) for origin in found for id in ids_of(origin))
             assert rows == whole, f"{table} shows a write in part, or twice"
             assert not certain - found, f"{table} lost acknowledged writes"
-            assert not found - possible, f"{table} shows writes that were refused"
+            errors = {it.error for it in writes if it.number in found - possible}
+            assert found <= possible, f"{table} shows writes that were refused: {errors}"
         return content
 
     def finish(self, coordinator=COORDINATORS[0]):

@@ -3,15 +3,12 @@
 Only places change: each service's port becomes a free one on loopback, and each volume a folder.
 """
 
-import json
-import random
 import re
 import shutil
-import socket
 import subprocess
 from pathlib import Path
 
-from driver import NODE_PORT, PORTS, Project
+from driver import GREBE_IMAGE, NODE_PORT, PORTS, Project, free_port
 from process_driver import ProcessDriver
 
 ADDRESS = re.compile(r"([a-z][a-z0-9]*|0\.0\.0\.0|127\.0\.0\.1):(\d{4,5})\b")
@@ -20,13 +17,14 @@ ADDRESS = re.compile(r"([a-z][a-z0-9]*|0\.0\.0\.0|127\.0\.0\.1):(\d{4,5})\b")
 class LocalDriver(ProcessDriver):
     def __init__(self, project: Project, binary: Path, folder: Path) -> None:
         super().__init__(folder)
-        self.services = json.loads(project.run("config", "--format=json"))["services"]
+        self.services = project.services()
         self.binary = binary
         self.ports: dict[tuple[str, int], int] = {}
 
     def start(self, service: str) -> None:
         spec = self.services[service]
-        entrypoint = spec.get("entrypoint") or ([str(self.binary)] if "build" in spec else [])
+        is_node = spec["image"] == GREBE_IMAGE
+        entrypoint = [str(self.binary)] if is_node else spec.get("entrypoint") or []
         command = [self.localise(service, word) for word in spec["command"]]
         self.launch(service, entrypoint + command, self.variables(service))
 
@@ -72,18 +70,6 @@ class LocalDriver(ProcessDriver):
         return text
 
     def on_loopback(self, service: str, port: int) -> str:
-        while (service, port) not in self.ports:
-            # Below the ports of outgoing connections, one of which could take it during a restart.
-            candidate = random.randrange(20000, 32000)
-            if candidate not in self.ports.values() and is_free(candidate):
-                self.ports[service, port] = candidate
+        if (service, port) not in self.ports:
+            self.ports[service, port] = free_port()
         return f"127.0.0.1:{self.ports[service, port]}"
-
-
-def is_free(port: int) -> bool:
-    with socket.socket() as probe:
-        try:
-            probe.bind(("127.0.0.1", port))
-        except OSError:
-            return False
-    return True

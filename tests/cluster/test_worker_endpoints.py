@@ -11,7 +11,9 @@ QUERY_SECONDS = 15
 
 @pytest.fixture(scope="module")
 def own_cluster(new_cluster):
-    with new_cluster(lease_seconds=10, query_seconds=QUERY_SECONDS) as cluster:
+    with new_cluster(
+        lease_seconds=10, query_seconds=QUERY_SECONDS, clients_call_workers=True
+    ) as cluster:
         yield cluster
 
 
