@@ -1,4 +1,8 @@
+use std::error::Error;
 use std::path::PathBuf;
+use std::{env, fs};
+
+use protox::prost::Message;
 
 const FILES: [&str; 6] = [
     "cluster",
@@ -9,12 +13,12 @@ const FILES: [&str; 6] = [
     "write",
 ];
 
-fn main() -> std::io::Result<()> {
+fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=../../proto/grebe");
-    let out = PathBuf::from(std::env::var_os("OUT_DIR").unwrap_or_default());
-    let files = FILES.map(|name| format!("../../proto/grebe/v1/{name}.proto"));
-    tonic_prost_build::configure()
-        .bytes(".")
-        .file_descriptor_set_path(out.join("descriptors.bin"))
-        .compile_protos(&files, &["../../proto".to_owned()])
+    let files = FILES.map(|name| format!("grebe/v1/{name}.proto"));
+    let descriptors = protox::compile(files, ["../../proto"])?;
+    let for_reflection = PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin");
+    fs::write(for_reflection, descriptors.encode_to_vec())?;
+    let generator = tonic_prost_build::configure().bytes(".");
+    Ok(generator.compile_fds(descriptors)?)
 }

@@ -1,7 +1,6 @@
-fn main() -> std::io::Result<()> {
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../proto/internal");
-    tonic_prost_build::configure().bytes(".").compile_protos(
-        &["../../proto/internal/worker.proto"],
-        &["../../proto/internal"],
-    )
+    let descriptors = protox::compile(["worker.proto"], ["../../proto/internal"])?;
+    let generator = tonic_prost_build::configure().bytes(".");
+    Ok(generator.compile_fds(descriptors)?)
 }

@@ -1,4 +1,4 @@
-//! A real etcd on loopback, for tests. They fail without one: on Debian, install `etcd-server`.
+//! A real etcd on loopback, for tests. They are marked `ignore`, and `./x interop` runs them.
 
 use std::fs::{self, File};
 use std::net::{TcpListener, TcpStream};
@@ -33,10 +33,8 @@ impl EtcdServer {
         let ports = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").expect("a free port"));
         let [client, peer] = ports.map(|port| port.local_addr().expect("its address"));
         let url = format!("{scheme}://{client}");
-        let mut command = Command::new("etcd");
+        let mut command = without_settings("etcd");
         command
-            .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
             .args([
                 "--listen-client-urls",
                 &url,
@@ -106,9 +104,21 @@ impl EtcdServer {
 
     /// Ends a node's lease behind its back.
     pub async fn revoke(&self, registration: Registration) {
-        let client = etcd_client::Client::connect([&self.url], None).await;
-        let revoked = client.expect("etcd").lease_revoke(registration).await;
-        revoked.expect("the lease");
+        let revoke = format!("lease revoke {registration:x}");
+        self.etcdctl(&revoke).await.expect("the lease");
+    }
+
+    /// What etcd's own client prints for these arguments, or its complaint.
+    pub async fn etcdctl(&self, arguments: &str) -> Result<String, String> {
+        let mut command = tokio::process::Command::from(without_settings("etcdctl"));
+        command.args(["--command-timeout=60s", "--dial-timeout=60s"]);
+        command.args(["--endpoints", &self.url]);
+        let output = command.args(arguments.split(' ')).output().await;
+        let output = output.expect("etcdctl (Debian: etcd-client)");
+        if !output.status.success() {
+            return Err(String::from_utf8_lossy(&output.stderr).into_owned());
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
     fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -120,6 +130,14 @@ impl Drop for EtcdServer {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// etcd's programs would otherwise take settings, and proxies, from the environment.
+fn without_settings(program: &str) -> Command {
+    let mut command = Command::new(program);
+    let path = std::env::var_os("PATH").map(|path| ("PATH", path));
+    command.env_clear().envs(path);
+    command
 }
 
 pub fn signal(process: &Child, name: &str) {

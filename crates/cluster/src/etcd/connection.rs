@@ -6,15 +6,16 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 use std::{io, iter};
 
-use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
 use grebe_base::{Env, Error, ErrorKind, Result, Task};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tonic::Code;
+use tonic::transport::{self, Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::{Code, Status};
 
+use super::client::Client;
 use crate::Secret;
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -87,29 +88,31 @@ impl EtcdOptions {
         Ok(())
     }
 
-    async fn connect(&self, url: &str) -> Result<Client, etcd_client::Error> {
-        // A member that is cut off from the others then fails calls and watches at once.
-        let mut options = ConnectOptions::new().with_require_leader(true);
+    /// Dials nothing yet, so it fails only on a malformed URL, certificate or key.
+    fn channel(&self, url: &str) -> Result<Channel, transport::Error> {
+        let mut endpoint = Endpoint::from_shared(url.to_owned())?;
         if let Some(authority) = &self.authority {
-            let mut tls = TlsOptions::new().ca_certificate(Certificate::from_pem(authority));
+            let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority));
             if let Some(client) = &self.certificate {
                 tls = tls.identity(Identity::from_pem(&client.certificate, &client.key));
             }
-            options = options.with_tls(tls);
+            endpoint = endpoint.tls_config(tls)?;
         }
-        if let Some(Login { user, password }) = &self.login {
-            let with_login = options.clone().with_user(user, password);
-            match Client::connect([url], Some(with_login.with_auto_token_refresh(true))).await {
+        Ok(endpoint.connect_lazy())
+    }
+
+    async fn connect(&self, url: &str) -> Result<Client> {
+        let channel = (self.channel(url)).map_err(|cause| Error::invalid(root_cause(&cause)))?;
+        if let Some(login) = &self.login {
+            match Client::log_in(channel.clone(), login.clone()).await {
                 // An etcd that comes back empty has no users either.
-                Err(etcd_client::Error::GRpcStatus(status))
-                    if status.message().contains("authentication is not enabled") =>
-                {
+                Err(status) if status.message().contains("authentication is not enabled") => {
                     tracing::warn!("etcd at {url} checks no passwords");
                 }
-                outcome => return outcome,
+                outcome => return outcome.map_err(|cause| describe(&cause)),
             }
         }
-        Client::connect([url], Some(options)).await
+        Ok(Client::anonymous(channel))
     }
 }
 
@@ -179,7 +182,7 @@ impl Connection {
     /// One attempt. After a failure, the request may still take effect.
     pub async fn request<T, F>(&self, send: impl FnOnce(Client) -> F) -> Result<T>
     where
-        F: Future<Output = Result<T, etcd_client::Error>>,
+        F: Future<Output = Result<T, Status>>,
     {
         let mut used = None;
         let attempt = async {
@@ -223,8 +226,7 @@ impl Connection {
         let patience = self.patience();
         self.spawn(async move {
             let connected = timeout(patience, options.connect(&url)).await;
-            let connected = connected.map_err(|_| Error::unavailable("no answer to the login"))?;
-            connected.map_err(|cause| describe(&cause))
+            connected.map_err(|_| Error::unavailable("no answer to the login"))?
         })
         .await
     }
@@ -269,24 +271,15 @@ pub(super) async fn pause_after(cause: &Error, failures: &mut u64) {
     sleep(RETRY_PAUSE).await;
 }
 
-fn describe(error: &etcd_client::Error) -> Error {
-    use etcd_client::Error::*;
-    match error {
-        GRpcStatus(status) => {
-            let message = status.source().map_or(status.message().into(), root_cause);
-            let is_refusal = status.code() == Code::PermissionDenied
-                || message.contains("authentication failed")
-                || message.contains("user name is empty");
-            if is_refusal || message.contains("certificate") || message.contains("Certificate") {
-                return Error::permission_denied(message);
-            }
-            Error::unavailable(message)
-        }
-        // Nothing is dialled yet when a malformed certificate or key gives this.
-        TransportError(cause) => Error::invalid(root_cause(cause)),
-        InvalidArgs(_) | InvalidUri(_) => Error::invalid(error),
-        _ => Error::unavailable(error),
+fn describe(status: &Status) -> Error {
+    let message = status.source().map_or(status.message().into(), root_cause);
+    let is_refusal = status.code() == Code::PermissionDenied
+        || message.contains("authentication failed")
+        || message.contains("user name is empty");
+    if is_refusal || message.contains("certificate") || message.contains("Certificate") {
+        return Error::permission_denied(message);
     }
+    Error::unavailable(message)
 }
 
 fn root_cause(error: &(dyn StdError + 'static)) -> String {

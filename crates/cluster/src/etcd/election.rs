@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use etcd_client::{Client, Compare, CompareOp, GetOptions, Txn, TxnOp, TxnOpResponse};
 use grebe_base::{Error, Result};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -12,6 +11,7 @@ use uuid::Uuid;
 
 use super::connection::Connection;
 use super::locks::CommitLocks;
+use super::messages::{Compare, Operation, PutRequest, RangeRequest, TxnRequest, revision};
 use super::records::{self, ClusterRecord, CoordinatorRecord, Sealed};
 use super::{Etcd, Lease};
 use crate::{Coordination, Leadership, Membership};
@@ -52,16 +52,15 @@ impl Election {
     async fn claim_prefix(&self, is_settled: bool) -> Result<bool> {
         let connection = &self.etcd.connection;
         let key = connection.key(records::CLUSTER);
-        let create = Txn::new()
-            .when([Compare::create_revision(&*key, CompareOp::Equal, 0)])
-            .and_then([TxnOp::put(&*key, self.record(is_settled)?, None)])
-            .or_else([TxnOp::get(&*key, None)]);
-        let reply = connection.request(|mut etcd| async move { etcd.txn(create).await });
-        let replies = reply.await?.op_responses();
-        let Some(TxnOpResponse::Get(found)) = replies.first() else {
+        let put = PutRequest::without_lease(key.clone(), self.record(is_settled)?);
+        let read = Operation::Range(RangeRequest::of_key(key.clone()));
+        let is_missing = Compare::created_at(&key, 0);
+        let create = TxnRequest::when(is_missing, Operation::Put(put), Some(read));
+        let reply = connection.request(|etcd| etcd.txn(create)).await?;
+        if reply.succeeded {
             return Ok(is_settled);
-        };
-        let entry = found.kvs().first();
+        }
+        let entry = (reply.responses.first()).and_then(|it| it.range.as_ref()?.kvs.first());
         let entry = entry.ok_or_else(|| Error::internal("etcd lost a key within a transaction"))?;
         let record: ClusterRecord = records::decode(entry)?;
         if record.warehouse != self.candidate.warehouse {
@@ -93,8 +92,8 @@ impl Election {
                 tracing::info!("etcd is new to this warehouse: waiting for earlier leases to end");
                 sleep_until(queued + connection.lease_time()).await;
                 let (key, settled) = (connection.key(records::CLUSTER), self.record(true)?);
-                let put = |mut etcd: Client| async move { etcd.put(key, settled, None).await };
-                connection.request(put).await?;
+                let put = PutRequest::without_lease(key, settled);
+                connection.request(|etcd| etcd.put(put)).await?;
             }
             Ok::<_, Error>(())
         };
@@ -157,19 +156,13 @@ async fn trim_history(
     ended: CancellationToken,
 ) -> Result<()> {
     let trim = async || {
-        let key = connection.key(records::CLUSTER);
-        let count = Some(GetOptions::new().with_count_only());
-        let read = connection.request(|mut etcd| async move { etcd.get(key, count).await });
-        let revision = read.await?.header().map_or(0, |header| header.revision());
+        let any = RangeRequest::of_key(connection.key(records::CLUSTER));
+        let revision = revision(connection.request(|etcd| etcd.range(any)).await?.header);
         sleep(history).await;
-        let compact = connection.request(|mut etcd| async move {
-            match etcd.compact(revision, None).await {
+        let compact = connection.request(|etcd| async move {
+            match etcd.compact(revision).await {
                 // It is compacted that far already.
-                Err(etcd_client::Error::GRpcStatus(status))
-                    if status.code() == tonic::Code::OutOfRange =>
-                {
-                    Ok(())
-                }
+                Err(status) if status.code() == tonic::Code::OutOfRange => Ok(()),
                 outcome => outcome.map(drop),
             }
         });

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use etcd_client::PutOptions;
 use grebe_base::Result;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -12,6 +11,7 @@ use tonic::Code;
 
 use super::Etcd;
 use super::connection::{Connection, RETRY_PAUSE, pause_after};
+use super::messages::{PutRequest, revision};
 use super::roster::{Registration, Roster};
 use crate::deadline::Deadline;
 
@@ -40,9 +40,8 @@ impl Lease {
         let time = connection.lease_time();
         let deadline = Deadline::after(time, &connection.env);
         let seconds = time.as_secs() as i64;
-        let grant =
-            |mut etcd: etcd_client::Client| async move { etcd.lease_grant(seconds, None).await };
-        let id = connection.request(grant).await?.id();
+        let grant = connection.request(|etcd| etcd.grant_lease(seconds));
+        let id = grant.await?.id;
         let state = Arc::new(State {
             connection: Arc::clone(connection),
             id,
@@ -61,12 +60,13 @@ impl Lease {
     }
 
     pub(super) async fn put(&self, record: &[u8]) -> Result<i64> {
-        let leased = Some(PutOptions::new().with_lease(self.state.id));
-        let put = |mut etcd: etcd_client::Client| async move {
-            etcd.put(self.key.as_str(), record, leased).await
+        let put = PutRequest {
+            key: self.key.clone(),
+            value: record.to_vec(),
+            lease: self.state.id,
         };
-        let reply = self.state.connection.request(put).await?;
-        Ok(reply.header().map_or(0, |header| header.revision()))
+        let reply = self.state.connection.request(|etcd| etcd.put(put)).await?;
+        Ok(revision(reply.header))
     }
 
     pub fn registration(&self) -> Registration {
@@ -127,13 +127,7 @@ impl State {
         loop {
             sleep_until(self.deadline().instant - time + time / RENEWALS_PER_LEASE).await;
             let renewed = Deadline::after(time, &self.connection.env);
-            // Opening the stream renews once, and leaves no stream to mend after a restart.
-            let renewal = self.connection.request(|mut etcd| async move {
-                match etcd.lease_keep_alive(self.id).await {
-                    Err(etcd_client::Error::LeaseKeepAliveError(_)) => Ok(false),
-                    outcome => outcome.map(|_| true),
-                }
-            });
+            let renewal = self.connection.request(|etcd| etcd.renew_lease(self.id));
             match renewal.await {
                 Ok(true) => {
                     let mut deadline = self.deadline.lock();
@@ -154,11 +148,9 @@ impl State {
     }
 
     async fn revoke(&self) -> Result<()> {
-        let revoke = self.connection.request(|mut etcd| async move {
-            match etcd.lease_revoke(self.id).await {
-                Err(etcd_client::Error::GRpcStatus(status)) if status.code() == Code::NotFound => {
-                    Ok(())
-                }
+        let revoke = self.connection.request(|etcd| async move {
+            match etcd.revoke_lease(self.id).await {
+                Err(status) if status.code() == Code::NotFound => Ok(()),
                 outcome => outcome.map(drop),
             }
         });

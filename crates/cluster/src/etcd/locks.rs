@@ -8,12 +8,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use etcd_client::{Client, Compare, CompareOp, PutOptions, Txn, TxnOp};
 use grebe_base::{Error, Result};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::connection::Connection;
+use super::messages::{self, Compare, DeleteRangeRequest, Operation, PutRequest, TxnRequest};
 use super::{Lease, records};
 
 /// A lock stays this long after its commit, so that a busy table's is never deleted.
@@ -46,23 +46,25 @@ impl CommitLocks {
         if !lease.holds() {
             return Err(deposed());
         }
-        let leased = PutOptions::new().with_lease(lease.registration());
-        let elected = Compare::create_revision(&*lease.key, CompareOp::Equal, lease.revision);
-        let put = TxnOp::put(self.key(table), "", Some(leased));
-        let take = Txn::new().when([elected]).and_then([put]);
-        let take = |mut etcd: Client| async move { etcd.txn(take).await };
+        let put = Operation::Put(PutRequest {
+            key: self.key(table),
+            value: Vec::new(),
+            lease: lease.registration(),
+        });
+        let elected = Compare::created_at(&lease.key, lease.revision);
+        let take = TxnRequest::when(elected, put, None);
         let reply = tokio::select! {
-            reply = self.connection.request(take) => reply,
+            reply = self.connection.request(|etcd| etcd.txn(take)) => reply,
             () = lease.lost() => Err(deposed()),
         };
         let reply = reply.map_err(|cause| {
             Error::unavailable(format!("cannot take the table's commit lock: {cause}"))
         })?;
-        if !reply.succeeded() {
+        if !reply.succeeded {
             lease.end();
             return Err(deposed());
         }
-        let revision = reply.header().map_or(0, |header| header.revision());
+        let revision = messages::revision(reply.header);
         self.latest.lock().insert(table, revision);
         Ok(CommitLock {
             all: Arc::clone(self),
@@ -81,10 +83,11 @@ impl CommitLocks {
             latest.remove(&table);
         }
         let key = self.key(table);
-        let unchanged = Compare::mod_revision(&*key, CompareOp::Equal, revision);
-        let delete = (Txn::new().when([unchanged])).and_then([TxnOp::delete(key, None)]);
-        let delete = |mut etcd: Client| async move { etcd.txn(delete).await };
-        self.connection.request(delete).await.map(drop)
+        let unchanged = Compare::modified_at(&key, revision);
+        let delete = Operation::DeleteRange(DeleteRangeRequest { key });
+        let release = TxnRequest::when(unchanged, delete, None);
+        let reply = self.connection.request(|etcd| etcd.txn(release));
+        reply.await.map(drop)
     }
 }
 

@@ -11,10 +11,12 @@
 //! registers again. No revision is remembered from one read to the next, so it does not matter
 //! that revisions then start over.
 
+mod client;
 mod connection;
 mod election;
 mod lease;
 mod locks;
+mod messages;
 mod records;
 mod roster;
 #[cfg(test)]

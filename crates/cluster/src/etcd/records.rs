@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use etcd_client::KeyValue;
 use grebe_base::{Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use super::messages::KeyValue;
 
 pub(super) const CLUSTER: &str = "cluster";
 pub(super) const MEMBERS: &str = "members/";
@@ -74,13 +75,13 @@ pub(super) fn encode(record: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 pub(super) fn decode<T: DeserializeOwned>(entry: &KeyValue) -> Result<T> {
-    let key = String::from_utf8_lossy(entry.key());
+    let key = String::from_utf8_lossy(&entry.key);
     let foreign = |cause| Error::invalid(format!("the etcd key {key} is not Grebe's: {cause}"));
-    let Version { format } = serde_json::from_slice(entry.value()).map_err(foreign)?;
+    let Version { format } = serde_json::from_slice(&entry.value).map_err(foreign)?;
     if format != FORMAT {
         return Err(Error::invalid(format!(
             "the etcd key {key} has format {format}, and this version of Grebe knows only {FORMAT}"
         )));
     }
-    serde_json::from_slice(entry.value()).map_err(foreign)
+    serde_json::from_slice(&entry.value).map_err(foreign)
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use etcd_client::{GetOptions, KeyValue, WatchOptions};
 use grebe_base::Result;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::connection::{Connection, pause_after};
+use super::messages::{self, KeyValue, RangeRequest, WatchCreateRequest};
 use super::records::{self, CoordinatorRecord, Sealed, WorkerRecord, WorkerState};
 use crate::Membership;
 
@@ -75,10 +75,10 @@ impl Roster {
 
     fn of(connection: &Connection, entries: &[KeyValue]) -> Self {
         let mut entries: Vec<_> = entries.iter().collect();
-        entries.sort_by_key(|entry| entry.create_revision());
+        entries.sort_by_key(|entry| entry.create_revision);
         let under = |folder| {
             let folder = connection.key(folder);
-            (entries.iter()).filter(move |entry| entry.key().starts_with(folder.as_bytes()))
+            (entries.iter()).filter(move |entry| entry.key.starts_with(folder.as_bytes()))
         };
         let skip = |cause| tracing::warn!("{cause}");
 
@@ -93,7 +93,7 @@ impl Roster {
                 return None;
             }
             Some(Leader {
-                registration: entry.lease(),
+                registration: entry.lease,
                 address,
             })
         });
@@ -111,12 +111,12 @@ impl Roster {
             // A restarted worker replaces its former self at once, not when that lease ends.
             workers.retain(|earlier| earlier.worker.address != worker.address);
             workers.push(Member {
-                registration: entry.lease(),
+                registration: entry.lease,
                 worker,
             });
         }
         Self {
-            registrations: entries.iter().map(|entry| entry.lease()).collect(),
+            registrations: entries.iter().map(|entry| entry.lease).collect(),
             foreign_leader,
             ..Self::new(leader, workers)
         }
@@ -125,12 +125,10 @@ impl Roster {
 
 /// The roster, and the revision that it is of.
 pub(super) async fn read(connection: &Connection) -> Result<(Roster, i64)> {
-    let folder = connection.key(records::MEMBERS);
-    let all = Some(GetOptions::new().with_prefix());
-    let read = connection.request(|mut etcd| async move { etcd.get(folder, all).await });
-    let reply = read.await?;
-    let revision = reply.header().map_or(0, |header| header.revision());
-    Ok((Roster::of(connection, reply.kvs()), revision))
+    let members = RangeRequest::of_folder(connection.key(records::MEMBERS));
+    let reply = connection.request(|etcd| etcd.range(members)).await?;
+    let revision = messages::revision(reply.header);
+    Ok((Roster::of(connection, &reply.kvs), revision))
 }
 
 /// Reads the members anew after every change and every failure. They are few and seldom change,
@@ -161,17 +159,19 @@ async fn publish_and_wait(
     if **rosters.borrow() != roster {
         rosters.send_replace(Arc::new(roster));
     }
-    let folder = connection.key(records::MEMBERS);
-    let later = WatchOptions::new().with_prefix();
-    let later = Some(later.with_start_revision(revision + 1));
-    let watch = connection.request(|mut etcd| async move { etcd.watch(folder, later).await });
-    let mut changes = watch.await?;
+    let members = RangeRequest::of_folder(connection.key(records::MEMBERS));
+    let later = WatchCreateRequest {
+        key: members.key,
+        range_end: members.range_end,
+        start_revision: revision + 1,
+    };
+    let mut changes = connection.request(|etcd| etcd.watch(later)).await?;
     let change = async {
-        while let Ok(Some(reply)) = changes.message().await {
-            if !reply.events().is_empty() {
+        while let Ok(Some(reply)) = changes.next().await {
+            if !reply.events.is_empty() {
                 return;
             }
-            if reply.canceled() {
+            if reply.canceled {
                 break;
             }
         }

@@ -2,7 +2,6 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use etcd_client::{Client, GetOptions, Permission};
 use grebe_base::ErrorKind;
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
@@ -62,16 +61,16 @@ async fn sees_owners(etcd: &Etcd, names: &[&str]) {
     soon("the roster", listed).await.unwrap();
 }
 
-async fn admin(server: &EtcdServer) -> Client {
-    let mut client = Client::connect([&server.url], None).await.unwrap();
-    until("etcd", async || client.get("any", None).await.is_ok()).await;
-    client
+async fn run(server: &EtcdServer, command: &str) -> String {
+    server.etcdctl(command).await.unwrap()
 }
 
-async fn keys(admin: &mut Client, folder: &str) -> (usize, i64) {
-    let all = Some(GetOptions::new().with_prefix());
-    let reply = admin.get(format!("/grebe/{folder}"), all).await.unwrap();
-    (reply.kvs().len(), reply.header().unwrap().revision())
+/// How many keys the folder has, and etcd's revision.
+async fn keys(server: &EtcdServer, folder: &str) -> (usize, i64) {
+    let reply = run(server, &format!("get --prefix /grebe/{folder} -w json")).await;
+    let reply: serde_json::Value = serde_json::from_str(&reply).unwrap();
+    let count = reply["kvs"].as_array().map_or(0, Vec::len);
+    (count, reply["header"]["revision"].as_i64().unwrap())
 }
 
 async fn refusal(options: EtcdOptions) -> Error {
@@ -80,6 +79,7 @@ async fn refusal(options: EtcdOptions) -> Error {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn one_leads_and_the_next_follows_when_it_resigns() {
     let server = EtcdServer::start();
     let first = coordinator(server.options(LONG_LEASE), "first:1").await;
@@ -94,6 +94,7 @@ async fn one_leads_and_the_next_follows_when_it_resigns() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn workers_join_drain_and_leave() {
     let server = EtcdServer::start();
     let watcher = node(server.options(LONG_LEASE)).await;
@@ -121,13 +122,13 @@ async fn workers_join_drain_and_leave() {
     sees_owners(&watcher, &["c"]).await;
 
     others.leave().await;
-    assert_eq!(keys(&mut admin(&server).await, "").await.0, 0);
+    assert_eq!(keys(&server, "").await.0, 0);
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn a_lock_is_one_write_and_needs_the_election_key() {
     let server = EtcdServer::start();
-    let mut admin = admin(&server).await;
     let leading = lead(&coordinator(server.options(LONG_LEASE), "a:1").await).await;
     assert!(
         !leading.holds(),
@@ -136,28 +137,25 @@ async fn a_lock_is_one_write_and_needs_the_election_key() {
 
     let election = coordinator(server.options(LONG_LEASE), "a:1").await;
     let leading = lead(&election).await;
-    let (_, before) = keys(&mut admin, "").await;
+    let (_, before) = keys(&server, "").await;
     // None is released before the next is taken, as if each release were lost.
     let mut locks = Vec::new();
     for _ in 0..20 {
         locks.push(leading.lock_commits(TABLE).await.unwrap());
     }
-    assert_eq!(keys(&mut admin, "locks/").await, (1, before + 20));
+    assert_eq!(keys(&server, "locks/").await, (1, before + 20));
     drop(locks);
-    until("the release", async || {
-        keys(&mut admin, "locks/").await.0 == 0
-    })
-    .await;
-    assert_eq!(keys(&mut admin, "").await, (2, before + 21));
+    until("the release", async || keys(&server, "locks/").await.0 == 0).await;
+    assert_eq!(keys(&server, "").await, (2, before + 21));
 
-    let all = Some(etcd_client::DeleteOptions::new().with_prefix());
-    admin.delete("/grebe/members/", all).await.unwrap();
+    run(&server, "del --prefix /grebe/members/").await;
     let refused = leading.lock_commits(TABLE).await.err().unwrap();
     assert_eq!(refused.kind(), ErrorKind::Unavailable);
     assert!(!leading.holds());
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn leases_and_watches_outlive_a_restart_and_a_compaction() {
     let mut server = EtcdServer::start();
     let etcd = node(server.options(12)).await;
@@ -166,10 +164,9 @@ async fn leases_and_watches_outlive_a_restart_and_a_compaction() {
     sees_owners(&etcd, &["a"]).await;
 
     server.restart();
-    let mut admin = admin(&server).await;
-    let noise = admin.put("noise", "", None).await.unwrap();
-    let revision = noise.header().unwrap().revision();
-    admin.compact(revision, None).await.unwrap();
+    run(&server, "put noise 1").await;
+    let (_, revision) = keys(&server, "").await;
+    run(&server, &format!("compact {revision}")).await;
     let _second = etcd.register(&worker("b", 1)).await.unwrap();
     sees_owners(&etcd, &["a", "b"]).await;
     tokio::time::sleep_until(registered + Duration::from_secs(13)).await;
@@ -177,6 +174,7 @@ async fn leases_and_watches_outlive_a_restart_and_a_compaction() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn while_etcd_is_frozen_locks_fail_and_the_lead_lapses() {
     let server = EtcdServer::start();
     let election = coordinator(server.options(SHORT_LEASE), "a:1").await;
@@ -195,6 +193,7 @@ async fn while_etcd_is_frozen_locks_fail_and_the_lead_lapses() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn on_an_empty_etcd_all_start_over_and_earlier_leases_are_waited_out() {
     let mut server = EtcdServer::start();
     let etcd = node(server.options(SHORT_LEASE)).await;
@@ -221,9 +220,9 @@ async fn on_an_empty_etcd_all_start_over_and_earlier_leases_are_waited_out() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn the_leader_compacts_old_revisions() {
     let server = EtcdServer::start();
-    let mut admin = admin(&server).await;
     let trimming = Candidate {
         history: Some(Duration::from_millis(100)),
         ..candidate("a:1")
@@ -231,17 +230,17 @@ async fn the_leader_compacts_old_revisions() {
     let etcd = node(server.options(LONG_LEASE)).await;
     let election = Election::enter(etcd, trimming).await.unwrap();
     let leading = lead(&election).await;
-    let (_, old) = keys(&mut admin, "").await;
+    let (_, old) = keys(&server, "").await;
     leading.lock_commits(TABLE).await.unwrap();
     until("the compaction", async || {
-        let then = admin.get("any", Some(GetOptions::new().with_revision(old)));
-        then.await
-            .is_err_and(|it| it.to_string().contains("compacted"))
+        let then = server.etcdctl(&format!("get any --rev {old}")).await;
+        then.is_err_and(|it| it.contains("compacted"))
     })
     .await;
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn a_prefix_is_for_one_warehouse_and_one_format() {
     let server = EtcdServer::start();
     let _first = coordinator(server.options(LONG_LEASE), "a:1").await;
@@ -261,16 +260,13 @@ async fn a_prefix_is_for_one_warehouse_and_one_format() {
     assert!(refused.message().contains("/lake, not /pond"), "{refused}");
     lead(&enter_other("/grebe2").await.unwrap()).await;
 
-    let mut admin = admin(&server).await;
-    admin
-        .put("/new/cluster", r#"{"format":2}"#, None)
-        .await
-        .unwrap();
+    run(&server, r#"put /new/cluster {"format":2}"#).await;
     let refused = enter_other("/new").await.err().unwrap();
     assert!(refused.message().contains("has format 2"), "{refused}");
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn endpoints_that_are_down_or_frozen_are_passed_over() {
     let (server, frozen, mut down) = (
         EtcdServer::start(),
@@ -289,19 +285,19 @@ async fn endpoints_that_are_down_or_frozen_are_passed_over() {
 }
 
 #[tokio::test]
-async fn a_user_needs_only_the_prefix_and_logs_in_again_after_a_restart() {
+#[ignore = "needs etcd: ./x interop"]
+async fn a_user_needs_only_the_prefix_and_logs_in_again_when_it_must() {
     let mut server = EtcdServer::start_with("http", &["--bcrypt-cost=4".to_owned()]);
-    let mut admin = admin(&server).await;
     for name in ["root", "grebe"] {
-        admin.user_add(name, "secret", None).await.unwrap();
-        admin.role_add(name).await.unwrap();
-        admin.user_grant_role(name, name).await.unwrap();
+        run(&server, &format!("user add {name}:secret")).await;
+        run(&server, &format!("role add {name}")).await;
+        run(&server, &format!("user grant-role {name} {name}")).await;
     }
-    let prefix = Permission::read_write("/grebe/").with_prefix();
-    admin.role_grant_permission("grebe", prefix).await.unwrap();
-    admin.auth_enable().await.unwrap();
+    let permit = "role grant-permission grebe --prefix readwrite /grebe/";
+    run(&server, permit).await;
+    run(&server, "auth enable").await;
 
-    let anonymous = server.options(30);
+    let anonymous = server.options(LONG_LEASE);
     let with = |password: &str| EtcdOptions {
         login: Some(Login {
             user: "grebe".to_owned(),
@@ -317,6 +313,12 @@ async fn a_user_needs_only_the_prefix_and_logs_in_again_after_a_restart() {
         .await
         .unwrap();
     let leading = lead(&election).await;
+    // This voids the user's tokens, as their expiry does. No call may fail for it.
+    for change in ["delete grebe", "add grebe:secret", "grant-role grebe grebe"] {
+        run(&server, &format!("--user root:secret user {change}")).await;
+    }
+    leading.lock_commits(TABLE).await.unwrap();
+
     server.restart();
     until("a lock", async || leading.lock_commits(TABLE).await.is_ok()).await;
     let _lease = etcd.register(&worker("a", 1)).await.unwrap();
@@ -349,6 +351,7 @@ fn make_certificate(folder: &Path, name: &str, authority: Option<&str>) {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn tls_checks_both_sides() {
     let folder = TempDir::new().unwrap();
     let path = |name: &str| folder.path().join(name);

@@ -83,7 +83,7 @@ fn reflection() -> Router {
             .register_encoded_file_descriptor_set(grebe_proto::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let compiled_in = "the descriptors are protoc's own output";
+    let compiled_in = "the descriptors are the protobuf compiler's own output";
     Router::new()
         .mount(described().build_v1().expect(compiled_in))
         .mount(described().build_v1alpha().expect(compiled_in))
