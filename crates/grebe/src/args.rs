@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
@@ -56,7 +57,7 @@ pub enum Command {
     /// Walk through both table types in a temporary warehouse
     Demo,
     /// Serve a warehouse
-    Serve(ServeArgs),
+    Serve(LoneServerArgs),
     /// Serve a warehouse as one of a cluster's coordinators
     Coordinator(CoordinatorArgs),
     /// Write, compact and scan file groups for a cluster
@@ -67,6 +68,15 @@ pub enum Command {
     Load(LoadArgs),
     /// Add a user to a server's file of users, or replace one
     User(UserArgs),
+}
+
+#[derive(clap::Args)]
+pub struct LoneServerArgs {
+    /// Stop when standard input ends, as a pipe does when the program that holds it dies
+    #[arg(long, env = "GREBE_STOP_ON_EOF", value_parser = BoolishValueParser::new())]
+    pub stop_on_eof: bool,
+    #[command(flatten)]
+    pub serve: ServeArgs,
 }
 
 #[derive(clap::Args)]

@@ -45,7 +45,7 @@ fn run(
     }: args::Args,
 ) -> Result<()> {
     let node_memory = match &command {
-        Command::Serve(args) => Some(args.engine.memory),
+        Command::Serve(args) => Some(args.serve.engine.memory),
         Command::Coordinator(args) => Some(args.serve.engine.memory),
         Command::Worker(args) => Some(args.memory),
         _ => None,

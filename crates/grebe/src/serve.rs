@@ -4,19 +4,25 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::{self, BoxFuture};
 use grebe_coordinator::NodeOptions;
 use grebe_server::{Server, ServerOptions};
 use grebe_storage::{Location, stores_with};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::args::{
-    DEFAULT_IDLE_SECONDS, DEFAULT_MEMORY_BYTES, DEFAULT_QUERY_SECONDS, EngineArgs, ServeArgs,
+    DEFAULT_IDLE_SECONDS, DEFAULT_MEMORY_BYTES, DEFAULT_QUERY_SECONDS, EngineArgs, LoneServerArgs,
+    ServeArgs,
 };
 use crate::failure::{Failure, Result};
 use crate::faults;
 
-pub async fn run(args: ServeArgs) -> Result<()> {
+pub async fn run(args: LoneServerArgs) -> Result<()> {
     let mut signals = StopSignals::listen()?;
+    if args.stop_on_eof {
+        signals.add_end_of_input();
+    }
+    let args = args.serve;
     // Binding comes first: a taken port fails at once, and early clients wait out the recovery.
     let listener = args.security.listen_for_users(&args.listen).await?;
     let (url, options) = (listener.url(), args.server_options()?);
@@ -81,6 +87,7 @@ pub fn seconds(count: u32) -> Duration {
 pub struct StopSignals {
     interrupt: Signal,
     terminate: Signal,
+    end_of_input: BoxFuture<'static, ()>,
 }
 
 impl StopSignals {
@@ -88,14 +95,25 @@ impl StopSignals {
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
+            end_of_input: future::pending().boxed(),
         })
+    }
+
+    /// Makes the end of standard input count as the first signal.
+    fn add_end_of_input(&mut self) {
+        let (ended, end) = tokio::sync::oneshot::channel();
+        // Not one of the runtime's few waiting threads, which commits need.
+        std::thread::spawn(|| ended.send(io::copy(&mut io::stdin(), &mut io::sink())));
+        self.end_of_input = end.map(drop).boxed();
     }
 
     async fn next(&mut self) {
         tokio::select! {
             _ = self.interrupt.recv() => {}
             _ = self.terminate.recv() => {}
+            () = &mut self.end_of_input => {}
         }
+        self.end_of_input = future::pending().boxed();
     }
 
     /// Waits for a signal, and then runs `stop`.

@@ -12,6 +12,7 @@ import pyarrow as pa
 from grebe import _arrow
 from grebe._arrow import ArrowData
 from grebe._errors import InvalidArgument
+from grebe._private import PrivateServer, warehouse_in
 from grebe._servers import Servers, authorization
 from grebe._session import Replies, Session
 from grebe._subscribe import Subscription
@@ -23,7 +24,7 @@ Parameters = Sequence[Any] | ArrowData | None
 
 
 def connect(
-    servers: str | Sequence[str] = "grpc://127.0.0.1:50051",
+    servers: str | Sequence[str] | os.PathLike[str] = "grpc://127.0.0.1:50051",
     *,
     user: str | None = None,
     password: str | None = None,
@@ -31,12 +32,22 @@ def connect(
     tls_ca: str | os.PathLike[str] | None = None,
     retry_for: float = 30.0,
 ) -> "Client":
-    """Connects to the first of these coordinators that answers.
+    """Connects to the first of these coordinators that answers, or opens a warehouse.
 
     `servers` is a list, or text with commas, of `grpc://host:port` or `grpc+tls://host:port`.
     `tls_ca` is a PEM file of certificates to trust, in place of gRPC's own. `retry_for` is how many
     seconds after its first failure a call is still tried again, where that is safe.
+
+    In place of servers, give a folder (`./lake`, or a `Path`) or a storage URL (`s3://bucket/lake`)
+    to start a server for that warehouse, which only this client can use and which ends with it.
     """
+    if isinstance(servers, str | os.PathLike) and (warehouse := warehouse_in(servers)):
+        if (user, password, token, tls_ca) != (None, None, None, None):
+            raise InvalidArgument(f"{servers} is a warehouse, which takes no credentials or CA")
+        server = PrivateServer(warehouse)
+        login = authorization(None, None, server.token)
+        return Client(Servers([server.url], None, login, retry_for, server))
+    assert not isinstance(servers, os.PathLike)
     urls = [url.strip() for url in (servers.split(",") if isinstance(servers, str) else servers)]
     ca_pem = None if tls_ca is None else Path(tls_ca).read_bytes()
     return Client(Servers(urls, ca_pem, authorization(user, password, token), retry_for))
@@ -58,7 +69,10 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Ends the session and the subscriptions, and rolls back an open transaction."""
+        """Ends the session and the subscriptions, and rolls back an open transaction.
+
+        A private server has ended by the time that this returns.
+        """
         self._servers.close()
 
     def query(self, sql: str, parameters: Parameters = None) -> pa.Table:

@@ -74,6 +74,12 @@ class Unknown(Error):
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
 
 
+def from_text(text: str) -> Error | None:
+    """The error that the `grebe` command printed as `CODE: message`, if that is what it is."""
+    code, _, message = text.partition(": ")
+    return _BY_CODE[code](message) if code in _BY_CODE else None
+
+
 def header(metadata: Any, name: str) -> str | None:
     return next((str(value) for key, value in metadata or () if key == name), None)
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import grpc
 
 from grebe._errors import Aborted, Error, InvalidArgument, Unavailable, Unknown
+from grebe._private import PrivateServer
 
 Headers = tuple[tuple[str, str], ...]
 
@@ -44,29 +45,36 @@ def authorization(user: str | None, password: str | None, token: str | None) -> 
     return (("authorization", f"Basic {pair}"),)
 
 
-def _open_channel(url: str, ca_pem: bytes | None) -> grpc.Channel:
+def _open_channel(url: str, ca_pem: bytes | None, *, may_use_proxy: bool) -> grpc.Channel:
     if "@" in url:
         raise InvalidArgument("credentials do not go in a server's URL")
     scheme, _, address = url.rpartition("://")
     # Without a scheme of gRPC's own, a host named `unix` would be taken for one.
     target = f"dns:///{address.rstrip('/')}"
+    options = (*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", int(may_use_proxy)))
     if scheme in ("grpc+tls", "https") or (not scheme and ca_pem is not None):
-        return grpc.secure_channel(target, grpc.ssl_channel_credentials(ca_pem), _CHANNEL_OPTIONS)
+        return grpc.secure_channel(target, grpc.ssl_channel_credentials(ca_pem), options)
     if scheme not in ("", "grpc", "grpc+tcp", "http"):
         raise InvalidArgument(f"server {url}: the scheme must be grpc, or for TLS grpc+tls")
     if ca_pem is not None:
         raise InvalidArgument(f"server {url}: a CA is given, so the scheme must be grpc+tls")
-    return grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+    return grpc.insecure_channel(target, options)
 
 
 class Servers:
     def __init__(
-        self, urls: Sequence[str], ca_pem: bytes | None, headers: Headers, retry_for: float
+        self,
+        urls: Sequence[str],
+        ca_pem: bytes | None,
+        headers: Headers,
+        retry_for: float,
+        private: PrivateServer | None = None,
     ) -> None:
         """Starts with the first that answers."""
         if not urls:
             raise InvalidArgument("no server is given")
-        self.channels = [_open_channel(url, ca_pem) for url in urls]
+        self.private = private
+        self.channels = [_open_channel(url, ca_pem, may_use_proxy=private is None) for url in urls]
         self.headers = headers
         self.retry_for = retry_for
         self.closed = threading.Event()
@@ -82,12 +90,22 @@ class Servers:
                 self.current = index
                 return
         self.close()
+        if len(urls) == 1 and ":" not in urls[0]:
+            failures.append(f"if a folder is meant, write ./{urls[0]}")
         raise Unavailable("; ".join(failures))
+
+    def cause_of_loss(self) -> str | None:
+        """Why the private server is gone, if it is. Its port may then be anybody's."""
+        if self.private and self.private.has_ended and not self.closed.is_set():
+            return self.private.cause_of_end().message
+        return None
 
     def close(self) -> None:
         self.closed.set()
         for channel in self.channels:
             channel.close()
+        if self.private:
+            self.private.stop()
 
 
 class Attempts:
@@ -98,6 +116,8 @@ class Attempts:
         self._server = servers.current
         self._first_failure: float | None = None
         self._pause = _FIRST_PAUSE
+        if cause := servers.cause_of_loss():
+            raise Unavailable(cause)
 
     @property
     def channel(self) -> grpc.Channel:
@@ -117,6 +137,8 @@ class Attempts:
         has_time = time.monotonic() - self._first_failure < servers.retry_for
         if not (is_safe and has_time) or servers.closed.wait(self._pause):
             raise error from None
+        if cause := servers.cause_of_loss():
+            raise type(error)(f"{error.message}; {cause}") from None
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
     def retry_if_passing(self, error: Error) -> None:
