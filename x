@@ -6,8 +6,11 @@ cd "$(dirname "$0")"
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/grebe
 hudi_bundle=org.apache.hudi:hudi-spark3.5-bundle_2.12:1.2.0
 jdbc_driver=org.apache.arrow:flight-sql-jdbc-driver:18.3.0
+# Debian with only gcc and the oldest Rust that Cargo.toml allows.
+bare_image=rust:1.94-slim-bookworm
 cargo_fuzz=0.13.2
-lint_tools=(ruff==0.17.8 mypy==2.5.0
+wheel_tools=(wheel==0.48.0 auditwheel==6.8.2 patchelf==0.19.3.0)
+lint_tools=(ruff==0.17.8 mypy==2.5.0 types-docker==7.2.0.20261102
     pyarrow-stubs==20.0.0.20260819 types-grpcio==1.85.0.20261028 types-protobuf==7.37.0.20261218)
 
 usage() {
@@ -15,11 +18,18 @@ usage() {
 usage: ./x TASK [ARGUMENT...]
 
   demo      build Grebe and play its demo
-  test      run the Rust tests; arguments go to cargo test
-  interop   test against Spark, the stock drivers, the SDKs, HDFS and a browser; arguments go to pytest
+  test      run the Rust tests that need no other program; arguments go to cargo test
+  wheel [BINARY [FOLDER]]
+            build into dist/ a wheel of the grebe command, optimized, and the Python SDK
+  bare [[DOCKER_OPTION...] IMAGE]
+            run demo and test on the last commit, in a container with only Rust and a C compiler
+  interop   test against Spark, the stock drivers, the SDKs, etcd, MinIO, HDFS and a browser.
+            Arguments go to pytest, and leave out the Rust tests
+  interop rust
+            only the Rust tests that need etcd, MinIO or HDFS; arguments filter them
   cluster   test a cluster of local processes under faults; arguments go to pytest
-  cluster compose
-            the same scenarios in containers, with Docker
+  cluster compose [--private] [--from-source]
+            the same in containers, and with a cut network. Uses your Docker engine or, as root, its own
   chaos     test a cluster in network namespaces under partitions and a full disk; arguments go to pytest
   simulate [FIRST..END]
             run the simulation, optimized, on these seeds (0..10000)
@@ -43,8 +53,7 @@ need() {
 
 need_rust() {
     need "Rust" "see https://rustup.rs" cargo --version
-    need "a C compiler" "sudo apt-get install build-essential" cc --version
-    need "protoc" "sudo apt-get install protobuf-compiler libprotobuf-dev" "${PROTOC:-protoc}" --version
+    need "a C compiler" "sudo apt-get install gcc libc6-dev" cc --version
 }
 
 # use_program PROGRAM PACKAGE: puts the program on the PATH, from conda-forge if it is not there.
@@ -116,6 +125,12 @@ build_grebe() {
     export GREBE
 }
 
+build_optimized() {
+    cargo build --locked --release --package grebe
+    GREBE=$(realpath "${CARGO_TARGET_DIR:-target}/release/grebe")
+    export GREBE
+}
+
 task_demo() {
     need_rust
     build_grebe
@@ -124,15 +139,48 @@ task_demo() {
 
 task_test() {
     need_rust
-    use_test_servers
-    use_hadoop
     cargo test --locked --workspace "$@"
 }
 
+task_wheel() {
+    need "Linux" "elsewhere, use cargo install and pip install ./sdk/python" test "$(uname)" = Linux
+    need "strip" "sudo apt-get install binutils" strip --version
+    use_python wheel "${wheel_tools[@]}"
+    if (($# == 0)); then
+        need_rust
+        build_optimized
+    fi
+    # An earlier version's wheel would make `pip install dist/*.whl` ambiguous.
+    (($# == 2)) || rm -f dist/grebe-*.whl
+    sdk/python/build-wheel "${1:-$GREBE}" "${2:-dist}"
+}
+
+task_bare() {
+    need "a running Docker engine" "see https://docs.docker.com/engine/install" docker info
+    need "git" "sudo apt-get install git" git --version
+    (($#)) || set -- "$bare_image"
+    git archive HEAD |
+        docker run --rm --interactive --init --workdir /grebe "$@" sh -ec 'tar -x; ./x demo; ./x test'
+}
+
+# The tests that `./x test` lists as ignored.
+test_rust_with_servers() {
+    need_rust
+    use_test_servers
+    use_hadoop
+    cargo test --locked --workspace --tests -- --ignored "$@"
+}
+
 task_interop() {
+    if [[ ${1:-} == rust ]]; then
+        test_rust_with_servers "${@:2}"
+        return
+    fi
     need_rust
     need "Go for the example client" "see https://go.dev/dl" go version
+    need "protoc for the example client" "sudo apt-get install protobuf-compiler" protoc --version
     need "Chromium for the console" "sudo apt-get install chromium" chromium --version
+    need "git to install the SDK from a URL" "sudo apt-get install git" git --version
     use_test_servers
     use_program grpcurl grpcurl
     use_hadoop
@@ -140,24 +188,22 @@ task_interop() {
     use_jar JDBC_JAR "$jdbc_driver"
     use_python interop --requirement tests/interop/requirements.txt ./sdk/python
     build_grebe --examples
+    (($#)) || test_rust_with_servers
     pytest tests/interop "$@"
 }
 
 task_cluster() {
     need_rust
-    if [[ ${1:-} == compose ]]; then
-        shift
-        need "a running Docker engine" "see https://docs.docker.com/engine/install" docker info
-        docker compose version >/dev/null 2>&1 || use_program docker-compose docker-compose
-        export CLUSTER_DRIVER=compose
-    else
-        need "curl" "sudo apt-get install curl" curl --version
-        use_test_servers
-        use_program docker-compose docker-compose
-        build_grebe
-    fi
+    need "curl" "sudo apt-get install curl" curl --version
+    use_test_servers
+    use_program docker-compose docker-compose
+    build_grebe
     use_python interop --requirement tests/cluster/requirements.txt
-    pytest tests/cluster "$@"
+    if [[ ${1:-} == compose ]]; then
+        tests/cluster/containers/scenarios "${@:2}"
+    else
+        pytest tests/cluster "$@"
+    fi
 }
 
 task_chaos() {
@@ -183,9 +229,8 @@ task_differential() {
     need_rust
     use_test_servers
     use_python interop --requirement tests/interop/requirements.txt
-    cargo build --locked --release --package grebe
-    GREBE=$(realpath "${CARGO_TARGET_DIR:-target}/release/grebe") RANDOM_SQL_SEEDS=${1:-0..1000} \
-        pytest --capture=no tests/interop/test_random_sql.py
+    build_optimized
+    RANDOM_SQL_SEEDS=${1:-0..1000} pytest --capture=no tests/interop/test_random_sql.py
 }
 
 task_fuzz() {
@@ -230,7 +275,9 @@ task_lint() {
 }
 
 case ${1:-} in
-    demo | test | interop | cluster | chaos | simulate | differential | fuzz | lint) "task_$1" "${@:2}" ;;
+    demo | test | wheel | bare | interop | cluster | chaos | simulate | differential | fuzz | lint)
+        "task_$1" "${@:2}"
+        ;;
     help | -h | --help) usage ;;
     *) usage >&2 && exit 2 ;;
 esac

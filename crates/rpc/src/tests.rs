@@ -150,6 +150,7 @@ fn assert_unavailable<T>(outcome: Result<T>, words: &str) {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn rows_and_errors_arrive_as_they_were() {
     let cluster = Cluster::start().await;
     let (remote, direct) = (cluster.under(1), Arc::clone(cluster.host.worker()));
@@ -174,6 +175,7 @@ async fn rows_and_errors_arrive_as_they_were() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn a_greater_epoch_ends_the_work_of_a_lesser() {
     let cluster = Cluster::start().await;
     let run = cluster.stage(5, JOB).await.unwrap();
@@ -196,6 +198,7 @@ async fn a_greater_epoch_ends_the_work_of_a_lesser() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn the_rows_of_a_leader_go_with_it() {
     let mut cluster = Cluster::start().await;
     cluster.stage(5, JOB).await.unwrap();
@@ -212,6 +215,7 @@ async fn the_rows_of_a_leader_go_with_it() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn a_new_registration_takes_nothing_that_was_meant_for_the_old() {
     let mut cluster = Cluster::start().await;
     cluster.stage(5, JOB).await.unwrap();
@@ -229,6 +233,7 @@ async fn a_new_registration_takes_nothing_that_was_meant_for_the_old() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn a_job_does_not_go_on_without_its_first_rows() {
     let cluster = Cluster::start().await;
     cluster.stage(5, JOB).await.unwrap();
@@ -244,6 +249,7 @@ async fn a_job_does_not_go_on_without_its_first_rows() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn a_call_to_a_silent_worker_ends_when_it_leaves() {
     let cluster = Cluster::start().await;
     // As with a frozen process, the kernel takes the connection and nothing reads it.
@@ -275,6 +281,7 @@ async fn a_call_to_a_silent_worker_ends_when_it_leaves() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn a_drain_waits_for_the_rows_that_the_worker_holds() {
     let cluster = Cluster::start().await;
     cluster.stage(1, JOB).await.unwrap();
@@ -295,6 +302,7 @@ async fn a_drain_waits_for_the_rows_that_the_worker_holds() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn a_drain_has_a_limit() {
     let cluster = Cluster::start().await;
     cluster.stage(1, JOB).await.unwrap();

@@ -106,6 +106,7 @@ async fn has_table(client: &Client, name: &str) -> bool {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn each_connection_keeps_its_session_and_hears_of_its_end() {
     let mut cluster = Cluster::start(LONG_LEASE).await;
     assert!(is_ready(&cluster.standby).await && is_ready(&cluster.worker).await);
@@ -149,6 +150,7 @@ async fn each_connection_keeps_its_session_and_hears_of_its_end() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn an_ingest_that_is_cut_at_the_standby_fails_at_the_leader() {
     let mut cluster = Cluster::start(LONG_LEASE).await;
     let client = cluster.leader.client().await;
@@ -181,6 +183,7 @@ async fn an_ingest_that_is_cut_at_the_standby_fails_at_the_leader() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn a_frozen_leader_leaves_a_write_unknown_and_a_query_unavailable() {
     let cluster = Cluster::start(SHORT_LEASE).await;
     let reader = cluster.standby.client().await;
@@ -205,6 +208,7 @@ async fn a_frozen_leader_leaves_a_write_unknown_and_a_query_unavailable() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn a_dead_leader_leaves_a_write_unknown_and_later_calls_unavailable() {
     let cluster = Cluster::start(LONG_LEASE).await;
     cluster.arm("commit.locked", "kill");
@@ -221,6 +225,7 @@ async fn a_dead_leader_leaves_a_write_unknown_and_later_calls_unavailable() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn a_worker_drains_without_failing_a_write() {
     let mut cluster = Cluster::start(LONG_LEASE).await;
     let second = node("worker", &cluster.etcd, &cluster.folder, LONG_LEASE);
@@ -250,6 +255,7 @@ async fn a_worker_drains_without_failing_a_write() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn only_a_worker_has_the_internal_service() {
     let (cluster, alone) = (Cluster::start(LONG_LEASE).await, Server::start());
     for (server, status) in [
@@ -267,6 +273,7 @@ async fn only_a_worker_has_the_internal_service() {
 }
 
 #[test]
+#[ignore = "needs etcd: ./x interop"]
 fn options_that_cannot_work_are_refused() {
     let (etcd, folder) = (EtcdServer::start(), Arc::new(TempDir::new().unwrap()));
     let of = |role| node(role, &etcd, &folder, LONG_LEASE);

@@ -17,7 +17,7 @@ struct MiniDfs {
 impl MiniDfs {
     fn start() -> Self {
         let jars = std::env::var("HADOOP_JARS");
-        let jars = jars.expect("this test needs Hadoop's jars: run it with ./x test");
+        let jars = jars.expect("this test needs Hadoop's jars: run it with ./x interop");
         let folder = tempfile::tempdir().unwrap();
         let mut process = Command::new("java")
             .args(["-XX:TieredStopAtLevel=1", "-cp", &format!("{jars}/*")])
@@ -60,6 +60,7 @@ fn stores(default_fs: Option<&str>) -> Arc<dyn Stores> {
 
 /// One test, since a cluster takes long to start.
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs HDFS: ./x interop"]
 async fn hdfs_keeps_the_contract() {
     let mut hdfs = MiniDfs::start();
     let stores = stores(Some(&hdfs.url));

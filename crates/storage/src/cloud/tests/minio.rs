@@ -36,7 +36,7 @@ impl Minio {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()
-            .expect("this test needs minio on the PATH: run it with ./x test");
+            .expect("this test needs minio on the PATH: run it with ./x interop");
         let endpoint = format!("http://{address}");
         let minio = Self {
             process,
@@ -76,6 +76,7 @@ fn three_parts() -> Bytes {
 }
 
 #[tokio::test]
+#[ignore = "needs MinIO: ./x interop"]
 async fn s3_keeps_the_contract() {
     let minio = Minio::start().await;
     let stores = minio.stores();
@@ -94,6 +95,7 @@ async fn s3_keeps_the_contract() {
 }
 
 #[tokio::test]
+#[ignore = "needs MinIO: ./x interop"]
 async fn calls_send_no_more_requests_than_they_must() {
     let minio = Minio::start().await;
     let stores = minio.stores();
@@ -127,6 +129,7 @@ async fn calls_send_no_more_requests_than_they_must() {
 }
 
 #[tokio::test]
+#[ignore = "needs MinIO: ./x interop"]
 async fn failures_name_the_file_and_the_cause() {
     let mut minio = Minio::start().await;
     let mut wrong_key = s3_at(&minio.endpoint);
