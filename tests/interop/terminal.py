@@ -52,9 +52,9 @@ def steps_of(transcript):
 class Terminal(contextlib.ExitStack):
     """The servers that a page starts run on free ports, until this is closed."""
 
-    def __init__(self, binary, folder, variables=None, replacements=None):
+    def __init__(self, binary, folder, variables=None):
         super().__init__()
-        self.folder, self.replacements = folder, replacements or {}
+        self.folder = folder
         self.ports, self.values, self.shell, self.compared = {}, {}, None, 0
         address = self.translated(f"127.0.0.1:{DEFAULT_PORT}")
         programs = [str(binary.parent), os.path.dirname(sys.executable), os.environ["PATH"]]
@@ -98,8 +98,6 @@ class Terminal(contextlib.ExitStack):
 
     def translated(self, text):
         """With this run's ports, instants and file ids in place of the page's."""
-        for on_page, actual in self.replacements.items():
-            text = text.replace(on_page, actual)
         text = PORT.sub(lambda it: str(self.ports.setdefault(it[0], free_port())), text)
         return VARYING.sub(lambda it: self.values.get(it[0], it[0]), text)
 

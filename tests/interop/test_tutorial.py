@@ -11,12 +11,10 @@ TUTORIAL = ROOT / "docs/tutorial.md"
 
 
 def test_the_tutorial(binary, tmp_path):
-    # The bundle that the page has Spark download is at hand, if the page names that very version.
+    # In place of the page's download.
     jar = Path(os.environ["HUDI_JAR"])
-    artifact, version = jar.stem.rsplit("-", 1)
-    bundle = {f"--packages org.apache.hudi:{artifact}:{version}": f"--jars {jar}"}
-    assert all(it in TUTORIAL.read_text() for it in bundle)
-    with Terminal(binary, tmp_path, {"SPARK_LOCAL_IP": "127.0.0.1"}, bundle) as terminal:
+    (tmp_path / jar.name).symlink_to(jar)
+    with Terminal(binary, tmp_path, {"SPARK_LOCAL_IP": "127.0.0.1"}) as terminal:
         terminal.follow(TUTORIAL)
 
 
