@@ -60,7 +60,8 @@ impl Term {
         };
         let table = self.open_to_change(&name, change).await?;
         let _alone = self.hold_still(&table).await?;
-        let instant = self.request(&table, write_action(table.info().config.table_type))?;
+        let action = write_action(table.info().config.table_type);
+        let instant = self.request(&table, action).await?;
         let outcome = async {
             let mut definition = table.entry().definition.clone();
             let notes = change(&mut definition, instant.requested)?;
@@ -163,7 +164,7 @@ impl Term {
             true => write_action(table.info().config.table_type),
             false => Action::Clustering,
         };
-        let instant = self.request(&table, action)?;
+        let instant = self.request(&table, action).await?;
         let outcome = async {
             let mut definition = table.entry().definition.clone();
             change(&mut definition, instant.requested)?;

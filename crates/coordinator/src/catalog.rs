@@ -2,7 +2,7 @@
 //!
 //! These types are stored in the decision log as JSON, so later releases must go on reading them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use grebe_base::Result;
@@ -17,6 +17,9 @@ use uuid::Uuid;
 
 use crate::TableDefinition;
 use crate::write::Producers;
+
+/// Reserved times are remembered for this many folders besides those of the present tables.
+const FORMER_FOLDERS: usize = 1000;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -56,6 +59,16 @@ pub(crate) enum Decision {
     Timeline {
         table: Uuid,
         event: Event,
+    },
+    /// The leader may name files in this folder by any time up to `through`.
+    ReserveTimes {
+        folder: String,
+        through: InstantTime,
+    },
+    /// The leader has named no file there by a time later than `after`, and never will.
+    ReleaseTimes {
+        folder: String,
+        after: InstantTime,
     },
 }
 
@@ -277,6 +290,14 @@ pub(crate) enum Folder {
 }
 
 impl Folder {
+    /// Differs from that of any other folder.
+    pub fn key(&self) -> String {
+        match self {
+            Self::InWarehouse(path) => path.clone(),
+            Self::Outside(location) => location.to_string(),
+        }
+    }
+
     pub fn location(&self, warehouse: &Location) -> Result<Location> {
         match self {
             Self::InWarehouse(path) => warehouse.join(path),
@@ -293,6 +314,23 @@ pub(crate) struct Catalog {
     pub tables: BTreeMap<Uuid, CatalogTable>,
     /// The folders, in the warehouse, of dropped tables that may still have files.
     pub unpurged: BTreeMap<Uuid, String>,
+    /// The last time that any leader has reserved, by [`Folder::key`].
+    #[serde(default)]
+    pub reserved_times: BTreeMap<String, InstantTime>,
+}
+
+impl Catalog {
+    fn remove_table(&mut self, table: &Uuid) -> Option<CatalogTable> {
+        if self.reserved_times.len() > self.tables.len() + FORMER_FOLDERS {
+            let present = self.tables.values().map(|it| it.stored.folder.key());
+            let present: BTreeSet<_> = present.collect();
+            let former = (self.reserved_times.iter()).filter(|(key, _)| !present.contains(*key));
+            let oldest = former.map(|(_, time)| *time).min();
+            (self.reserved_times)
+                .retain(|key, time| Some(*time) != oldest || present.contains(key));
+        }
+        self.tables.remove(table)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -325,7 +363,7 @@ impl DecidedState for Catalog {
                 );
             }
             Decision::DropTable { table } => {
-                let dropped = self.tables.remove(table);
+                let dropped = self.remove_table(table);
                 if let Some(Folder::InWarehouse(path)) =
                     dropped.as_ref().map(|it| &it.stored.folder)
                 {
@@ -340,7 +378,7 @@ impl DecidedState for Catalog {
                     }
                 }
             }
-            Decision::Detach { table } => drop(self.tables.remove(table)),
+            Decision::Detach { table } => drop(self.remove_table(table)),
             Decision::Purge { table } => {
                 self.unpurged.remove(table);
             }
@@ -348,6 +386,14 @@ impl DecidedState for Catalog {
                 if let Some(table) = self.tables.get_mut(table) {
                     table.ledger.apply(event);
                 }
+            }
+            Decision::ReserveTimes { folder, through } => {
+                let last = self.reserved_times.entry(folder.clone());
+                let last = last.or_insert(*through);
+                *last = (*last).max(*through);
+            }
+            Decision::ReleaseTimes { folder, after } => {
+                self.reserved_times.insert(folder.clone(), *after);
             }
         }
     }

@@ -329,6 +329,9 @@ impl Coordinator {
         let writers = Arc::clone(&term.same_table(planned)?.writers);
         let writer = Arc::new(writers.read_owned().await);
         let table = term.same_table(planned)?;
+        if transaction.is_none() {
+            term.reserve_ahead(&table)?;
+        }
         let mut staged = Staged::new(term, Arc::clone(&table), table.entry(), mode, writer);
         let replacing = transaction.as_ref().and_then(|it| it.replacing(&table));
         staged.choose_definition(planned, replacing.as_deref())?;

@@ -12,7 +12,9 @@ use crate::Coordinator;
 use crate::term::{ClusterOptions, open_control_store};
 
 pub const MIN_MEMORY_BYTES: usize = 32 << 20;
-const PAUSED_NODE_GRACE: Duration = Duration::from_secs(600);
+
+/// S3 takes a signed request for 15 minutes. The rest is for clocks that differ.
+const PAUSED_NODE_GRACE: Duration = Duration::from_secs(1200);
 
 /// How long queries from before a storage failure are spared by the term that follows it.
 const QUERY_TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
@@ -62,9 +64,10 @@ impl Node {
             WarehouseClaim::take(control.clone(), Claimant::Alone, options.lease, &env).await?;
         control.sweep_scratch().await?;
         // A file lock outlasts any pause, but a heartbeat's former holder may yet wake.
-        let paused_node_grace = match options.warehouse.is_local() {
-            true => Duration::ZERO,
-            false => PAUSED_NODE_GRACE,
+        let may_outlive_lead = !options.warehouse.is_local();
+        let paused_node_grace = match may_outlive_lead {
+            true => PAUSED_NODE_GRACE,
+            false => Duration::ZERO,
         };
 
         let alone = ClusterOptions {
@@ -74,6 +77,7 @@ impl Node {
             env,
             coordination: claim.guard(SoleLeader::new(membership)),
             workers: Arc::new(DirectCalls(Arc::clone(&worker))),
+            may_outlive_lead,
             paused_node_grace,
             query_time_limit: QUERY_TIME_LIMIT,
         };

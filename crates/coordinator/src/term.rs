@@ -9,7 +9,7 @@ use grebe_base::{Env, Error, ErrorKind, Result, Task};
 use grebe_cluster::{
     Coordination, DecidedState, DecisionLog, Leadership, Membership, Reserve, Unpublished,
 };
-use grebe_storage::{Location, Store, Stores};
+use grebe_storage::{Location, Permit, Store, Stores, fenced};
 use grebe_worker::{Peers, WorkerChannel, WorkerId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use crate::catalog::{Catalog, Custody, Decision};
-use crate::table::{Table, TimeSlots};
+use crate::table::{Reservations, Table};
 use crate::write::MAX_OPEN_WRITES;
 use crate::{DEFAULT_DATABASE, Locks, TableEntry, TableName};
 
@@ -46,6 +46,8 @@ pub struct ClusterOptions {
     pub workers: Arc<dyn Peers>,
     /// A new leader knows nothing of the queries under way, and so cleans nothing for this long.
     pub query_time_limit: Duration,
+    /// Whether this node may still be running when another leads. A lock on a file rules that out.
+    pub may_outlive_lead: bool,
     /// How long a node that lost its lease may still write a file of a rolled-back instant.
     pub paused_node_grace: Duration,
 }
@@ -95,7 +97,7 @@ pub(crate) struct Term {
     pub queued_compactions: Arc<Semaphore>,
     cleans_from: Instant,
     pub paused_node_grace: Duration,
-    pub time_slots: TimeSlots,
+    pub reservations: Reservations,
     /// Written while one decision is shown in several tables, and read to take their snapshots.
     pub showing: RwLock<()>,
     pub ending: CancellationToken,
@@ -134,12 +136,15 @@ impl Term {
             }
         }
 
-        let directory = open_directory(context, catalog, takeover.unpublished)?;
+        let stores = while_leading(context, &leadership);
+        let reserved = std::mem::take(&mut catalog.reserved_times);
+        let directory =
+            open_directory(&*stores, &context.warehouse, catalog, takeover.unpublished)?;
         let tables: Vec<_> = directory.tables.values().cloned().collect();
         let term = Arc::new(Self {
             warehouse: context.warehouse.clone(),
             allowed_locations: context.allowed_locations.clone(),
-            stores: Arc::clone(&context.stores),
+            stores,
             env: context.env.clone(),
             coordination: Arc::downgrade(&context.coordination),
             workers: Arc::clone(&context.workers),
@@ -160,11 +165,7 @@ impl Term {
                     cleaning_hold
                 },
             paused_node_grace: context.paused_node_grace,
-            time_slots: match context.paused_node_grace.is_zero() {
-                // No former leader can wake.
-                true => TimeSlots::ALL,
-                false => TimeSlots::of_term(takeover.term),
-            },
+            reservations: Reservations::new(reserved, context.may_outlive_lead),
             showing: RwLock::new(()),
             ending: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -251,6 +252,11 @@ impl Term {
         self.ending.cancel();
         self.tasks.close();
         self.tasks.wait().await;
+        let releases = self.reservations.release();
+        if !releases.is_empty() && self.leadership().is_ok_and(|it| it.holds()) {
+            // Without this record, the next leader waits a moment before it writes.
+            let _ = self.decide_in_catalog(releases).await;
+        }
         self.log.close().await;
         self.leadership.write().take();
     }
@@ -405,8 +411,20 @@ async fn fence(log: &DecisionLog<Catalog>, leadership: &dyn Leadership) -> Resul
     log.fence().await
 }
 
+/// The tables' stores, which a deposed leader cannot change.
+fn while_leading(context: &ClusterOptions, leadership: &Arc<dyn Leadership>) -> Arc<dyn Stores> {
+    let leadership = Arc::downgrade(leadership);
+    let permit = Permit::new(move || match leadership.upgrade() {
+        Some(leadership) if leadership.holds() => Ok(()),
+        _ => Err(Error::unavailable("this coordinator no longer leads")),
+    });
+    let issue = move || Ok(permit.clone());
+    fenced(Arc::clone(&context.stores), &context.env, issue)
+}
+
 fn open_directory(
-    context: &ClusterOptions,
+    stores: &dyn Stores,
+    warehouse: &Location,
     catalog: Catalog,
     unpublished: Vec<Unpublished<Decision>>,
 ) -> Result<Directory> {
@@ -422,7 +440,7 @@ fn open_directory(
     let mut tables = BTreeMap::new();
     for (id, known) in catalog.tables {
         let unpublished = by_table.remove(&id).unwrap_or_default();
-        let table = Table::new(&*context.stores, &context.warehouse, known, unpublished)?;
+        let table = Table::new(stores, warehouse, known, unpublished)?;
         tables.insert(table.entry().definition.name.clone(), table);
     }
     Ok(Directory {

@@ -24,12 +24,12 @@ pub struct CoordinatorArgs {
         default_value_t = 300
     )]
     pub etcd_history_seconds: u32,
-    /// The longest pause of a node to allow for, before its stray files are taken to be all there
+    /// How long storage may still take a paused node's request; archival waits that long for it
     #[arg(
         long,
         env = "GREBE_PAUSE_GRACE_SECONDS",
         value_name = "N",
-        default_value_t = 600
+        default_value_t = 1200
     )]
     pub pause_grace_seconds: u32,
 }

@@ -12,8 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::fenced_store::FencedStores;
-use crate::shift::Duty;
+use crate::shift::{Duty, on_duty};
 use crate::{Peering, RemoteWorkers};
 
 /// Work that was planned just before the drain began may still be on its way.
@@ -53,7 +52,7 @@ impl WorkerHost {
         let worker = Worker::new(
             name.into(),
             env.clone(),
-            Arc::new(FencedStores::new(options.stores, Arc::clone(&duty))),
+            on_duty(options.stores, &duty, &env),
             Arc::new(peers.clone()),
             options.memory_bytes,
         );

@@ -4,7 +4,6 @@
 //! registered, and lets it work only for the newest leader and only while its lease holds.
 
 mod client;
-mod fenced_store;
 mod host;
 mod peering;
 mod service;

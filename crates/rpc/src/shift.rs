@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use grebe_base::{Error, Result};
+use grebe_base::{Env, Error, Result};
 use grebe_cluster::{Lease, Registration};
+use grebe_storage::{Permit, Stores, fenced};
 use grebe_worker::Worker;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -36,6 +38,19 @@ impl Shift {
     fn over() -> Error {
         Error::unavailable("a worker stopped its task: its lease or its leader's term has ended")
     }
+}
+
+/// Stores in which a put finishes only in the shift in which it began.
+pub(crate) fn on_duty(
+    stores: Arc<dyn Stores>,
+    duty: &Arc<Mutex<Duty>>,
+    env: &Env,
+) -> Arc<dyn Stores> {
+    let duty = Arc::clone(duty);
+    fenced(stores, env, move || {
+        let shift = duty.lock().shift()?;
+        Ok(Permit::new(move || shift.check()))
+    })
 }
 
 #[derive(Default)]

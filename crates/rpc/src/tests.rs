@@ -12,7 +12,7 @@ use grebe_cluster::{
     Candidate, Coordination, Election, Etcd, Leadership, Roster, WorkerRecord, WorkerState,
 };
 use grebe_hudi::{TableConfig, TableSchema};
-use grebe_storage::{Location, Stores, system_stores};
+use grebe_storage::{Location, system_stores};
 use grebe_worker::*;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
@@ -22,7 +22,7 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use uuid::Uuid;
 
-use crate::fenced_store::FencedStores;
+use crate::shift::on_duty;
 use crate::{HostOptions, Peering, RemoteWorkers, WorkerHost};
 
 /// Longer than any wait here, so that no lease runs out by itself.
@@ -180,7 +180,8 @@ async fn a_greater_epoch_ends_the_work_of_a_lesser() {
     let cluster = Cluster::start().await;
     let run = cluster.stage(5, JOB).await.unwrap();
     assert_unavailable(cluster.stage(4, JOB).await, "epoch 4 is stale");
-    let store = FencedStores::new(system_stores(&Env::system()), cluster.host.duty.clone());
+    let env = Env::system();
+    let store = on_duty(system_stores(&env), &cluster.host.duty, &env);
     let store = store.open(&cluster.location(), "scratch").unwrap();
     let mut upload = store.upload("late").await.unwrap();
     upload.write(Bytes::from_static(b"rows")).await.unwrap();

@@ -23,7 +23,7 @@ pub struct JoinOptions {
     pub peering: Peering,
     /// How much of etcd's history to keep. Without it, etcd is never compacted.
     pub etcd_history: Option<Duration>,
-    /// The longest pause of a node that leaves no stray file for other readers to find.
+    /// How long a file may still land after its writer has lost the right to write it.
     pub paused_node_grace: Duration,
 }
 
@@ -81,6 +81,7 @@ impl CoordinatorNode {
             coordination: claim.guard(election),
             workers: workers.clone(),
             query_time_limit: query_time,
+            may_outlive_lead: true,
             paused_node_grace: cluster.paused_node_grace,
         })?;
         let gateway = Arc::new(Gateway {

@@ -9,6 +9,7 @@ mod cloud;
 #[cfg(test)]
 mod contract;
 mod disk;
+mod fence;
 mod hdfs;
 mod local;
 mod location;
@@ -23,9 +24,10 @@ use std::sync::Arc;
 use grebe_base::Env;
 
 pub use cloud::{AzureOptions, CloudOptions, GcsOptions, S3Options, Secret};
+pub use fence::{Permit, fenced};
 pub use hdfs::HdfsOptions;
 pub use location::Location;
-pub use store::{FileInfo, Store, Stores, Upload, check_create_if_absent};
+pub use store::{FileInfo, NameFilter, Store, Stores, Upload, check_create_if_absent};
 
 /// Stores on this machine's file systems.
 pub fn system_stores(env: &Env) -> Arc<dyn Stores> {

@@ -4,9 +4,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use grebe_base::{Error, Result};
+use grebe_base::{Env, Error, Result};
 
 use crate::Location;
+
+/// Leaves room for an id in the 255 bytes that a file system allows.
+const LONGEST_TARGET_IN_DRAFT: usize = 200;
+
+/// Picks files by their names, without their folders.
+pub type NameFilter<'a> = dyn Fn(&str) -> bool + Sync + 'a;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FileInfo {
@@ -78,6 +84,11 @@ pub trait Store: Debug + Send + Sync {
     /// Deletes what crashed puts left behind. Puts that are under way fail.
     async fn sweep_scratch(&self) -> Result<()>;
 
+    /// Makes the puts of these files fail that any process has under way. Object storage cannot.
+    async fn cancel_puts(&self, _is_stale: &NameFilter<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes durable what a killed process put in `folder` but had not yet synced.
     async fn sync_folder(&self, folder: &str) -> Result<()>;
 
@@ -96,6 +107,16 @@ pub(crate) fn runs_by_folder(paths: &[String]) -> Vec<&[String]> {
     paths.chunk_by(|a, b| folder(a) == folder(b)).collect()
 }
 
+/// The name in the scratch folder of a file that will be called `target`.
+pub(crate) fn draft_name(target: &str, env: &Env) -> String {
+    let fits = target.len() <= LONGEST_TARGET_IN_DRAFT;
+    format!("{}.{}", if fits { target } else { "long" }, env.new_uuid())
+}
+
+pub(crate) fn target_of_draft(name: &str) -> &str {
+    name.rsplit_once('.').map_or("", |(target, _)| target)
+}
+
 /// Dropped before `finish`, it leaves nothing. After a failed or cancelled write, `finish` fails.
 #[async_trait]
 pub trait Upload: Send {
@@ -103,6 +124,12 @@ pub trait Upload: Send {
 
     /// Returns the size of the file.
     async fn finish(self: Box<Self>) -> Result<u64>;
+
+    /// As `finish`, for a path that no other put will ever have. A [fenced](crate::fenced) store
+    /// deletes the file again if it lands after the node has lost its permit.
+    async fn finish_unique(self: Box<Self>) -> Result<u64> {
+        self.finish().await
+    }
 }
 
 pub trait Stores: Debug + Send + Sync {

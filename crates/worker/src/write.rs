@@ -9,7 +9,7 @@ use grebe_base::Result;
 use grebe_hudi::{DataFile, FileSlice, InstantTime, TableType, WriteStat, base_file_name};
 use roaring::RoaringBitmap;
 
-use crate::base::{Edits, Replacements};
+use crate::base::{Attempts, Edits, Replacements};
 use crate::batches::{OrInternal, RepeatedText, text_column};
 use crate::log::LogWriter;
 use crate::place::positions_of;
@@ -116,7 +116,7 @@ impl Worker {
             new_rows: (stamped(&task.new_rows, changed).map_ok(|(rows, _)| rows)).boxed(),
             new_row_count: task.new_rows.as_ref().map_or(0, Run::row_count),
         };
-        self.write_base(&task.table, &task.slice, &name, edits)
+        self.write_base(&task.table, &task.slice, &name, edits, Attempts::One)
             .await
     }
 }

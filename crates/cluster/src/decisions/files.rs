@@ -29,9 +29,6 @@ pub(super) enum Record<C> {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Checkpoint<S, C> {
-    /// How many takeovers there have been.
-    #[serde(default)]
-    pub term: u64,
     pub state: S,
     pub unpublished: Vec<Arc<C>>,
     /// The records that this checkpoint replaces, so that a crash cannot leave them for ever.

@@ -14,8 +14,6 @@ const QUEUED_REQUESTS: usize = 1024;
 /// A new leader's start.
 pub struct Takeover<S: DecidedState> {
     pub log: DecisionLog<S>,
-    /// One more than the takeover's before it.
-    pub term: u64,
     pub state: S,
     /// In the order decided. Most were published already, but nothing says which.
     pub unpublished: Vec<Unpublished<S::Change>>,
@@ -27,7 +25,6 @@ struct Replay<S: DecidedState> {
     changes: Vec<Arc<S::Change>>,
     obsolete: Vec<u64>,
     last: u64,
-    term: u64,
 }
 
 impl<S: DecidedState> DecisionLog<S> {
@@ -62,13 +59,13 @@ impl<S: DecidedState> DecisionLog<S> {
     }
 
     fn start(store: Arc<dyn Store>, env: &Env, replay: Replay<S>, is_fenced: bool) -> Takeover<S> {
-        let (state, epoch, term) = (replay.state, replay.last + 1, replay.term + 1);
+        let (state, epoch) = (replay.state, replay.last + 1);
         let status = Arc::new(Status {
             is_fenced: is_fenced.into(),
             ..Status::default()
         });
         let (obsolete, shared) = (replay.obsolete, Arc::clone(&status));
-        let mut writer = Writer::new(store, env, epoch, term, state.clone(), obsolete, shared);
+        let mut writer = Writer::new(store, env, epoch, state.clone(), obsolete, shared);
         let unpublished = writer.track(replay.changes);
         let (requests, queue) = mpsc::channel(QUEUED_REQUESTS);
         env.spawn(writer.run(queue));
@@ -78,7 +75,6 @@ impl<S: DecidedState> DecisionLog<S> {
                 requests,
                 status,
             },
-            term,
             state,
             unpublished,
         }
@@ -110,14 +106,13 @@ async fn replay<S: DecidedState>(store: &dyn Store, checkpoint: Option<u64>) -> 
         changes: Vec::new(),
         obsolete: Vec::new(),
         last: checkpoint.unwrap_or(0),
-        term: 0,
     };
     let records = files::numbers(store, RECORDS).await?;
     if let Some(number) = checkpoint {
         let checkpoint: Checkpoint<S, S::Change> =
             crate::read_versioned(store, &files::path(CHECKPOINTS, number)).await?;
         (replay.state, replay.changes) = (checkpoint.state, checkpoint.unpublished);
-        (replay.term, replay.obsolete) = (checkpoint.term, checkpoint.obsolete);
+        replay.obsolete = checkpoint.obsolete;
         replay
             .obsolete
             .retain(|it| records.binary_search(it).is_ok());
@@ -128,8 +123,6 @@ async fn replay<S: DecidedState>(store: &dyn Store, checkpoint: Option<u64>) -> 
             changes.iter().for_each(|change| replay.state.apply(change));
             replay.changes.extend(changes);
             replay.obsolete.push(number);
-        } else {
-            replay.term += 1;
         }
         replay.last = number;
     }

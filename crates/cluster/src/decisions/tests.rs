@@ -87,17 +87,6 @@ async fn a_candidate_that_has_lost_its_lead_shuts_nobody_out() {
 }
 
 #[tokio::test]
-async fn terms_are_counted_across_checkpoints() {
-    let (store, env) = empty_store();
-    for (term, changes) in (1..).zip([0, 3, 2 * RECORDS_PER_CHECKPOINT, 0, 1]) {
-        let takeover = take_over(&store, &env).await.unwrap();
-        assert_eq!(takeover.term, term);
-        publish_ones(&takeover.log, changes).await;
-        takeover.log.close().await;
-    }
-}
-
-#[tokio::test]
 async fn a_gap_or_a_newer_format_stops_a_takeover() {
     let (store, env) = empty_store();
     publish_ones(&take_over(&store, &env).await.unwrap().log, 3).await;

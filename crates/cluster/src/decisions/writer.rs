@@ -19,7 +19,6 @@ pub(super) struct Writer<S: DecidedState> {
     store: Arc<dyn Store>,
     env: Env,
     epoch: u64,
-    term: u64,
     /// The number of the last record, counting a takeover record that is put off.
     last: u64,
     status: Arc<Status>,
@@ -38,7 +37,6 @@ impl<S: DecidedState> Writer<S> {
         store: Arc<dyn Store>,
         env: &Env,
         epoch: u64,
-        term: u64,
         state: S,
         obsolete: Vec<u64>,
         status: Arc<Status>,
@@ -47,7 +45,6 @@ impl<S: DecidedState> Writer<S> {
             store,
             env: env.clone(),
             epoch,
-            term,
             last: epoch,
             status,
             state,
@@ -178,7 +175,6 @@ impl<S: DecidedState> Writer<S> {
         self.finish_checkpoint().await;
         self.records_since_checkpoint = 0;
         let checkpoint = Checkpoint {
-            term: self.term,
             state: self.state.clone(),
             unpublished: self.outstanding.lock().values().cloned().collect(),
             obsolete: std::mem::take(&mut self.obsolete),

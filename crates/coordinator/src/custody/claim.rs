@@ -147,7 +147,7 @@ impl Term {
 
     /// Writes the side files from which the table will be loaded.
     async fn store_inheritance(&self, table: &Table, survey: &Survey) -> Result<Ledger> {
-        let time = self.next_time(table)?;
+        let time = self.reserved_time(table).await?;
         let (savepoints, ledger, view) = {
             let state = table.state.lock();
             let ledger = Ledger {

@@ -68,7 +68,8 @@ impl Term {
                 self.paused_node_grace.as_secs()
             )));
         }
-        table.sweep(&rolled_back).await.map(drop)
+        let now = self.next_time(table)?;
+        table.sweep(&rolled_back, Some(now)).await.map(drop)
     }
 }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use grebe_base::Result;
-use grebe_hudi::{Action, Instant, InstantTime};
+use grebe_hudi::{Action, Instant, InstantTime, TableType};
 
 use crate::catalog::Event;
 use crate::table::{Table, TableState};
@@ -76,9 +76,19 @@ impl Term {
         (recent.map(|(instant, _)| instant)).chain(state.doubts.repeatable(now))
     }
 
+    /// Whether archiving these may uncover a file that no rollback knew of: one under a time of a
+    /// former leader, or a compaction's in a group that was replaced.
+    fn may_pass_strays(&self, table: &Table, instants: &[Instant]) -> bool {
+        let inherited = self.reservations.inherited(table);
+        let compacts = table.info().config.table_type == TableType::MergeOnRead;
+        let hides_groups = |it: &Instant| compacts && it.action == Action::ReplaceCommit;
+        instants.iter().any(|it| Some(it.requested) <= inherited)
+            || (self.reservations.are_needed() && instants.iter().any(hides_groups))
+    }
+
     pub(super) async fn archive(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
         loop {
-            let (history, instants, swept) = {
+            let (history, instants, swept, first_staying) = {
                 let state = table.state.lock();
                 let Some(instants) = self.archivable(table, &state).filter(|_| self.leads()) else {
                     return Ok(());
@@ -93,10 +103,17 @@ impl Term {
                 let passed: Vec<_> = rolled_back
                     .filter(|time| Some(*time) < first_staying)
                     .collect();
-                (state.ledger.history.clone(), instants, passed)
+                (
+                    state.ledger.history.clone(),
+                    instants,
+                    passed,
+                    first_staying,
+                )
             };
             self.check_no_other_writer(table).await?;
-            table.sweep(&swept).await?;
+            let may_have_strays = !swept.is_empty() || self.may_pass_strays(table, &instants);
+            let strays_before = first_staying.filter(|_| may_have_strays);
+            table.sweep(&swept, strays_before).await?;
             let archival = history.prepare(&*table.store, &self.env, instants).await?;
             let _no_readers = table.history_files.write().await;
             self.enact(table, |_| Event::Archive { archival, swept }, |_| {})

@@ -100,7 +100,7 @@ impl Term {
         let _open = table.keep_open().await?;
         let mut outcome = self.clean(&table, retention).await?;
         let rolled_back = Vec::from_iter(table.state.lock().ledger.rolled_back.keys().copied());
-        outcome.files_deleted += table.sweep(&rolled_back).await?;
+        outcome.files_deleted += table.sweep(&rolled_back, None).await?;
         self.archive_if_room(&table).await?;
         Ok(outcome)
     }
@@ -118,7 +118,7 @@ impl Term {
         table: &Arc<Table>,
         retention: Retention,
     ) -> Result<CleanOutcome> {
-        let requested = self.next_time(table)?;
+        let requested = self.reserved_time(table).await?;
         {
             let state = &mut *table.state.lock();
             let (count, _) = cleanable(&state.past, retention, state.live_bytes, self.clock(table));
@@ -268,16 +268,4 @@ fn describe(
             .cloned())
         .collect(),
     })
-}
-
-impl Table {
-    /// Deletes what paused nodes wrote under instants that were already rolled back.
-    pub async fn sweep(&self, rolled_back: &[InstantTime]) -> Result<usize> {
-        if rolled_back.is_empty() {
-            return Ok(0);
-        }
-        let files = self.files_written_at(rolled_back).await?;
-        self.store.delete(&files).await?;
-        Ok(files.len())
-    }
 }

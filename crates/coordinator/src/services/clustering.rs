@@ -125,7 +125,7 @@ impl Term {
         if plan.is_empty() {
             return Ok(ClusteringOutcome::default());
         }
-        let instant = self.request(table, Action::Clustering)?;
+        let instant = self.request(table, Action::Clustering).await?;
         let no_writes = holds_writers.then_some(no_writes);
         let outcome = self
             .run_clustering(table, instant, &plan, order, no_writes)

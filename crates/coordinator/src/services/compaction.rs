@@ -21,7 +21,7 @@ use grebe_worker::{CompactionTask, ServiceTask};
 use super::policy::compaction_due;
 use super::{CompactionKind, Loop};
 use crate::catalog::Event;
-use crate::table::{Enactment, ReadyCommit, Table};
+use crate::table::{ReadyCommit, Table};
 use crate::tasks::all;
 use crate::term::Term;
 
@@ -154,8 +154,7 @@ impl Term {
         if !slices.is_empty() {
             let plan = CompactionPlan::of(&slices);
             let event = |requested| Event::PlanCompaction { requested, plan };
-            let enactment = Enactment::new(table, event).beginning_instant();
-            let requested = self.enact_together(vec![enactment]).await?[0];
+            let requested = self.enact(table, event, |_| {}).await?;
             let partitions = slices.iter().map(|slice| &slice.partition);
             (table.services.compactions.lock()).initiate(
                 requested,
@@ -207,7 +206,11 @@ impl Term {
             state: State::Inflight,
         };
         table.store.put(&instant.path(), Bytes::new()).await?;
-        table.state.lock().pending.insert(requested, instant);
+        if table.state.lock().pending.insert(requested, instant) == Some(instant) {
+            // A file of the earlier attempt may yet land, and bring back a group that was replaced.
+            let (now, grace) = (self.env.unix_millis(), self.paused_node_grace);
+            (table.state.lock().doubts).hold_archival(Some(requested), now, grace);
+        }
 
         let (view, _pin) = table.pinned_view();
         let (mut slices, mut leftovers) = (Vec::new(), Vec::new());
@@ -241,7 +244,7 @@ impl Term {
         if slices.is_empty() {
             return Ok(0);
         }
-        let instant = self.request(table, Action::LogCompaction)?;
+        let instant = self.request(table, Action::LogCompaction).await?;
         drop((no_writes, view));
 
         let (plan, groups) = (CompactionPlan::of(&slices), slices.len());

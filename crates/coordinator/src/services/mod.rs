@@ -12,6 +12,7 @@ mod compaction;
 mod compaction_log;
 mod policy;
 mod savepoints;
+mod sweeping;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -85,7 +85,7 @@ impl Term {
         let _no_writes = self.turn_alone(&table).await?;
         let (savepoint, _) = find_savepoint(&table, commit)?;
         let saved = self.restorable(&table, savepoint)?;
-        let requested = self.next_time(&table)?;
+        let requested = self.reserved_time(&table).await?;
         let (files, unused) = table.files_outside(&saved).await?;
 
         let (restore, baseline, superseded) = {

@@ -13,7 +13,6 @@ pub(crate) struct Enactment<'a> {
     pub(super) event: Box<dyn FnOnce(InstantTime) -> Event + Send + 'a>,
     pub(super) show: Box<dyn FnOnce(&mut TableState) + Send + 'a>,
     pub(super) entry: Option<Arc<TableEntry>>,
-    pub(super) begins_instant: bool,
 }
 
 impl<'a> Enactment<'a> {
@@ -23,15 +22,6 @@ impl<'a> Enactment<'a> {
             event: Box::new(event),
             show: Box::new(|_| {}),
             entry: None,
-            begins_instant: false,
-        }
-    }
-
-    /// The event's time is an instant's requested time.
-    pub fn beginning_instant(self) -> Self {
-        Self {
-            begins_instant: true,
-            ..self
         }
     }
 

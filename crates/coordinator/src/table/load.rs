@@ -67,9 +67,7 @@ impl Term {
         table.read_side_files(&mut state).await?;
         self.read_commits(table, completed, &mut state).await?;
         table.find_stray_side_files(&mut state).await?;
-        if self.inherited_tables.contains(&table.id()) {
-            self.inherit_doubts(table, &mut state);
-        }
+        self.inherit_doubts(table, &mut state);
 
         let mut failed = Vec::new();
         for instant in pending {
@@ -105,13 +103,17 @@ impl Term {
         Ok(())
     }
 
-    /// Former terms did not say which of their puts failed, so any recent one may have.
+    /// Former terms did not say which of their puts failed, so any recent one may have. Nor is it
+    /// known which of their reserved times they took.
     fn inherit_doubts(&self, table: &Table, state: &mut TableState) {
         let (now, grace) = (self.env.unix_millis(), self.paused_node_grace);
         let settled = self.clock(table) - grace.as_millis() as i64;
         let is_recent = |it: &Instant| it.completion().is_some_and(|at| at.unix_millis() > settled);
         let recent = state.active.values().map(|it| it.instant).find(is_recent);
-        (state.doubts).hold_archival(recent.map(|it| it.requested), now, grace);
+        let recent = recent.filter(|_| self.inherited_tables.contains(&table.id()));
+        let reserved = self.reservations.inherited(table);
+        let reserved = reserved.filter(|it| it.unix_millis() > settled);
+        (state.doubts).hold_archival(recent.map(|it| it.requested).or(reserved), now, grace);
     }
 
     /// Says whether the timeline may have changed.

@@ -8,6 +8,7 @@ mod entry;
 mod load;
 mod past;
 mod publish;
+mod reservations;
 mod side_files;
 mod state;
 mod timeline;
@@ -31,10 +32,10 @@ pub(crate) use self::enactment::{Enactment, ReadyCommit, Redefinition};
 pub use self::entry::TableEntry;
 pub(crate) use self::past::{Baseline, Horizon, Past, Replay};
 pub(crate) use self::publish::{PUBLISH_ATTEMPTS, data_file_instant};
+pub(crate) use self::reservations::Reservations;
 pub(crate) use self::side_files::{checkpoint_path, inheritance_path, savepoint_path};
 pub use self::state::TimelineEntry;
 pub(crate) use self::state::{Inheritance, Saved, TableState};
-pub(crate) use self::times::TimeSlots;
 use crate::TableSettings;
 use crate::catalog::{CatalogTable, Decision, Ledger};
 use crate::custody::{Following, contested};
@@ -43,6 +44,8 @@ use crate::write::WriteQueue;
 
 pub(crate) struct Table {
     id: Uuid,
+    /// The key of its reserved times.
+    folder: String,
     /// Replaced only while `state` is locked, so that a snapshot's files fit its definition.
     entry: Mutex<Arc<TableEntry>>,
     pub store: Arc<dyn Store>,
@@ -59,6 +62,8 @@ pub(crate) struct Table {
     pub writers: Arc<RwLock<()>>,
     /// Held from taking an event's time to showing it, so that the two have one order.
     pub timeline_turn: tokio::sync::Mutex<()>,
+    /// Lets the writes that need reserved times share one record.
+    reserving_turn: tokio::sync::Mutex<()>,
     pub services: Services,
     /// Shared by readers of the archived timeline, whose files an archival may merge away.
     pub history_files: RwLock<()>,
@@ -142,6 +147,7 @@ impl Table {
     ) -> Self {
         Self {
             id: entry.info.id,
+            folder: entry.stored.folder.key(),
             entry: Mutex::new(entry),
             store,
             following,
@@ -151,6 +157,7 @@ impl Table {
             queue: Mutex::default(),
             writers: Arc::default(),
             timeline_turn: tokio::sync::Mutex::new(()),
+            reserving_turn: tokio::sync::Mutex::new(()),
             services: Services::default(),
             history_files: RwLock::new(()),
             tombstone_files: RwLock::new(()),

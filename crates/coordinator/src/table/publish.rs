@@ -10,7 +10,7 @@ use grebe_hudi::{
     partition_metadata, replace_properties, split_path,
 };
 use grebe_storage::Upload;
-use grebe_worker::{TableInfo, tombstone_prefix};
+use grebe_worker::TableInfo;
 
 use super::side_files::savepoint_path;
 use super::{Saved, Table};
@@ -169,17 +169,6 @@ impl Table {
         self.store.delete(&restore.files).await?;
         let begun = restore.undone.iter().flat_map(pending_paths);
         self.store.delete(&Vec::from_iter(begun)).await
-    }
-
-    /// Every file that the instants at `times` wrote. Only a listing is sure to find them all.
-    pub async fn files_written_at(&self, times: &[InstantTime]) -> Result<Vec<String>> {
-        let side_prefixes: Vec<_> = times.iter().copied().map(tombstone_prefix).collect();
-        let belongs = |path: &String| {
-            data_file_instant(path).is_some_and(|time| times.contains(&time))
-                || side_prefixes.iter().any(|prefix| path.starts_with(prefix))
-        };
-        let files = self.store.list("").await?.into_iter();
-        Ok(files.map(|file| file.path).filter(belongs).collect())
     }
 }
 

@@ -11,7 +11,7 @@ use grebe_hudi::{
 use serde::{Deserialize, Serialize};
 
 use super::doubts::Doubts;
-use super::{Commit, Contents, Past, Superseded, TimeSlots};
+use super::{Commit, Contents, Past, Superseded};
 use crate::catalog::{Event, Ledger};
 
 #[derive(Clone, Debug)]
@@ -92,9 +92,9 @@ pub(crate) struct TableState {
 
 impl TableState {
     /// Later than every time on the timeline, wherever the clock has gone.
-    pub fn next_time(&mut self, now_millis: i64, slots: TimeSlots) -> Result<InstantTime> {
+    pub fn next_time(&mut self, earliest_millis: i64) -> Result<InstantTime> {
         let least = self.latest_time.map_or(0, |time| time.unix_millis() + 1);
-        let time = InstantTime::from_unix_millis(slots.pick(now_millis, least))?;
+        let time = InstantTime::from_unix_millis(earliest_millis.max(least))?;
         self.latest_time = Some(time);
         Ok(time)
     }

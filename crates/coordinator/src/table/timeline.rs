@@ -58,17 +58,18 @@ impl Term {
                 return Err(Self::ended());
             }
             table.check_not_dropped()?;
-            let time = match part.begins_instant {
-                true => self.next_time(table)?,
-                false => self.completion_time(table)?,
-            };
+            let time = self.next_time(table)?;
+            let event = (part.event)(time);
             times.push(time);
+            if self.reservations.are_needed() && matches!(event, Event::Commit { .. }) {
+                decisions.push(self.reservation(table, time)?);
+            }
             decisions.extend(part.entry.as_ref().map(|entry| Decision::Redefine {
                 table: Arc::clone(&entry.stored),
             }));
             decisions.push(Decision::Timeline {
                 table: table.id(),
-                event: (part.event)(time),
+                event,
             });
             infos.push(
                 part.entry
@@ -102,6 +103,7 @@ impl Term {
         }
         let (decided, refusals) = shown?;
         for decided in decided {
+            self.reservations.add(&decided.change);
             let id = (decided.change.publisher()).filter(|id| refusals.contains_key(id));
             if let Some(table) = tables.iter().find(|it| Some(it.id()) == id) {
                 table.state.lock().is_behind = true;
@@ -213,7 +215,7 @@ impl Term {
             return Ok(());
         }
         let rollback = Rollback {
-            files: table.files_written_at(&[target.requested]).await?,
+            files: table.files_written_at(target.requested).await?,
             requested: self.next_time(table)?,
             target,
         };

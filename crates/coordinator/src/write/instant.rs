@@ -112,7 +112,7 @@ impl Term {
             table,
             entry: replacing.map_or_else(|| table.entry(), |it| Arc::clone(&it.entry)),
             marks_partitions: !replacing.is_some_and(Staged::changes_config),
-            instant: self.request(table, changes.action)?,
+            instant: self.request(table, changes.action).await?,
             rows: PlacedRows::new(self),
             view,
             changes,

@@ -90,7 +90,7 @@ impl Term {
                 let partitions = part.writes.iter().flat_map(|it| it.partitions.clone());
                 claim_folders(&mut BTreeSet::new(), &partitions.collect())?;
             }
-            let instant = self.request(table, Action::ReplaceCommit)?;
+            let instant = self.request(table, Action::ReplaceCommit).await?;
             pending.push((table, instant));
             emptying = Some(self.begin_emptying(table, instant, &entry).await?);
         }

@@ -1,7 +1,8 @@
 //! Counts HTTP requests below the client's retries and paging, as the service bills them.
 //!
 //! Only here are the tokens of an instance role or a service account seen, so here they are taken
-//! out of a refusal that repeats them.
+//! out of a refusal that repeats them. And only here is a request already signed, so here a
+//! put's [`Permit`] is checked.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,10 +10,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 use object_store::ClientOptions;
 use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+    ReqwestConnector,
 };
 
 use super::redact::redact;
+use crate::Permit;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -68,6 +71,8 @@ struct CountingClient {
 #[async_trait]
 impl HttpService for CountingClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let refused = |cause| HttpError::new(HttpErrorKind::Unknown, cause);
+        Permit::current().check().map_err(refused)?;
         let execute = |request: HttpRequest| {
             self.counter.0[Kind::of(&request) as usize].fetch_add(1, Ordering::Relaxed);
             self.client.execute(request)

@@ -10,7 +10,8 @@ use hdfs_native::file::FileWriter;
 use object_store::{ObjectStore, RenameOptions, RenameTargetMode};
 
 use super::{NameNode, call, key_of, path_of, write_failed};
-use crate::{Location, Upload};
+use crate::store::draft_name;
+use crate::{Location, Permit, Upload};
 
 /// Each has the whole time-out to itself.
 const WRITE_BYTES: usize = 8 << 20;
@@ -31,8 +32,11 @@ impl Draft {
         scratch: &Location,
         target: Location,
     ) -> Result<Self> {
-        key_of(&target)?;
-        let place = scratch.join(&name_node.env.new_uuid().to_string())?;
+        let key = key_of(&target)?;
+        let place = scratch.join(&draft_name(
+            key.filename().unwrap_or_default(),
+            &name_node.env,
+        ))?;
         let mut draft = Self {
             name_node: Arc::clone(name_node),
             place: Some(place.clone()),
@@ -65,6 +69,7 @@ impl Draft {
     }
 
     pub async fn rename(mut self, mode: RenameTargetMode) -> Result<()> {
+        Permit::current().check()?;
         if let Some(place) = &self.place {
             let (from, to) = (key_of(place)?, key_of(&self.target)?);
             let options = RenameOptions::new().with_target_mode(mode);

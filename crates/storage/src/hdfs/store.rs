@@ -11,8 +11,8 @@ use object_store::{ObjectStoreExt, RenameTargetMode, coalesce_ranges};
 
 use super::draft::Draft;
 use super::{NameNode, call, if_present, key_of, path_of, write_failed};
-use crate::store::runs_by_folder;
-use crate::{FileInfo, Location, Store, Upload};
+use crate::store::{runs_by_folder, target_of_draft};
+use crate::{FileInfo, Location, NameFilter, Store, Upload};
 
 const CALLS_AT_ONCE: usize = 16;
 /// Reading this much that nobody wants is cheaper than asking a DataNode again.
@@ -225,6 +225,18 @@ impl Store for HdfsStore {
 
     async fn sweep_scratch(&self) -> Result<()> {
         self.delete_tree(&self.scratch).await
+    }
+
+    async fn cancel_puts(&self, is_stale: &NameFilter<'_>) -> Result<()> {
+        let list = (self.name_node.client).list_status(path_of(&self.scratch), false);
+        let drafts = if_present(call("list", &self.scratch, list).await)?;
+        for draft in drafts.unwrap_or_default() {
+            let name = draft.path.rsplit('/').next().unwrap_or_default();
+            if is_stale(target_of_draft(name)) {
+                self.delete_tree(&self.scratch.join(name)?).await?;
+            }
+        }
+        Ok(())
     }
 
     /// The NameNode has logged a change before it answers.

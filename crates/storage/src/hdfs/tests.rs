@@ -102,6 +102,10 @@ async fn hdfs_keeps_the_contract() {
     let mut swept = store.upload("swept").await.unwrap();
     swept.write("x".into()).await.unwrap();
     assert_eq!(drafts().await.len(), 1);
+    let _cancelled = store.upload("a/cancelled").await.unwrap();
+    let is_stale = |name: &str| name == "cancelled";
+    store.cancel_puts(&is_stale).await.unwrap();
+    assert!(matches!(&drafts().await[..], [only] if only.contains("swept")));
     store.sweep_scratch().await.unwrap();
     assert_eq!(
         swept.finish().await.unwrap_err().kind(),

@@ -3,7 +3,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Volume, folder_of};
+use crate::Permit;
 use crate::disk::NewFile;
+use crate::store::draft_name;
 
 /// A file in the scratch folder, removed on drop unless it has been renamed into place.
 pub(super) struct Draft {
@@ -16,8 +18,9 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    pub(super) fn create(volume: &Arc<Volume>, scratch: &Path) -> io::Result<Self> {
-        let path = scratch.join(volume.env.new_uuid().to_string());
+    pub(super) fn create(volume: &Arc<Volume>, scratch: &Path, target: &Path) -> io::Result<Self> {
+        let name = target.file_name().unwrap_or_default().to_string_lossy();
+        let path = scratch.join(draft_name(&name, &volume.env));
         let file = in_folder(volume, &path, || volume.disk.create(&path))?;
         Ok(Self {
             volume: volume.clone(),
@@ -42,8 +45,9 @@ impl Draft {
     }
 
     /// The caller syncs the target's folder.
-    pub(super) fn rename_to(mut self, target: &Path) -> io::Result<()> {
+    pub(super) fn rename_to(mut self, target: &Path, permit: &Permit) -> io::Result<()> {
         self.sync()?;
+        permit.check().map_err(io::Error::other)?;
         let disk = &self.volume.disk;
         in_folder(&self.volume, target, || disk.rename(&self.path, target))?;
         self.renamed = true;
@@ -51,8 +55,9 @@ impl Draft {
     }
 
     /// As `rename_to`, but returns false and leaves the target alone if it exists.
-    pub(super) fn link_to(mut self, target: &Path) -> io::Result<bool> {
+    pub(super) fn link_to(mut self, target: &Path, permit: &Permit) -> io::Result<bool> {
         self.sync()?;
+        permit.check().map_err(io::Error::other)?;
         let disk = &self.volume.disk;
         match in_folder(&self.volume, target, || disk.link(&self.path, target)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),

@@ -13,7 +13,8 @@ use super::draft::{Draft, in_folder};
 use super::upload::LocalUpload;
 use super::{Volume, failed, folder_of};
 use crate::disk::{Kind, OpenFile, Sharing, if_present};
-use crate::{FileInfo, Location, Store, Upload};
+use crate::store::target_of_draft;
+use crate::{FileInfo, Location, NameFilter, Permit, Store, Upload};
 
 /// A larger copy would hold up the other tasks of its thread.
 const AT_ONCE_BYTES: u64 = 8 << 20;
@@ -154,11 +155,11 @@ impl Store for LocalStore {
             .into_iter()
             .map(|(path, content)| Ok((self.file(&path)?, content)))
             .collect::<Result<Vec<_>>>()?;
-        let scratch = self.scratch.clone();
+        let (scratch, permit) = (self.scratch.clone(), Permit::current());
         self.run(move |volume| {
             for (path, content) in &files {
-                draft(volume, &scratch, content)
-                    .and_then(|draft| draft.rename_to(path))
+                draft(volume, &scratch, path, content)
+                    .and_then(|draft| draft.rename_to(path, &permit))
                     .map_err(failed("write", path))?;
             }
             let folders: BTreeSet<_> = files.iter().map(|(path, _)| folder_of(path)).collect();
@@ -173,9 +174,10 @@ impl Store for LocalStore {
 
     async fn put_if_absent(&self, path: &str, content: Bytes) -> Result<bool> {
         let (path, scratch) = (self.file(path)?, self.scratch.clone());
+        let permit = Permit::current();
         self.run(move |volume| {
             let put = || {
-                let created = draft(volume, &scratch, &content)?.link_to(&path)?;
+                let created = draft(volume, &scratch, &path, &content)?.link_to(&path, &permit)?;
                 volume.disk.sync_folder(folder_of(&path))?;
                 Ok(created)
             };
@@ -193,7 +195,7 @@ impl Store for LocalStore {
     async fn prepare_put(&self, path: &str, content: Bytes) -> Option<Box<dyn Upload>> {
         let (target, scratch) = (self.file(path).ok()?, self.scratch.clone());
         let prepared = self.run(move |volume| {
-            let synced = draft(volume, &scratch, &content).and_then(Draft::synced);
+            let synced = draft(volume, &scratch, &target, &content).and_then(Draft::synced);
             let draft = synced.map_err(failed("write", &target))?;
             Ok(LocalUpload::new(
                 volume.clone(),
@@ -245,17 +247,22 @@ impl Store for LocalStore {
     }
 
     async fn sweep_scratch(&self) -> Result<()> {
+        self.cancel_puts(&|_| true).await
+    }
+
+    async fn cancel_puts(&self, is_stale: &NameFilter<'_>) -> Result<()> {
         let scratch = self.scratch.clone();
+        let listed = self.run(move |volume| {
+            if_present(volume.disk.list(&scratch)).map_err(failed("list", &scratch))
+        });
+        let stale: Vec<_> = (listed.await?.into_iter().flatten())
+            .filter(|(_, kind)| *kind != Kind::Folder)
+            .filter(|(name, _)| is_stale(target_of_draft(&name.to_string_lossy())))
+            .map(|(name, _)| self.scratch.join(name))
+            .collect();
         self.run(move |volume| {
-            let drafts = if_present(volume.disk.list(&scratch));
-            for (name, kind) in drafts
-                .map_err(failed("list", &scratch))?
-                .unwrap_or_default()
-            {
-                let path = scratch.join(name);
-                if kind != Kind::Folder {
-                    if_present(volume.disk.remove(&path)).map_err(failed("delete", &path))?;
-                }
+            for path in stale {
+                if_present(volume.disk.remove(&path)).map_err(failed("delete", &path))?;
             }
             Ok(())
         })
@@ -277,8 +284,8 @@ impl Store for LocalStore {
     }
 }
 
-fn draft(volume: &Arc<Volume>, scratch: &Path, content: &[u8]) -> io::Result<Draft> {
-    let mut draft = Draft::create(volume, scratch)?;
+fn draft(volume: &Arc<Volume>, scratch: &Path, target: &Path, content: &[u8]) -> io::Result<Draft> {
+    let mut draft = Draft::create(volume, scratch, target)?;
     draft.append(content)?;
     Ok(draft)
 }

@@ -8,7 +8,7 @@ use grebe_base::{Error, Result};
 
 use super::draft::Draft;
 use super::{Volume, failed, folder_of};
-use crate::Upload;
+use crate::{Permit, Upload};
 
 /// An upload smaller than this touches the disk only when it finishes.
 pub(super) const BUFFER_BYTES: usize = 1 << 20;
@@ -28,10 +28,10 @@ struct Content {
 }
 
 impl Content {
-    fn flush(&mut self, volume: &Arc<Volume>) -> io::Result<Draft> {
+    fn flush(&mut self, volume: &Arc<Volume>, target: &Path) -> io::Result<Draft> {
         let mut draft = match self.draft.take() {
             Some(draft) => draft,
-            None => Draft::create(volume, &self.scratch)?,
+            None => Draft::create(volume, &self.scratch, target)?,
         };
         for bytes in self.buffered.drain(..) {
             draft.append(&bytes)?;
@@ -78,7 +78,8 @@ impl Upload for LocalUpload {
         if content.buffered_bytes >= BUFFER_BYTES {
             let (volume, target) = (self.volume.clone(), self.target.clone());
             let flush = move || {
-                content.draft = Some(content.flush(&volume).map_err(failed("write", &target))?);
+                let draft = content.flush(&volume, &target);
+                content.draft = Some(draft.map_err(failed("write", &target))?);
                 Ok(content)
             };
             content = self.volume.env.blocking(flush).await?;
@@ -89,12 +90,12 @@ impl Upload for LocalUpload {
 
     async fn finish(mut self: Box<Self>) -> Result<u64> {
         let mut content = self.take_content()?;
-        let env = self.volume.env.clone();
+        let (env, permit) = (self.volume.env.clone(), Permit::current());
         env.blocking(move || {
             let mut publish = || {
-                let draft = content.flush(&self.volume)?;
+                let draft = content.flush(&self.volume, &self.target)?;
                 let size = draft.size();
-                draft.rename_to(&self.target)?;
+                draft.rename_to(&self.target, &permit)?;
                 self.volume.disk.sync_folder(folder_of(&self.target))?;
                 Ok(size)
             };

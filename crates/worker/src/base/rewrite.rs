@@ -16,7 +16,7 @@ use grebe_hudi::{FileSlice, KeyFilter, file_path};
 use super::BaseFile;
 use super::edits::{Edits, InPlace};
 use super::row_group::{Rewrite, RowGroup};
-use super::write::{BaseWriter, ROW_GROUP_BYTES, ROW_GROUP_ROWS};
+use super::write::{Attempts, BaseWriter, ROW_GROUP_BYTES, ROW_GROUP_ROWS};
 use crate::batches::{OrInternal, RepeatedText, bundle};
 use crate::index::{BaseIndex, IndexEntries};
 use crate::memory::Reservation;
@@ -33,6 +33,7 @@ impl Worker {
         slice: &FileSlice,
         name: &str,
         edits: Edits<'_>,
+        attempts: Attempts,
     ) -> Result<WrittenFile> {
         let old = match &slice.base {
             Some(base) => Some(self.open_base(table, &slice.partition, base).await?),
@@ -106,7 +107,7 @@ impl Worker {
             return Err(Error::internal(cause));
         }
         self.env.fault_point("worker.finish");
-        let size = writer.finish(&filter).await?;
+        let size = writer.finish(&filter, attempts).await?;
 
         if let Some(old_index) = old_index {
             let mut room = Reservation::new(&self.memory);

@@ -17,6 +17,14 @@ use crate::table::TableInfo;
 pub(super) const ROW_GROUP_ROWS: usize = 32_768;
 pub(super) const ROW_GROUP_BYTES: usize = 10 << 20;
 
+/// How often a file of one name may be written. Only a major compaction is tried again under the
+/// same instant.
+#[derive(Clone, Copy)]
+pub(crate) enum Attempts {
+    One,
+    Many,
+}
+
 pub(super) struct BaseWriter {
     file: SerializedFileWriter<Vec<u8>>,
     upload: Box<dyn Upload>,
@@ -57,13 +65,16 @@ impl BaseWriter {
     }
 
     /// Gives the file's size, once it is durable.
-    pub async fn finish(mut self, keys: &KeyFilter) -> Result<u64> {
+    pub async fn finish(mut self, keys: &KeyFilter, attempts: Attempts) -> Result<u64> {
         for entry in keys.to_footer() {
             self.file.append_key_value_metadata(entry);
         }
         let rest = self.checksums.seal(self.file.into_inner().or_internal()?)?;
         self.upload.write(rest.into()).await?;
-        self.upload.finish().await
+        match attempts {
+            Attempts::One => self.upload.finish_unique().await,
+            Attempts::Many => self.upload.finish().await,
+        }
     }
 }
 

@@ -86,7 +86,7 @@ impl<'a> LogWriter<'a> {
                 .await?;
         }
         self.worker.env.fault_point("worker.finish");
-        self.file.size = self.upload.finish().await?;
+        self.file.size = self.upload.finish_unique().await?;
         Ok(self.file)
     }
 

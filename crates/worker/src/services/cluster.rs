@@ -11,7 +11,7 @@ use grebe_hudi::{FileSlice, InstantTime, META_COLUMNS, WriteStat, base_file_name
 use roaring::RoaringBitmap;
 use tokio::sync::Mutex;
 
-use crate::base::Edits;
+use crate::base::{Attempts, Edits};
 use crate::batches::with_file_name;
 use crate::protocol::Batches;
 use crate::scan::ScanRequest;
@@ -71,7 +71,9 @@ impl Worker {
                 new_rows: deal(Arc::clone(&dealer), share, name.clone()),
                 new_row_count: share,
             };
-            let file = self.write_base(table, &group, &name, edits).await?;
+            let file = self
+                .write_base(table, &group, &name, edits, Attempts::One)
+                .await?;
             stats.push(WriteStat {
                 inserts: share,
                 ..file.into_stat(&group)

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::Result;
 use grebe_hudi::{WriteStat, base_file_name};
 
-use crate::base::{Edits, Replacements};
+use crate::base::{Attempts, Edits, Replacements};
 use crate::batches::{text_column, with_file_name};
 use crate::index::MergedView;
 use crate::protocol::CompactionTask;
@@ -43,7 +43,9 @@ impl Worker {
             new_rows: stream::empty().boxed(),
             new_row_count: 0,
         };
-        let file = self.write_base(table, slice, &name, edits).await?;
+        let file = self
+            .write_base(table, slice, &name, edits, Attempts::Many)
+            .await?;
         Ok(WriteStat {
             inserts: surviving - updates,
             updates,

@@ -10,7 +10,7 @@ use grebe_hudi::{FileSlice, KeyGenerator, META_COLUMNS, WriteStat, base_file_nam
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
-use crate::base::Edits;
+use crate::base::{Attempts, Edits};
 use crate::batches::{bundle, concat, take_rows, text_column, with_file_name};
 use crate::place::{ROUTING_BYTES, ROUTING_ROWS};
 use crate::protocol::{RebucketTask, Run};
@@ -55,7 +55,9 @@ impl Worker {
                 new_rows: rows.map(move |it| with_file_name(it?, &file_name)).boxed(),
                 new_row_count: run.row_count(),
             };
-            let file = self.write_base(&task.table, &group, &name, edits).await?;
+            let file = self
+                .write_base(&task.table, &group, &name, edits, Attempts::One)
+                .await?;
             self.spool.release(&run);
             stats.push(WriteStat {
                 inserts: file.rows,

@@ -97,6 +97,23 @@ impl Client {
             }
         };
         let statement = Statement::Blind(marked((0..world.draw(1..6)).map(edit).collect(), mark));
+        self.write(coordinator, number, mark, statement).await
+    }
+
+    /// Adds one new row to a partition of the first table.
+    pub async fn insert(&self, coordinator: &Coordinator, part: char) -> Result<()> {
+        let mark = self.history.next_mark();
+        let statement = Statement::Blind(vec![Edit::Upsert(row(mark, part, 0))]);
+        self.write(coordinator, 0, mark, statement).await
+    }
+
+    async fn write(
+        &self,
+        coordinator: &Coordinator,
+        number: usize,
+        mark: i64,
+        statement: Statement,
+    ) -> Result<()> {
         let entry = coordinator.table(&table(number)).await?;
         let mut write = coordinator.begin_write(&entry, mode_of(&statement)).await?;
         let attempt = self.history.attempt(number, mark, &statement, Vec::new());

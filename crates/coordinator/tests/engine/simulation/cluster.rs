@@ -1,7 +1,7 @@
 //! Real coordinators and workers, with etcd and the network between them simulated.
 //!
-//! A worker that loses its lease is not stopped, as a real one is at its next look at the clock.
-//! It finishes whatever it was doing.
+//! A worker that loses its lease is not stopped, as a real one is. It goes on until its store
+//! refuses it, and it obeys any leader.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,7 +15,7 @@ use grebe_cluster::{Coordination, Leadership, Membership};
 use grebe_coordinator::{ClusterOptions, Coordinator, MIN_MEMORY_BYTES};
 use grebe_hudi::{FileSlice, WriteStat};
 use grebe_storage::testing::memory_bucket;
-use grebe_storage::{Location, Store};
+use grebe_storage::{Location, Permit, Store, fenced};
 use grebe_worker::*;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -61,6 +61,14 @@ impl Lease {
 
     fn is_live(&self) -> bool {
         Instant::now() < *self.until.lock()
+    }
+
+    fn permit(self: &Arc<Self>) -> Permit {
+        let lease = Arc::clone(self);
+        Permit::new(move || match lease.is_live() {
+            true => Ok(()),
+            false => Err(Error::unavailable("the worker holds no lease")),
+        })
     }
 
     /// Says whether it lives on.
@@ -110,9 +118,11 @@ impl Cluster {
         workers.retain(|_, (lease, _)| lease.renew());
         if workers.len() < WORKERS {
             let (process, env) = Process::start(&self.world, "worker");
-            let (bucket, peers) = (self.bucket(&process), self.link(&process));
+            let (lease, peers) = (Lease::grant(&process), self.link(&process));
+            let permit = lease.permit();
+            let bucket = fenced(self.bucket(&process), &env, move || Ok(permit.clone()));
             let worker = Worker::new(process.name.clone(), env, bucket, peers, MIN_MEMORY_BYTES);
-            workers.insert(process.name.clone(), (Lease::grant(&process), worker));
+            workers.insert(process.name.clone(), (lease, worker));
         }
         let mut coordinators = self.coordinators.lock();
         coordinators.retain(|(process, _)| !process.is_dead());
@@ -129,6 +139,7 @@ impl Cluster {
                 coordination: self.link(&process),
                 workers: self.link(&process),
                 query_time_limit: QUERY_TIME_LIMIT,
+                may_outlive_lead: self.world.sabotage != Some(Sabotage::Reservation),
                 paused_node_grace: match self.world.sabotage {
                     Some(Sabotage::Grace) => Duration::ZERO,
                     _ => GRACE,
@@ -136,6 +147,16 @@ impl Cluster {
             });
             coordinators.push((process, coordinator.unwrap()));
         }
+    }
+
+    /// Ends the leader's lease at once.
+    pub fn depose(&self) {
+        *self.leader.lock().take().unwrap().until.lock() = Instant::now();
+    }
+
+    pub fn workers(&self) -> Vec<Arc<Process>> {
+        let workers = self.workers.lock();
+        Vec::from_iter(workers.values().map(|it| Arc::clone(&it.0.holder)))
     }
 
     fn bucket(&self, process: &Arc<Process>) -> Arc<Bucket> {

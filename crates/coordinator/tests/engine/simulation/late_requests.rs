@@ -11,33 +11,12 @@ use tokio::time::sleep;
 use super::clients::{Client, table};
 use super::cluster::{Cluster, GRACE};
 use super::history::{History, Tally};
-use super::world::{GREATEST_SKEW_MILLIS, LONGEST_DELAY, Mishap, Sabotage};
+use super::world::{LONGEST_DELAY, Mishap, Sabotage};
 use super::{create_table, judge, play};
 use crate::rows::{Shape, buckets_by_id};
 
 const COMMITS: u32 = 30;
 const TIMELINE: &str = "lake/default/t/.hoodie/timeline";
-
-/// With the timeline ahead of their clocks, both leaders want the next millisecond.
-async fn wake_late(cluster: &Arc<Cluster>) -> Result<Tally, String> {
-    let history = Arc::<History>::default();
-    let shape = create_table(cluster, &history, 0, TableType::MergeOnRead).await;
-    let client = Client::new(cluster, &history);
-    let (process, first) = cluster.coordinator().await;
-    process.set_skew(GREATEST_SKEW_MILLIS);
-    client.upsert(&first, 0).await.unwrap();
-    process.set_skew(0);
-    sleep(LONGEST_DELAY / 10).await;
-
-    process.script(".deltacommit.requested", Mishap::Pause);
-    let successor = async {
-        sleep(LONGEST_DELAY / 3).await;
-        client.upsert(&cluster.coordinator().await.1, 0).await
-    };
-    let (late, timely) = join(client.upsert(&first, 0), successor).await;
-    assert!(late.is_err() && timely.is_ok(), "{late:?} {timely:?}");
-    judge(cluster, &history, &[shape.unwrap()]).await
-}
 
 /// A put is reported as failed and repeated, and lands again after many more commits.
 async fn land_late(cluster: &Arc<Cluster>, file_end: &'static str) -> Result<Tally, String> {
@@ -87,11 +66,6 @@ fn holds_only_by_the_grace(
     let verdict = |sabotage| play(0, sabotage, &scenario).verdict;
     assert_eq!(verdict(None).unwrap().acknowledged, writes as usize);
     verdict(Some(Sabotage::Grace)).unwrap_err();
-}
-
-#[test]
-fn the_files_of_a_deposed_leader_are_not_taken_for_its_successors() {
-    holds_only_by_the_grace(4, wake_late);
 }
 
 #[test]

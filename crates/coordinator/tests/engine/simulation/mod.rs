@@ -6,7 +6,10 @@ mod clients;
 mod cluster;
 mod history;
 mod late_requests;
+mod puts;
+mod reserved_times;
 mod storage;
+mod stray_files;
 mod world;
 
 use std::collections::BTreeMap;
@@ -22,9 +25,9 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use self::clients::{ACCOUNTS, Client, scan, table};
-use self::cluster::Cluster;
+use self::cluster::{Cluster, GRACE};
 use self::history::{Ending, History, Tally, Told};
-use self::world::{LONGEST_DELAY, Mishap, Sabotage, World};
+use self::world::{LONG_PAUSE, LONGEST_DELAY, Mishap, Sabotage, World};
 use crate::lake::{mode_of, send, slices};
 use crate::model::upserts;
 use crate::rows::{KeyKind, Row, Shape, TABLE_TYPES, row};
@@ -90,7 +93,23 @@ async fn run(cluster: &Arc<Cluster>) -> Result<Tally, String> {
     let _ = timeout(Duration::from_secs(3600), join_all(clients)).await;
     world.is_calm.store(true, Relaxed);
     sleep(3 * LONGEST_DELAY).await;
+    if world.mishaps.lock().contains_key(&Mishap::LongPause) {
+        let client = Client::new(cluster, &history);
+        let _ = timeout(TIME_TO_SETTLE, archive_all(&client, shapes.len())).await;
+        sleep(LONG_PAUSE).await;
+    }
     judge(cluster, &history, &shapes).await
+}
+
+/// Waits out the grace, and commits until archival has passed all that came before.
+async fn archive_all(client: &Client, tables: usize) {
+    sleep(GRACE + LONGEST_DELAY).await;
+    for number in (0..6).flat_map(|_| 0..tables) {
+        let (_, leader) = client.cluster.coordinator().await;
+        // The history notes a failure, and the writes after the last pause must succeed.
+        let _ = client.upsert(&leader, number).await;
+    }
+    sleep(LONGEST_DELAY).await;
 }
 
 async fn judge(
@@ -103,6 +122,9 @@ async fn judge(
         settle(&Client::new(cluster, history), shapes),
     )
     .await;
+    if let Some(path) = &*cluster.world.puts.replaced.lock() {
+        return Err(format!("{path} was replaced by another file"));
+    }
     let endings = endings.map_err(|_| "the cluster did not settle once the faults stopped")?;
     history.check(&endings.map_err(|error| format!("after the faults stopped: {error:?}"))?)
 }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use grebe_base::{Error, Result};
-use grebe_storage::{FileInfo, Location, Store, Stores, Upload};
+use grebe_storage::{FileInfo, Location, NameFilter, Permit, Store, Stores, Upload};
 
 use super::world::{Process, Sabotage};
 
@@ -74,6 +74,19 @@ impl Folder {
         process.request(what, weight, effect).await
     }
 
+    async fn put_one(&self, path: &str, content: Bytes) -> Result<()> {
+        let whole_path = format!("{}{path}", self.prefix);
+        let Some(world) = self.process.as_ref().map(|it| Arc::clone(&it.world)) else {
+            return self.objects.put(&whole_path, content).await;
+        };
+        Permit::current().check()?;
+        let number = world.puts.begin(whole_path);
+        self.request("put", path, CHANGE, |all, _| {
+            Box::pin(async move { world.puts.land(number, &*all, content).await })
+        })
+        .await
+    }
+
     fn is_sabotaged(&self, sabotage: Sabotage) -> bool {
         (self.process.as_ref()).is_some_and(|it| it.world.sabotage == Some(sabotage))
     }
@@ -117,10 +130,7 @@ impl Store for Folder {
     async fn put_all(&self, files: Vec<(String, Bytes)>) -> Result<()> {
         for (path, content) in files {
             if !(self.is_sabotaged(Sabotage::RollForward) && self.is_roll_forward(&path)) {
-                self.request("put", &path, CHANGE, |all, path| {
-                    Box::pin(async move { all.put(&path, content).await })
-                })
-                .await?;
+                self.put_one(&path, content).await?;
             }
         }
         Ok(())
@@ -148,6 +158,9 @@ impl Store for Folder {
             Box::pin(async move { all.list(path.trim_end_matches('/')).await })
         });
         let mut files = list.await?;
+        if folder.is_empty() && self.is_sabotaged(Sabotage::Sweep) {
+            files.clear();
+        }
         for file in &mut files {
             file.path.drain(..self.prefix.len());
         }
@@ -175,6 +188,15 @@ impl Store for Folder {
     }
 
     async fn sweep_scratch(&self) -> Result<()> {
+        self.cancel_puts(&|_| true).await
+    }
+
+    async fn cancel_puts(&self, is_stale: &NameFilter<'_>) -> Result<()> {
+        if let Some(process) = &self.process
+            && !self.is_sabotaged(Sabotage::CancelPuts)
+        {
+            process.world.puts.cancel(&self.prefix, is_stale);
+        }
         Ok(())
     }
 

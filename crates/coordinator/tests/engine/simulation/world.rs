@@ -15,10 +15,14 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::puts::{Medium, Puts};
 use crate::lake::START_MILLIS;
 
 /// Of a pause, a stall, and the delay of a put that lands after it was reported as failed.
 pub const LONGEST_DELAY: Duration = Duration::from_secs(15);
+
+/// Far beyond the grace.
+pub const LONG_PAUSE: Duration = Duration::from_secs(240);
 
 /// No clock is further than this from the truth.
 pub const GREATEST_SKEW_MILLIS: i64 = 15_000;
@@ -34,12 +38,19 @@ pub enum Sabotage {
     Pin,
     /// Leaders expect no node or request to be late.
     Grace,
+    /// Leaders reserve no times.
+    Reservation,
+    /// A listing of a whole table finds nothing.
+    Sweep,
+    /// The drafts of a paused node are left alone.
+    CancelPuts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mishap {
     Crash,
     Pause,
+    LongPause,
     Stall,
     Failure,
     FailureAfterEffect,
@@ -60,6 +71,9 @@ pub struct World {
     /// Each seed has its own mix, since a run with every kind of fault seldom gets far.
     odds: Vec<(Mishap, f64)>,
     full_until: Mutex<Instant>,
+    pub puts: Puts,
+    /// The end of a path, and what will befall the next process that puts such a file.
+    put_script: Mutex<Option<(&'static str, Mishap)>>,
     pub is_calm: AtomicBool,
     pub mishaps: Mutex<BTreeMap<Mishap, u64>>,
 }
@@ -71,6 +85,7 @@ impl World {
         let usual = [
             (Crash, 0.001),
             (Pause, 0.001),
+            (LongPause, 0.0002),
             (Stall, 0.003),
             (Failure, 0.004),
             (FailureAfterEffect, 0.004),
@@ -85,6 +100,7 @@ impl World {
                 odds * [0.0, 1.0, 1.0, 3.0].choose(&mut random).unwrap(),
             )
         });
+        let medium = *[Medium::Disk, Medium::Signed].choose(&mut random).unwrap();
         Arc::new(Self {
             sabotage,
             started: Instant::now(),
@@ -93,6 +109,8 @@ impl World {
             prints: std::env::var_os("GREBE_TEST_TRACE").is_some(),
             odds: odds.into(),
             full_until: Mutex::new(Instant::now()),
+            puts: Puts::new(medium),
+            put_script: Mutex::default(),
             is_calm: AtomicBool::new(true),
             mishaps: Mutex::default(),
         })
@@ -112,6 +130,11 @@ impl World {
             println!("{line}");
         }
         line.hash(&mut *self.trace.lock());
+    }
+
+    /// As [`Process::script`], for whichever process comes first.
+    pub fn script_put(&self, path_end: &'static str, mishap: Mishap) {
+        *self.put_script.lock() = Some((path_end, mishap));
     }
 
     pub fn check_room(&self) -> Result<()> {
@@ -224,7 +247,10 @@ impl Process {
         let world = &self.world;
         self.runs().await;
         let is_reached = |(end, _): &mut (&str, _)| what.to_string().ends_with(*end);
-        let scripted = self.script.lock().take_if(is_reached).map(|it| it.1);
+        let is_put = |script: &mut _| is_reached(script) && what.to_string().starts_with("put ");
+        let scripted = self.script.lock().take_if(is_reached);
+        let scripted = scripted.or_else(|| world.put_script.lock().take_if(is_put));
+        let scripted = scripted.map(|it| it.1);
         let mishap = scripted.or_else(|| world.mishap(weight));
         let delay = || scripted.map_or_else(|| world.delay(), |_| LONGEST_DELAY);
         world.note(format_args!("{self:?} {what} {mishap:?}"));
@@ -256,6 +282,7 @@ impl Process {
         match mishap {
             Some(Mishap::Crash) => self.is_dead.store(true, Relaxed),
             Some(Mishap::Pause) => *self.paused_until.lock() = Instant::now() + delay(),
+            Some(Mishap::LongPause) => *self.paused_until.lock() = Instant::now() + LONG_PAUSE,
             Some(Mishap::LostLease) => *self.cut_off_until.lock() = Instant::now() + delay(),
             Some(Mishap::FullBucket) => *world.full_until.lock() = Instant::now() + delay(),
             Some(Mishap::Stall) => sleep(delay()).await,

@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use grebe_base::{Env, ErrorKind};
+use grebe_base::{Env, Error, ErrorKind};
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
 use super::{SECRET, open, s3_at};
-use crate::{CloudOptions, check_create_if_absent, stores_with};
+use crate::{CloudOptions, Permit, check_create_if_absent, fenced, stores_with};
 
 /// Answers requests with these statuses, and the request's own head as the body.
 /// Gives its endpoint and the heads, in lower case.
@@ -133,4 +133,21 @@ async fn a_sas_token_is_hidden_however_the_client_encodes_it() {
             assert!(!error.message().contains("bmF0dXJl"), "{error}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_signed_put_is_not_sent_again_once_its_permit_has_ended() {
+    let (endpoint, heads) = serve(&[503, 200]).await;
+    let (env, seen) = (Env::system(), Arc::clone(&heads));
+    let permit = Permit::new(move || match seen.lock().len() {
+        0 => Ok(()),
+        _ => Err(Error::unavailable("no lease")),
+    });
+    let stores = stores_with(&env, s3_at(&endpoint));
+    let stores = fenced(stores, &env, move || Ok(permit.clone()));
+    let store = open(&*stores, "s3://b").unwrap();
+    let error = store.put("x", Bytes::new()).await.unwrap_err();
+    assert!(error.message().contains("no lease"), "{error}");
+    assert_eq!(heads.lock().len(), 1);
+    assert_eq!(store.size("x").await.map(|it| it.is_some()), Ok(true));
 }
