@@ -5,7 +5,6 @@ x-node: &node
     GREBE_FAULT_DIR: /faults
     GREBE_QUERY_SECONDS: ${QUERY_SECONDS:?}
   volumes: ["${FAULTS:?}:/faults"]
-  ports: !reset []
 
 x-spare: &spare
   <<: *node
@@ -17,7 +16,6 @@ services:
   s3:
     environment:
       MINIO_PROMETHEUS_AUTH_TYPE: public
-    ports: !reset []
   coordinator1: *node
   coordinator2: *node
   worker1: *node

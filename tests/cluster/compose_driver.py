@@ -41,8 +41,10 @@ class ComposeDriver:
                 self.addresses[service] = f"{self.ips[service]}:{NODE_PORT}"
                 services[service]["command"] = ["worker", f"--advertise={self.address(service)}"]
         networks = {"default": {"ipam": {"config": [{"subnet": subnet}]}}}
-        overlay = folder / "compose.json"
-        overlay.write_text(json.dumps({"services": services, "networks": networks}))
+        text = json.dumps({"services": services, "networks": networks})
+        overlay = folder / "compose.yaml"
+        # JSON is YAML. Without the tag, these ports would be added to the fixed ones.
+        overlay.write_text(text.replace('"ports":', '"ports": !override'))
         project.files.append(overlay)
 
     def free_subnet(self) -> str:
