@@ -36,6 +36,15 @@ fn widen<const WIDTH: usize>(stored: &[u8; WIDTH]) -> i128 {
     i128::from_be_bytes(bytes) >> (8 * (16 - WIDTH))
 }
 
+/// One load of a whole word is quicker than joining its pieces. The shift drops the next values.
+#[inline]
+fn value_at<const WIDTH: usize>(page: &[u8], at: usize) -> i128 {
+    match page[at * WIDTH..].first_chunk() {
+        Some(word) => i128::from_be_bytes(*word) >> (8 * (16 - WIDTH)),
+        None => widen(&page.as_chunks::<WIDTH>().0[at]),
+    }
+}
+
 impl<const WIDTH: usize> Gather for Decimals<WIDTH> {
     fn set_dictionary(&mut self, page: &[u8], count: usize) -> Option<()> {
         let stored = page.as_chunks::<WIDTH>().0.get(..count)?;
@@ -53,10 +62,9 @@ impl<const WIDTH: usize> Gather for Decimals<WIDTH> {
     }
 
     fn push_plain(&mut self, page: &[u8], wanted: Wanted) -> Option<usize> {
-        let stored = page.as_chunks::<WIDTH>().0.get(..wanted.of)?;
-        self.values
-            .extend(wanted.offsets().map(|at| widen(&stored[at])));
-        Some(wanted.of * WIDTH)
+        let page = page.get(..wanted.of * WIDTH)?;
+        (self.values).extend(wanted.offsets().map(|at| value_at::<WIDTH>(page, at)));
+        Some(page.len())
     }
 
     fn finish(&mut self) -> Option<ArrayRef> {

@@ -9,6 +9,8 @@ use super::{Gather, Wanted};
 
 /// Entries up to this long are copied as a block of this size, which takes no call and no branch.
 const BLOCK: usize = 32;
+/// The same for values outside a dictionary, which tend to be longer.
+const PLAIN_BLOCK: usize = 96;
 const MAX_GUESS: usize = 2 << 20;
 
 #[derive(Default)]
@@ -21,6 +23,7 @@ pub(super) struct Text {
     are_entries_alike: bool,
     rows: usize,
     bytes: Vec<u8>,
+    /// Empty for as long as every value of the batch is one byte.
     ends: Vec<i32>,
     is_too_long: bool,
 }
@@ -35,11 +38,15 @@ fn take_value<'a>(page: &mut &'a [u8]) -> Option<&'a [u8]> {
 impl Text {
     /// Makes room for the rest of the batch, if it is like these rows.
     fn expect(&mut self, bytes: usize, rows: usize) {
-        if self.bytes.capacity() - self.bytes.len() < bytes + BLOCK {
+        if self.ends.is_empty() {
+            self.ends.reserve_exact(self.rows + 1);
+            self.ends.extend(0..=self.bytes.len() as i32);
+        }
+        if self.bytes.capacity() - self.bytes.len() < bytes + PLAIN_BLOCK {
             let rows_left = self.rows + 1 - self.ends.len();
             // One long value says little about the rows after it.
             let expected = (bytes * rows_left / rows.max(1)).min(bytes + MAX_GUESS);
-            (self.bytes).reserve_exact(expected + expected / 32 + BLOCK);
+            (self.bytes).reserve_exact(expected + expected / 32 + PLAIN_BLOCK);
         }
     }
 }
@@ -62,11 +69,15 @@ impl Gather for Text {
 
     fn begin(&mut self, rows: usize) {
         self.rows = rows;
-        self.ends.reserve_exact(rows + 1);
-        self.ends.push(0);
     }
 
     fn push_entries(&mut self, entries: &[u32]) {
+        // Flags of one letter are common, and what queries group by.
+        if self.are_entries_alike && self.longest_entry == 1 && self.ends.is_empty() {
+            let (flags, _) = self.dictionary.as_chunks::<5>();
+            self.bytes.reserve_exact(self.rows - self.bytes.len());
+            return (self.bytes).extend(entries.iter().map(|it| flags[*it as usize][4]));
+        }
         let lengths = entries
             .iter()
             .map(|it| self.entries[*it as usize].1 as usize);
@@ -80,15 +91,6 @@ impl Gather for Text {
         }
         self.expect(added, entries.len());
         let total = end + added;
-        // Flags of one letter are common, and what queries group by.
-        if self.are_entries_alike && self.longest_entry == 1 {
-            let (flags, _) = self.dictionary.as_chunks::<5>();
-            self.bytes
-                .extend(entries.iter().map(|it| flags[*it as usize][4]));
-            return self
-                .ends
-                .extend((end as i32..total as i32).map(|start| start + 1));
-        }
         self.bytes.resize(total + BLOCK, 0);
         let (bytes, dictionary) = (self.bytes.as_mut_slice(), self.dictionary.as_slice());
         let places = entries.iter().map(|it| self.entries[*it as usize]);
@@ -118,8 +120,15 @@ impl Gather for Text {
             for _ in next..at {
                 take_value(&mut rest)?;
             }
-            self.bytes.extend_from_slice(take_value(&mut rest)?);
-            self.ends.push(self.bytes.len().try_into().ok()?);
+            let block = rest.get(4..).and_then(<[u8]>::first_chunk::<PLAIN_BLOCK>);
+            let value = take_value(&mut rest)?;
+            let end = self.bytes.len() + value.len();
+            match block {
+                Some(block) if value.len() <= PLAIN_BLOCK => self.bytes.extend_from_slice(block),
+                _ => self.bytes.extend_from_slice(value),
+            }
+            self.bytes.truncate(end);
+            self.ends.push(end.try_into().ok()?);
             next = at + 1;
         }
         for _ in next..wanted.of {
@@ -129,7 +138,10 @@ impl Gather for Text {
     }
 
     fn finish(&mut self) -> Option<ArrayRef> {
-        let ends = OffsetBuffer::new(std::mem::take(&mut self.ends).into());
+        let ends = match std::mem::take(&mut self.ends) {
+            ends if ends.is_empty() => OffsetBuffer::from_repeated_length(1, self.bytes.len()),
+            ends => OffsetBuffer::new(ends.into()),
+        };
         let text = StringArray::try_new(ends, std::mem::take(&mut self.bytes).into(), None);
         Some(Arc::new(text.ok().filter(|_| !self.is_too_long)?))
     }
