@@ -41,6 +41,7 @@ UNORDERED = [
     "SELECT id, lag(k) OVER (ORDER BY id) FROM small",
     "SELECT id, count(*) FILTER (WHERE id % 2 = 0) OVER (PARTITION BY id % 5) FROM small",
     "SELECT id, sum(k) FILTER (WHERE id % 2 = 0) OVER (ORDER BY id ROWS 2 PRECEDING) FROM small",
+    "SELECT sum(k) FILTER (WHERE k = 0) OVER (PARTITION BY k) FROM (SELECT k FROM lone LIMIT 9)",
     "SELECT unnest([id, id + 100]) FROM small",
     (
         "WITH RECURSIVE chain AS (SELECT id, k FROM small WHERE id = 1 UNION ALL"
@@ -51,6 +52,7 @@ UNORDERED = [
 ORDERED = [
     "SELECT id, md5(CAST(id AS VARCHAR)) FROM big ORDER BY part, id",
     "SELECT id, k FROM big ORDER BY k DESC NULLS LAST, id LIMIT 7 OFFSET 3",
+    "SELECT k FROM lone WHERE k IN (SELECT k FROM small ORDER BY k) GROUP BY k ORDER BY k LIMIT 1",
 ]
 
 
@@ -79,6 +81,16 @@ def test_the_answer_is_duckdbs(engines, sql):
         scans = [it for it in plans["distributed_plan"].splitlines() if "HudiScanExec" in it]
         assert scans
         assert all("worker=" in it for it in scans), plans["distributed_plan"]
+
+
+def test_a_plan_of_any_depth_runs(engines):
+    """A worker decodes about fifty levels of operators. The rest must stay on the coordinator."""
+    grebe, duck = engines
+    sql = "SELECT id, k FROM small"
+    for level in range(18):
+        sql = f"SELECT id + {level} AS id, max(k) AS k FROM ({sql}) GROUP BY id"
+        assert_same_answer(grebe, duck, sql, in_order=False)
+        assert_same_answer(grebe, duck, f"{sql} ORDER BY id", in_order=True)
 
 
 @pytest.mark.parametrize(

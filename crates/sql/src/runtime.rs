@@ -80,7 +80,8 @@ impl Runtime {
             .with_physical_optimizer_rules(Vec::new())
             .build();
         lookup_state.config_mut().options_mut().optimizer.max_passes = 1;
-        let mut expression_planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(StructFields)];
+        let mut expression_planners: Vec<Arc<dyn ExprPlanner>> =
+            vec![Arc::new(StructFields), Arc::new(analysis::DatePlusHours)];
         expression_planners.extend_from_slice(state.expr_planners());
         let task = state.task_ctx();
         Ok(Self {

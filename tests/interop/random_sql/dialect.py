@@ -28,6 +28,12 @@ def days(count):
     return f"CAST({count} AS INT)"
 
 
+def with_total_of_nothing(clauses):
+    """A total over all rows is one row, even if there are none. In a correlated subquery, DuckDB
+    may lose that row unless something is counted."""
+    return f"{clauses}«¦ {'AND' if ' HAVING ' in clauses else 'HAVING'} count(*) >= 0»"
+
+
 def for_grebe(sql):
     return CHOICE.sub(r"\1", sql)
 

@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
+from .dialect import with_total_of_nothing
 from .expressions import Expressions, Scope
 from .tables import COLUMNS, TABLES
 
@@ -140,7 +141,7 @@ class Generator:
         totals = [it for it in totals if it[0]]
         names = ", ".join(name for name, _ in keys)
         clauses = f" GROUP BY {names}" if keys else ""
-        if keys and self.chance(0.25):
+        if has_sets := keys and self.chance(0.25):
             sets = [f"ROLLUP ({names})", f"CUBE ({names})", f"GROUPING SETS (({names}), ())"]
             clauses = f" GROUP BY {self.pick(sets)}"
             # In a correlated subquery without rows, DuckDB gives NULL for it.
@@ -154,6 +155,8 @@ class Generator:
         elif self.chance(0.3):
             seen = self.pick([results, self.within_budget(scope.over(keys))])
             clauses += f" HAVING {self.expressions.condition(seen, 1)}"
+        if scope.outer and (has_sets or not keys):
+            clauses = with_total_of_nothing(clauses)
         return values, clauses
 
     def windows(self, kinds, scope):

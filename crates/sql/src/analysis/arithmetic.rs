@@ -30,17 +30,15 @@ pub(super) fn with_signs(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(expr)
 }
 
-/// IN, `nullif` and sorts go by the bits of a float, and so tell -0.0 from 0.0.
+/// IN, `nullif`, sorts and windows go by the bits of a float, and so tell -0.0 from 0.0.
 pub(super) fn with_one_zero(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let values: Vec<_> = match &mut expr {
         Expr::InList(it) => [&mut *it.expr].into_iter().chain(&mut it.list).collect(),
         Expr::ScalarFunction(call) if call.name() == "nullif" => call.args.iter_mut().collect(),
-        Expr::WindowFunction(call) => call
-            .params
-            .order_by
-            .iter_mut()
-            .map(|it| &mut it.expr)
-            .collect(),
+        Expr::WindowFunction(call) => {
+            let order = call.params.order_by.iter_mut().map(|it| &mut it.expr);
+            order.chain(&mut call.params.partition_by).collect()
+        }
         Expr::AggregateFunction(call) => leading_keys(&mut call.params.order_by),
         _ => return Ok(expr),
     };

@@ -67,10 +67,11 @@ pub(super) fn filter(plan: LogicalPlan, conditions: Vec<Expr>) -> Result<Logical
 /// `plan` with a column `name` that counts the rows of each group from 1.
 pub(super) fn number_rows(
     plan: LogicalPlan,
-    groups: Vec<Expr>,
+    mut groups: Vec<Expr>,
     order: Vec<SortExpr>,
     name: &str,
 ) -> Result<LogicalPlan> {
+    super::arithmetic::merge_zeros(groups.iter_mut().collect(), plan.schema())?;
     let mut number = WindowFunction::new(row_number_udwf(), Vec::new());
     number.params.partition_by = groups;
     number.params.order_by = order;

@@ -6,9 +6,11 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::functions::math::expr_fn::floor;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, cast, lit, try_cast,
 };
+use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::plans::any_part;
 use crate::functions::{ADD, SUBTRACT};
@@ -105,18 +107,50 @@ fn shift_date(date: Expr, operator: Operator, step: Expr, kind: &DataType) -> Ex
         let day = function.call([day, cast(step, DataType::Int64)]);
         return cast(cast(day, DataType::Int32), DataType::Date32);
     }
-    // A date has no place for the hours of an interval, and would drop them.
+    let date = with_room_for(&step, kind, date);
+    Expr::BinaryExpr(BinaryExpr::new(date.into(), operator, step.into()))
+}
+
+/// A date has no place for the hours of an interval, and would drop them.
+fn with_room_for(step: &Expr, kind: &DataType, date: Expr) -> Expr {
     let may_have_hours = |part: &Expr| match part {
         Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) => span.nanoseconds != 0,
         Expr::Cast(_) | Expr::TryCast(_) | Expr::Column(_) | Expr::Placeholder(_) => true,
         _ => false,
     };
-    let date = match kind {
-        DataType::Interval(_) | DataType::Duration(_) if any_part(&step, may_have_hours) => cast(
+    match kind {
+        DataType::Interval(_) | DataType::Duration(_) if any_part(step, may_have_hours) => cast(
             date,
             DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
         ),
         _ => date,
-    };
-    Expr::BinaryExpr(BinaryExpr::new(date.into(), operator, step.into()))
+    }
+}
+
+/// Tells DataFusion's planner that a date plus hours is a timestamp. It checks the types of the
+/// queries around the sum before the analysis has seen them.
+#[derive(Debug)]
+pub(crate) struct DatePlusHours;
+
+impl ExprPlanner for DatePlusHours {
+    fn plan_binary_op(
+        &self,
+        mut sum: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
+        let kind = |it: &Expr| it.get_type(schema).unwrap_or(DataType::Null);
+        if matches!(sum.op, BinaryOperator::Plus | BinaryOperator::Minus) {
+            let (date, step) = match kind(&sum.right) {
+                DataType::Date32 => (&mut sum.right, &sum.left),
+                DataType::Interval(_) | DataType::Duration(_)
+                    if kind(&sum.left) == DataType::Date32 =>
+                {
+                    (&mut sum.left, &sum.right)
+                }
+                _ => return Ok(PlannerResult::Original(sum)),
+            };
+            *date = with_room_for(step, &kind(step), mem::take(date));
+        }
+        Ok(PlannerResult::Original(sum))
+    }
 }

@@ -97,11 +97,11 @@ impl Stager {
             let mut inputs = Vec::new();
             for input in plan.children().into_iter().cloned() {
                 let streams = input.output_partitioning().partition_count();
+                // A staged plan no longer says how its rows are arranged.
                 let is_arranged = input.output_ordering().is_some()
                     || matches!(input.output_partitioning(), Partitioning::Hash(..));
-                let sendable = (streams == 1 || !is_arranged)
-                    && !scans_of(&input).is_empty()
-                    && travels(&input, &self.context);
+                let sendable =
+                    !is_arranged && !scans_of(&input).is_empty() && travels(&input, &self.context);
                 inputs.push(match sendable {
                     true => deal(self.send(input).await?, streams)?,
                     false => self.send_inputs(input).await?,

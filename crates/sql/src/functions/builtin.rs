@@ -115,6 +115,10 @@ impl ScalarUDFImpl for Function {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        // The optimizer tries a condition on a NULL of no type, to learn if it rejects NULLs.
+        if (call.args.iter()).all(|it| it.data_type() == DataType::Null) {
+            return ScalarValue::try_new_null(call.return_type()).map(ColumnarValue::Scalar);
+        }
         (self.builtin.body)(call)
     }
 }

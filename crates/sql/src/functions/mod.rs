@@ -30,6 +30,13 @@ pub(crate) static NULLABLE: Builtin = identity("nullable").never_folded();
 /// Its argument, hidden from the simplifier. It is in no plan that runs.
 pub(crate) static OPAQUE: Builtin = identity("opaque");
 
+/// Its argument as a column, even where that is one value for the whole batch.
+pub(crate) static FOR_EACH_ROW: Builtin = Builtin::new("for_each_row", first_type, |call| {
+    call.args[0]
+        .to_array(call.number_rows)
+        .map(ColumnarValue::Array)
+});
+
 /// The value of a scalar subquery, from its first value and its number of rows.
 pub(crate) static ONLY_VALUE: Builtin = Builtin::new("only_value", first_type, |call| {
     let counts = call.args[1].to_array(1)?;
@@ -58,6 +65,7 @@ pub(crate) fn add_builtins(state: &mut SessionState) -> Result<()> {
         &NARROW,
     ];
     let others = [
+        &FOR_EACH_ROW,
         &FLOAT_RANK,
         &FLOAT_OF_RANK,
         &LENGTH_OF_TIME,

@@ -8,6 +8,7 @@ mod filters;
 mod joins;
 mod order;
 mod simplify;
+mod sorts;
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 pub(crate) use self::filters::PushDownFilters;
 pub(crate) use self::joins::{JoinKeys, conditions_of};
 pub(crate) use self::order::FenceExec;
-use self::order::{AddFences, WaitForPeers};
+use self::order::{AddFences, LimitOnSort, WaitForPeers};
 pub(crate) use self::simplify::{Simplify, has_lossy_cast};
 
 pub(crate) type Rule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -38,6 +39,7 @@ pub(crate) fn rules() -> Vec<Rule> {
             | "push_down_leaf_projections"
             | "eliminate_group_by_constant" => Vec::new(),
             "single_distinct_aggregation_to_group_by" => vec![Arc::new(distinct::GroupTwice)],
+            "eliminate_duplicated_expr" => vec![Arc::new(sorts::DropNeedlessSorts), rule],
             "simplify_expressions" => vec![Arc::new(Simplify)],
             "extract_equijoin_predicate" => vec![Arc::new(JoinKeys::Extract)],
             "eliminate_cross_join" => vec![Arc::new(JoinKeys::PrepareToReorder), rule],
@@ -52,7 +54,11 @@ pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Syn
     let mut rules = PhysicalOptimizer::new().rules;
     // It answers from statistics that filters, limits and joins wrongly call exact.
     rules.retain(|rule| rule.name() != "aggregate_statistics");
-    rules.insert(0, Arc::new(AddFences));
+    // It finds a filter's columns by name, and so may move it to the other side of a join. The
+    // logical plan has its filters in place already.
+    rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
+    rules.insert(0, Arc::new(LimitOnSort));
+    rules.insert(1, Arc::new(AddFences));
     rules.push(Arc::new(WaitForPeers));
     rules
 }

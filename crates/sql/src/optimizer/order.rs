@@ -17,7 +17,10 @@ use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{
@@ -26,7 +29,6 @@ use datafusion::physical_plan::{
 
 use crate::runtime::Plan;
 
-/// The first of the physical rules.
 #[derive(Debug)]
 pub(super) struct AddFences;
 
@@ -63,6 +65,38 @@ impl PhysicalOptimizerRule for AddFences {
         });
         Ok(fenced?.data)
     }
+}
+
+/// DataFusion drops the sort of an OFFSET if a projection between the two leaves out its key.
+#[derive(Debug)]
+pub(super) struct LimitOnSort;
+
+impl PhysicalOptimizerRule for LimitOnSort {
+    fn name(&self) -> &str {
+        "limit_on_sort"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        let lowered = plan.transform_down(|node| {
+            let input = node.downcast_ref().map(GlobalLimitExec::input);
+            let Some(projection) = input.filter(|it| projects_sort(it)).cloned() else {
+                return Ok(Transformed::no(node));
+            };
+            projection.map_children(|rows| {
+                replace_children_if_necessary(Arc::clone(&node), vec![rows]).map(Transformed::yes)
+            })
+        });
+        Ok(lowered?.data)
+    }
+}
+
+fn projects_sort(plan: &Plan) -> bool {
+    let input = plan.downcast_ref().map(ProjectionExec::input);
+    input.is_some_and(|it| it.is::<SortExec>() || projects_sort(it))
 }
 
 /// A RANGE frame that ends before its row still holds all the NULLs if the row's key is NULL. The

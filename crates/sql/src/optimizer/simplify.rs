@@ -17,7 +17,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use crate::functions::OPAQUE;
+use crate::functions::{FOR_EACH_ROW, OPAQUE};
 
 #[derive(Debug)]
 pub(crate) struct Simplify;
@@ -128,6 +128,15 @@ fn reveal(expr: Expr) -> Expr {
         Expr::Case(mut case) => {
             case.expr.take_if(|it| **it == lit(true));
             Expr::Case(case)
+        }
+        // IN takes an item for a constant if it gives one value for no rows, as a CASE does.
+        Expr::InList(mut test) => {
+            for item in test.list.iter_mut().filter(|it| it.any_column_refs()) {
+                if !matches!(item, Expr::ScalarFunction(call) if FOR_EACH_ROW.is(call)) {
+                    *item = FOR_EACH_ROW.call([mem::take(item)]);
+                }
+            }
+            Expr::InList(test)
         }
         other => other,
     }
