@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 };
 
 use super::plans::{columns_of, named, project};
-use crate::functions::{Builtin, FLOAT_OF_RANK, FLOAT_RANK, NARROW, WIDEN, sliding};
+use crate::functions::{Builtin, FLOAT_OF_RANK, FLOAT_RANK, NARROW, WIDE_SUM, WIDEN, sliding};
 
 /// DataFusion gives a sum ten more digits than its argument, up to 38.
 const MAX_DIGITS_WITH_ROOM: u8 = 28;
@@ -146,6 +146,15 @@ fn convert_argument(
     is_grouped: bool,
 ) -> Result<Option<&'static Builtin>> {
     let mut converted = call.clone().unalias();
+    if let Expr::AggregateFunction(sum) = &mut converted
+        && let ("sum", [argument], false) =
+            (sum.func.name(), &sum.params.args[..], sum.params.distinct)
+        && argument.get_type(schema)? == DataType::Int64
+    {
+        sum.func = Arc::clone(&WIDE_SUM);
+        *call = converted;
+        return Ok(Some(&NARROW));
+    }
     let (function, arguments) = match &mut converted {
         Expr::AggregateFunction(it) => (&it.func, &mut it.params.args),
         Expr::WindowFunction(it) => match &it.fun {

@@ -6,6 +6,7 @@ mod parity;
 mod patterns;
 mod sliding;
 mod time;
+mod wide_sum;
 
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ pub(crate) use self::builtin::Builtin;
 use self::builtin::first_type;
 pub(crate) use self::sliding::sliding;
 pub(crate) use self::time::LENGTH_OF_TIME;
+pub(crate) use self::wide_sum::WIDE_SUM;
 
 /// Its argument, which the optimizer can no longer take for never NULL.
 pub(crate) static NULLABLE: Builtin = identity("nullable").never_folded();
@@ -75,6 +77,7 @@ pub(crate) fn add_builtins(state: &mut SessionState) -> Result<()> {
     for builtin in arithmetic.into_iter().chain(others) {
         state.register_udf(builtin.function())?;
     }
+    state.register_udaf(Arc::clone(&WIDE_SUM))?;
     sliding::all().try_for_each(|function| state.register_udaf(function).map(drop))
 }
 

@@ -63,7 +63,11 @@ impl<const WIDTH: usize> Gather for Decimals<WIDTH> {
 
     fn push_plain(&mut self, page: &[u8], wanted: Wanted) -> Option<usize> {
         let page = page.get(..wanted.of * WIDTH)?;
-        (self.values).extend(wanted.offsets().map(|at| value_at::<WIDTH>(page, at)));
+        let value = |at| value_at::<WIDTH>(page, at);
+        match wanted.rows.len() == wanted.of {
+            true => self.values.extend((0..wanted.of).map(value)),
+            false => self.values.extend(wanted.offsets().map(value)),
+        }
         Some(page.len())
     }
 

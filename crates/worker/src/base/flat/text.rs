@@ -1,11 +1,12 @@
 //! Text, stored as a length of four bytes and then the value.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, StringArray};
 use arrow::buffer::OffsetBuffer;
 
 use super::{Gather, Wanted};
+use crate::base::BATCH_ROWS;
 
 /// Entries up to this long are copied as a block of this size, which takes no call and no branch.
 const BLOCK: usize = 32;
@@ -33,6 +34,16 @@ fn take_value<'a>(page: &mut &'a [u8]) -> Option<&'a [u8]> {
     let value;
     (value, *page) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
     Some(value)
+}
+
+/// Batches share these, so they cost nothing to make and stay in the processor's cache.
+fn ends_of_flags(rows: usize) -> OffsetBuffer<i32> {
+    static ENDS: LazyLock<OffsetBuffer<i32>> =
+        LazyLock::new(|| OffsetBuffer::from_repeated_length(1, BATCH_ROWS));
+    match rows <= BATCH_ROWS {
+        true => ENDS.slice(0, rows),
+        false => OffsetBuffer::from_repeated_length(1, rows),
+    }
 }
 
 impl Text {
@@ -139,7 +150,7 @@ impl Gather for Text {
 
     fn finish(&mut self) -> Option<ArrayRef> {
         let ends = match std::mem::take(&mut self.ends) {
-            ends if ends.is_empty() => OffsetBuffer::from_repeated_length(1, self.bytes.len()),
+            ends if ends.is_empty() => ends_of_flags(self.bytes.len()),
             ends => OffsetBuffer::new(ends.into()),
         };
         let text = StringArray::try_new(ends, std::mem::take(&mut self.bytes).into(), None);
