@@ -29,8 +29,12 @@ class Network:
         return self
 
     def __exit__(self, *_):
-        for holder in self.holders.values():
+        for host, holder in self.holders.items():
+            shell("ip", "link", "delete", host)
             holder.communicate()
+        shell("ip", "link", "delete", "hub")
+        shell("ip", "address", "flush", "dev", "lo")
+        shell("ip", "link", "set", "lo", "down")
 
     def add(self, host):
         # It keeps the namespace while the host's own process is down, and ends with its input.

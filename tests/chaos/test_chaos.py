@@ -4,15 +4,13 @@ import contextlib
 import os
 import random
 import time
-from pathlib import Path
 
 import pytest
 from adbc_driver_flightsql import dbapi
 from cluster import COORDINATORS, NODES, WORKERS, wait_for
 from driver import S3_PASSWORD, S3_USER
-from hosts import ETCD, HOSTS, LEASE_SECONDS, Hosts, SplitCluster, fill_with
+from hosts import ETCD, HOSTS, LEASE_SECONDS, fill_with
 from load import Load
-from network import Network
 from pyarrow import fs
 from readers import start_spark
 
@@ -68,6 +66,14 @@ class Faults:
         self.network.part(self.rng.choice(WORKERS), HOSTS)
         return True
 
+    def part_a_worker_from_its_peers(self):
+        self.network.part(self.rng.choice(WORKERS), self.rng.sample(NODES, 2))
+        return True
+
+    def part_the_leader_from_the_workers(self):
+        self.network.part(self.leader(), WORKERS)
+        return True
+
     def part_a_worker_from_s3(self):
         self.network.part(self.rng.choice(WORKERS), ["s3"])
         return False
@@ -103,25 +109,13 @@ FAULTS = [
     Faults.isolate_the_leader,
     Faults.part_the_leader_from_etcd,
     Faults.isolate_a_worker,
+    Faults.part_a_worker_from_its_peers,
+    Faults.part_the_leader_from_the_workers,
     Faults.part_a_worker_from_s3,
     Faults.isolate_the_etcd_leader,
     Faults.fill_the_disk,
     Faults.restart_in_turn,
 ]
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    with (
-        Network(HOSTS) as network,
-        contextlib.closing(Hosts(network, Path(os.environ["GREBE"]), tmp_path)) as hosts,
-    ):
-        cluster = SplitCluster(hosts)
-        cluster.heal()
-        yield cluster
-        for node in NODES:
-            print(f"--- {node}\n{hosts.log(node)[-1500:]}")
-            assert "panicked" not in hosts.log(node)
 
 
 @contextlib.contextmanager

@@ -35,6 +35,7 @@ pub trait Leadership: Send + Sync {
         Ok(())
     }
 
+    /// Returns when the lead has ended, or should be given up.
     async fn lost(&self);
 
     /// Held, until dropped, while a commit is decided and published.

@@ -2,6 +2,7 @@
 
 mod claim;
 mod coordination;
+mod cuts;
 mod deadline;
 mod decisions;
 mod etcd;
@@ -13,6 +14,7 @@ mod versioned;
 
 pub use claim::{Claimant, WarehouseClaim};
 pub use coordination::{Coordination, Leadership, SoleLeader};
+pub use cuts::Cuts;
 pub use decisions::{DecidedState, DecisionLog, Takeover, Unpublished, is_undecided};
 pub use etcd::*;
 pub use membership::Membership;

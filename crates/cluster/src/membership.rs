@@ -3,7 +3,7 @@ use std::sync::Arc;
 use grebe_base::{Error, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-/// The live workers. Ownership follows from this list alone, so it is stored nowhere.
+/// The workers that take work. Ownership follows from this list alone, so it is stored nowhere.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Membership {
     pub workers: Vec<Arc<str>>,
@@ -17,7 +17,7 @@ impl Membership {
         let seed = xxh3_64(name.as_bytes());
         (self.workers.iter())
             .max_by_key(|worker| (xxh3_64_with_seed(worker.as_bytes(), seed), *worker))
-            .ok_or_else(|| Error::unavailable("no worker is running"))
+            .ok_or_else(|| Error::unavailable("no worker is running within reach"))
     }
 }
 

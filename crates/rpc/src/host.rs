@@ -38,7 +38,8 @@ pub struct WorkerHost {
     pub(crate) duty: Arc<Mutex<Duty>>,
     calls: TaskTracker,
     last_call: Mutex<Instant>,
-    draining: CancellationToken,
+    pub(crate) env: Env,
+    pub(crate) draining: CancellationToken,
     left: CancellationToken,
 }
 
@@ -47,7 +48,7 @@ impl WorkerHost {
     pub async fn join(options: HostOptions) -> Result<Arc<Self>> {
         let HostOptions { etcd, env, .. } = options;
         let name = format!("worker-{:08x}", env.new_uuid().as_fields().0);
-        let peers = RemoteWorkers::new(etcd.roster(), options.peering);
+        let peers = RemoteWorkers::start(&etcd, &options.address, options.peering, &env);
         let duty = Arc::new(Mutex::new(Duty::default()));
         let worker = Worker::new(
             name.into(),
@@ -64,6 +65,7 @@ impl WorkerHost {
             duty,
             calls: TaskTracker::new(),
             last_call: Mutex::new(Instant::now()),
+            env: env.clone(),
             draining: CancellationToken::new(),
             left: CancellationToken::new(),
         });

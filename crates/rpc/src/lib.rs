@@ -5,14 +5,17 @@
 
 mod client;
 mod host;
+mod members;
 mod peering;
+mod probes;
 mod service;
 mod shift;
 #[cfg(test)]
 mod tests;
+mod tunnel;
 mod wire;
 
-pub use client::{Link, RemoteWorkers};
 pub use host::{HostOptions, WorkerHost};
+pub use members::{Link, RemoteWorkers};
 pub use peering::{MEMBER_PROOF, MemberChannel, Peering, host_of};
 pub use service::WorkerService;

@@ -7,14 +7,14 @@ use futures::stream::{BoxStream, Stream, StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
 use grebe_worker::{PlaceRequest, StageRequest, WorkerChannel};
 use serde::Serialize;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 
 use crate::WorkerHost;
 use crate::shift::Shift;
 use crate::wire::proto::reply::Outcome;
 use crate::wire::proto::worker_server::{self, WorkerServer};
-use crate::wire::proto::{Call, Reply};
+use crate::wire::proto::{Call, Piece, Reply};
 use crate::wire::{self, MESSAGE_BYTES, decode};
 
 pub type WorkerService = WorkerServer<WorkerHost>;
@@ -78,6 +78,7 @@ async fn answer<T: Serialize>(work: impl Future<Output = Result<T>>) -> Answer {
 #[tonic::async_trait]
 impl worker_server::Worker for WorkerHost {
     type FetchStream = BoxStream<'static, Result<Reply, Status>>;
+    type TunnelStream = BoxStream<'static, Result<Piece, Status>>;
 
     async fn stage(&self, call: Request<Call>) -> Answer {
         answer(async move {
@@ -162,5 +163,10 @@ impl worker_server::Worker for WorkerHost {
             self.worker.forget(table, slices).await
         })
         .await
+    }
+
+    async fn tunnel(&self, pieces: Request<Streaming<Piece>>) -> Answer<Self::TunnelStream> {
+        let replies = self.relay(pieces).await.map(Response::new);
+        replies.map_err(|cause| Status::unavailable(cause.message()))
     }
 }

@@ -15,6 +15,7 @@ use grebe_hudi::{TableConfig, TableSchema};
 use grebe_storage::{Location, system_stores};
 use grebe_worker::*;
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -22,6 +23,7 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use uuid::Uuid;
 
+use crate::members::Node;
 use crate::shift::on_duty;
 use crate::{HostOptions, Peering, RemoteWorkers, WorkerHost};
 
@@ -37,6 +39,7 @@ struct Cluster {
     leadership: Option<Arc<dyn Leadership>>,
     workers: RemoteWorkers,
     host: Arc<WorkerHost>,
+    leader_port: TcpListener,
     folder: TempDir,
 }
 
@@ -59,11 +62,12 @@ impl Cluster {
         env.spawn(async move { serve.await.map_err(Error::internal) });
         let etcd = connect().await.unwrap();
         let mut cluster = Self {
-            workers: RemoteWorkers::new(etcd.roster(), Peering::default()),
+            workers: RemoteWorkers::new(etcd.roster(), Node::default()),
             server,
             etcd,
             leadership: None,
             host,
+            leader_port: TcpListener::bind("127.0.0.1:0").await.unwrap(),
             folder: TempDir::new().unwrap(),
         };
         cluster.elect().await;
@@ -72,7 +76,7 @@ impl Cluster {
 
     async fn elect(&mut self) {
         let candidate = Candidate {
-            address: "leader:1".to_owned(),
+            address: self.leader_port.local_addr().unwrap().to_string(),
             warehouse: "/lake".to_owned(),
             warehouse_is_new: true,
             history: None,
@@ -225,7 +229,7 @@ async fn a_new_registration_takes_nothing_that_was_meant_for_the_old() {
     assert_eq!(cluster.host.worker().open_jobs(), 0);
 
     let name = cluster.host.worker().id();
-    let outdated = RemoteWorkers::new(outdated, Peering::default())
+    let outdated = RemoteWorkers::new(outdated, Node::default())
         .channel_under(name, 6)
         .unwrap();
     assert_unavailable(outdated.discard(JOB).await, "earlier registration");
@@ -309,4 +313,66 @@ async fn a_drain_has_a_limit() {
     cluster.stage(1, JOB).await.unwrap();
     soon("the drain", cluster.host.drain(A_WHILE)).await;
     assert!(!cluster.host.holds_lease());
+}
+
+#[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
+async fn a_worker_owns_no_groups_while_the_leader_gets_no_answer_from_it() {
+    let (cluster, env) = (Cluster::start().await, Env::system());
+    let leader = Node {
+        address: cluster.leader_port.local_addr().unwrap().to_string(),
+        peering: Peering::default(),
+        patience: 5 * A_WHILE,
+        unreachable: cluster.etcd.unreachable_peers(),
+    };
+    let workers = RemoteWorkers::new(cluster.etcd.roster(), leader);
+    env.spawn(workers.clone().keep_probing(env.clone()));
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let record = WorkerRecord {
+        name: "silent".into(),
+        address: silent.local_addr().unwrap().to_string(),
+        state: WorkerState::Active,
+        group_rows: 1,
+    };
+    let node = Etcd::connect(cluster.server.options(LEASE_SECONDS), &env).await;
+    let node = node.unwrap();
+    let _lease = node.register(&record).await.unwrap();
+    let owns_groups = || workers.roster().membership.workers.contains(&record.name);
+    until("its listing", async || owns_groups()).await;
+
+    let channel = workers.channel_under(&record.name, 1).unwrap();
+    let call = soon("the call to end", channel.discard(JOB)).await;
+    assert_unavailable(call, "out of reach");
+    assert!(!owns_groups(), "another attempt would meet it again");
+
+    let service = cluster.host.grpc_service();
+    let serve = Server::builder().serve_with_incoming(service, TcpIncoming::from(silent));
+    env.spawn(async move { serve.await.map_err(Error::internal) });
+    until("its groups to come back", async || owns_groups()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
+async fn a_worker_copies_bytes_to_the_leader_and_to_nobody_else() {
+    let (cluster, env) = (Cluster::start().await, Env::system());
+    let leader = cluster.workers.roster().leader.clone().unwrap();
+    let refused = cluster.workers.tunnel(leader.registration + 1, &env).await;
+    assert_unavailable(refused, "the lead is changing hands");
+
+    let tunnel = cluster.workers.tunnel(leader.registration, &env).await;
+    let (mut replies, mut requests) = tokio::io::split(tunnel.unwrap());
+    let (mut socket, _) = cluster.leader_port.accept().await.unwrap();
+    let sent: Vec<_> = (0..5_000_000).map(|at| (at % 251) as u8).collect();
+    let send = async {
+        requests.write_all(&sent).await?;
+        requests.shutdown().await
+    };
+    let echo = async move {
+        let (mut incoming, mut outgoing) = socket.split();
+        tokio::io::copy(&mut incoming, &mut outgoing).await
+    };
+    let mut received = Vec::new();
+    let all = futures::future::try_join3(send, echo, replies.read_to_end(&mut received));
+    soon("the echo", all).await.unwrap();
+    assert!(received == sent);
 }

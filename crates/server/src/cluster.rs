@@ -65,7 +65,8 @@ impl CoordinatorNode {
             }
         };
 
-        let workers = Arc::new(RemoteWorkers::new(etcd.roster(), cluster.peering.clone()));
+        let workers = RemoteWorkers::start(&etcd, &cluster.address, cluster.peering.clone(), &env);
+        let workers = Arc::new(workers);
         let worker = Worker::new(
             "coordinator".into(),
             env.clone(),
@@ -87,6 +88,7 @@ impl CoordinatorNode {
         let gateway = Arc::new(Gateway {
             coordinator: coordinator.clone(),
             roster: etcd.roster(),
+            workers: RemoteWorkers::clone(&workers),
             address: cluster.address,
             peering: cluster.peering,
             tls,

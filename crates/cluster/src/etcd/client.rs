@@ -63,6 +63,10 @@ impl Client {
         self.call("/etcdserverpb.KV/Put", request).await
     }
 
+    pub async fn delete(self, request: DeleteRangeRequest) -> Result<Empty> {
+        self.call("/etcdserverpb.KV/DeleteRange", request).await
+    }
+
     pub async fn txn(self, request: TxnRequest) -> Result<TxnResponse> {
         self.call("/etcdserverpb.KV/Txn", request).await
     }

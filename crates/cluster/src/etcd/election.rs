@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use grebe_base::{Error, Result};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use uuid::Uuid;
 
@@ -13,8 +14,11 @@ use super::connection::Connection;
 use super::locks::CommitLocks;
 use super::messages::{Compare, Operation, PutRequest, RangeRequest, TxnRequest, revision};
 use super::records::{self, ClusterRecord, CoordinatorRecord, Sealed};
-use super::{Etcd, Lease};
+use super::{Etcd, Lease, Roster};
 use crate::{Coordination, Leadership, Membership};
+
+/// When all workers die, the standbys may say so a little later than the leader.
+const TIME_BEFORE_GIVING_WAY: Duration = Duration::from_secs(3);
 
 pub struct Candidate {
     /// `host:port`
@@ -118,6 +122,7 @@ impl Coordination for Election {
         }
         Ok(Arc::new(Elected {
             lease,
+            roster: self.etcd.roster(),
             locks: CommitLocks::new(Arc::clone(connection)),
             _end_when_dropped: ended.drop_guard(),
         }))
@@ -130,8 +135,25 @@ impl Coordination for Election {
 
 struct Elected {
     lease: Lease,
+    roster: watch::Receiver<Arc<Roster>>,
     locks: Arc<CommitLocks>,
     _end_when_dropped: DropGuard,
+}
+
+impl Elected {
+    /// Waits until this node has reached no worker for a while, and a standby has. `None` if it
+    /// leaves the cluster first.
+    async fn cut_off_from_workers(&self) -> Option<()> {
+        let (mut roster, own) = (self.roster.clone(), self.lease.registration());
+        loop {
+            roster.wait_for(|it| it.should_give_way(own)).await.ok()?;
+            let mended = roster.wait_for(|it| !it.should_give_way(own));
+            match timeout(TIME_BEFORE_GIVING_WAY, mended).await {
+                Ok(mended) => drop(mended.ok()?),
+                Err(_) => return Some(()),
+            }
+        }
+    }
 }
 
 #[async_trait]
@@ -141,7 +163,12 @@ impl Leadership for Elected {
     }
 
     async fn lost(&self) {
-        self.lease.lost().await;
+        tokio::select! {
+            () = self.lease.lost() => {}
+            Some(()) = self.cut_off_from_workers() => {
+                tracing::warn!("this coordinator reaches no worker, and gives way to a standby");
+            }
+        }
     }
 
     async fn lock_commits(&self, table: Uuid) -> Result<Box<dyn Send + Sync>> {

@@ -1,5 +1,6 @@
 //! A key that lasts while its node keeps renewing it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use grebe_base::Result;
@@ -11,6 +12,7 @@ use tonic::Code;
 
 use super::Etcd;
 use super::connection::{Connection, RETRY_PAUSE, pause_after};
+use super::cuts::keep_reporting;
 use super::messages::{PutRequest, revision};
 use super::roster::{Registration, Roster};
 use crate::deadline::Deadline;
@@ -48,7 +50,7 @@ impl Lease {
             deadline: Mutex::new(deadline),
             ended: connection.closing.child_token(),
         });
-        let keep = Arc::clone(&state).keep(etcd.roster());
+        let keep = Arc::clone(&state).keep(etcd.roster(), etcd.unreachable.subscribe());
         connection.spawn(connection.farewells.track_future(keep));
         let mut lease = Self {
             state,
@@ -98,13 +100,19 @@ impl State {
         self.deadline.lock().clone()
     }
 
-    async fn keep(self: Arc<Self>, roster: watch::Receiver<Arc<Roster>>) -> Result<()> {
+    async fn keep(
+        self: Arc<Self>,
+        roster: watch::Receiver<Arc<Roster>>,
+        unreachable: watch::Receiver<BTreeSet<Registration>>,
+    ) -> Result<()> {
+        let reports = keep_reporting(&self.connection, self.id, unreachable, roster.clone());
         tokio::select! {
             biased;
             () = self.ended.cancelled() => {}
             () = self.lapsed() => tracing::warn!("this node's lease ran out before it was renewed"),
             () = self.renew() => tracing::warn!("etcd no longer has this node's lease"),
             () = self.unlisted(roster) => tracing::warn!("etcd no longer lists this node"),
+            () = reports => {}
         }
         self.ended.cancel();
         // A restarted etcd gives every lease its full time again, which would delay a successor.

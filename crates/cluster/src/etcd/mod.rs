@@ -5,6 +5,7 @@
 //! | `cluster`                      | The warehouse that the prefix is for    | For good           |
 //! | `members/coordinators/<lease>` | A candidate's address; the oldest leads | With its lease     |
 //! | `members/workers/<lease>`      | A worker's name, address and state      | With its lease     |
+//! | `members/cuts/<lease>`         | The peers that a node cannot reach      | While there is one |
 //! | `locks/<table id>`             | Nothing                                 | About one commit   |
 //!
 //! None of it is needed to recover: on an empty etcd every node finds its lease gone, and
@@ -13,6 +14,7 @@
 
 mod client;
 mod connection;
+mod cuts;
 mod election;
 mod lease;
 mod locks;
@@ -22,7 +24,9 @@ mod roster;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use grebe_base::{Env, Error, Result};
 use tokio::sync::watch;
@@ -39,6 +43,7 @@ pub use roster::{Leader, Member, Registration, Roster};
 pub struct Etcd {
     connection: Arc<Connection>,
     roster: watch::Receiver<Arc<Roster>>,
+    unreachable: watch::Sender<BTreeSet<Registration>>,
     _close_when_dropped: DropGuard,
 }
 
@@ -58,6 +63,7 @@ impl Etcd {
         Ok(Arc::new(Self {
             connection,
             roster,
+            unreachable: watch::Sender::default(),
             _close_when_dropped: close,
         }))
     }
@@ -65,6 +71,15 @@ impl Etcd {
     /// Who is in the cluster. While etcd is out of reach, it stays as it was last seen.
     pub fn roster(&self) -> watch::Receiver<Arc<Roster>> {
         self.roster.clone()
+    }
+
+    pub fn lease_time(&self) -> Duration {
+        self.connection.lease_time()
+    }
+
+    /// The peers that this node cannot reach. Whatever is sent here, the cluster is told.
+    pub fn unreachable_peers(&self) -> watch::Sender<BTreeSet<Registration>> {
+        self.unreachable.clone()
     }
 
     /// Makes a worker a member for as long as the lease lasts. Waits while etcd is down.

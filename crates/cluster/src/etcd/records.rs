@@ -1,5 +1,6 @@
 //! The values in etcd: JSON objects with a format version.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
@@ -12,6 +13,7 @@ pub(super) const CLUSTER: &str = "cluster";
 pub(super) const MEMBERS: &str = "members/";
 pub(super) const COORDINATORS: &str = "members/coordinators/";
 pub(super) const WORKERS: &str = "members/workers/";
+pub(super) const CUTS: &str = "members/cuts/";
 pub(super) const LOCKS: &str = "locks/";
 
 /// Also stands for the protocol between nodes: those of different formats do not work together.
@@ -46,6 +48,15 @@ pub enum WorkerState {
     Active,
     /// It owns no file group, and leaves once its work is done.
     Draining,
+    /// It owns no file group while it is cut off from the leader or another worker. This is never
+    /// stored: it follows from what the others report.
+    Unreachable,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct CutsRecord {
+    /// The leases of the peers that do not answer this node.
+    pub unreachable: BTreeSet<i64>,
 }
 
 /// A member's record.

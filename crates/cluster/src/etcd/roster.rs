@@ -9,8 +9,8 @@ use tokio::time::timeout;
 
 use super::connection::{Connection, pause_after};
 use super::messages::{self, KeyValue, RangeRequest, WatchCreateRequest};
-use super::records::{self, CoordinatorRecord, Sealed, WorkerRecord, WorkerState};
-use crate::Membership;
+use super::records::{self, CoordinatorRecord, CutsRecord, Sealed, WorkerRecord, WorkerState};
+use crate::{Cuts, Membership};
 
 /// A watch that has gone deaf without failing does no harm for longer than this.
 const REREAD_INTERVAL: Duration = Duration::from_secs(30);
@@ -21,9 +21,11 @@ pub type Registration = i64;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Roster {
     pub leader: Option<Leader>,
-    /// By name, the draining ones too.
+    /// By name, also those that take no work.
     pub workers: Vec<Member>,
     pub membership: Arc<Membership>,
+    standbys: Vec<Registration>,
+    pub(super) cuts: Cuts<Registration>,
     registrations: Vec<Registration>,
     /// The address of a leader that has another cluster secret than this node.
     pub(super) foreign_leader: Option<String>,
@@ -43,7 +45,15 @@ pub struct Member {
 }
 
 impl Roster {
-    pub fn new(leader: Option<Leader>, mut workers: Vec<Member>) -> Self {
+    fn new(leader: Option<Leader>, mut workers: Vec<Member>, cuts: Cuts<Registration>) -> Self {
+        let leading = leader.as_ref().map(|it| &it.registration);
+        let usable = cuts.usable(leading, staying(&workers));
+        for member in workers.iter_mut().filter(|it| is_staying(it)) {
+            member.worker.state = match usable.contains(&member.registration) {
+                true => WorkerState::Active,
+                false => WorkerState::Unreachable,
+            };
+        }
         workers.sort_by(|a, b| a.worker.name.cmp(&b.worker.name));
         let records = workers.iter().map(|member| &member.worker);
         let active = records.filter(|worker| worker.state == WorkerState::Active);
@@ -56,8 +66,8 @@ impl Roster {
             leader,
             workers,
             membership: Arc::new(membership),
-            registrations: Vec::new(),
-            foreign_leader: None,
+            cuts,
+            ..Self::default()
         }
     }
 
@@ -69,7 +79,11 @@ impl Roster {
         (self.leader.as_ref()).is_some_and(|it| it.registration == registration)
     }
 
-    pub(super) fn lists(&self, registration: Registration) -> bool {
+    pub(super) fn should_give_way(&self, leader: Registration) -> bool {
+        (self.cuts).should_give_way(&leader, &self.standbys, &staying(&self.workers))
+    }
+
+    pub fn lists(&self, registration: Registration) -> bool {
         self.registrations.contains(&registration)
     }
 
@@ -115,12 +129,32 @@ impl Roster {
                 worker,
             });
         }
+        let standbys = under(records::COORDINATORS).skip(1).filter(|entry| {
+            let standby = records::decode::<Sealed<CoordinatorRecord>>(entry);
+            standby.is_ok_and(|it| it.seal == connection.seal(&it.record.address))
+        });
+        let cuts = under(records::CUTS).flat_map(|entry| {
+            let (from, report) = (entry.lease, records::decode::<CutsRecord>(entry));
+            let report = report.map_err(skip).into_iter();
+            (report.flat_map(|it| it.unreachable)).map(move |to| (from, to))
+        });
+        let members = under(records::COORDINATORS).chain(under(records::WORKERS));
         Self {
-            registrations: entries.iter().map(|entry| entry.lease).collect(),
+            standbys: standbys.map(|entry| entry.lease).collect(),
+            registrations: members.map(|entry| entry.lease).collect(),
             foreign_leader,
-            ..Self::new(leader, workers)
+            ..Self::new(leader, workers, cuts.collect())
         }
     }
+}
+
+fn is_staying(member: &Member) -> bool {
+    member.worker.state != WorkerState::Draining
+}
+
+fn staying(workers: &[Member]) -> Vec<Registration> {
+    let staying = workers.iter().filter(|it| is_staying(it));
+    staying.map(|it| it.registration).collect()
 }
 
 /// The roster, and the revision that it is of.

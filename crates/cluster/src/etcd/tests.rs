@@ -127,6 +127,36 @@ async fn workers_join_drain_and_leave() {
 
 #[tokio::test]
 #[ignore = "needs etcd: ./x interop"]
+async fn work_moves_away_from_a_cut_and_the_lead_to_a_standby_that_reaches_a_worker() {
+    let server = EtcdServer::start();
+    let etcd = node(server.options(LONG_LEASE)).await;
+    let first = Election::enter(Arc::clone(&etcd), candidate("first:1")).await;
+    let leading = lead(&first.unwrap()).await;
+    let standby = coordinator(server.options(LONG_LEASE), "second:1").await;
+    let successor = Env::system().spawn(standby.clone().lead());
+    let others = node(server.options(LONG_LEASE)).await;
+    let a = others.register(&worker("a", 1)).await.unwrap();
+    let b = others.register(&worker("b", 1)).await.unwrap();
+    let unreachable = etcd.unreachable_peers();
+
+    unreachable.send_replace([a.registration()].into());
+    sees_owners(&others, &["b"]).await;
+    let roster = Arc::clone(&others.roster().borrow());
+    let state = roster.worker("a").unwrap().worker.state;
+    assert_eq!(state, WorkerState::Unreachable);
+    unreachable.send_replace([].into());
+    sees_owners(&others, &["a", "b"]).await;
+    assert_eq!(keys(&server, "members/cuts/").await.0, 0);
+
+    unreachable.send_replace([a.registration(), b.registration()].into());
+    soon("the leader to give way", leading.lost()).await;
+    drop(leading);
+    let _leading = soon("the successor", successor).await.unwrap();
+    sees_owners(&others, &["a", "b"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd: ./x interop"]
 async fn a_lock_is_one_write_and_needs_the_election_key() {
     let server = EtcdServer::start();
     let leading = lead(&coordinator(server.options(LONG_LEASE), "a:1").await).await;

@@ -8,10 +8,19 @@ use grebe_hudi::{FileSlice, FileView, Instant};
 use grebe_worker::{ConflictSearch, ServiceOutput, ServiceTask, TABLE_WIDE_LANE};
 
 use super::Work;
+use crate::table::Table;
 use crate::tasks::{SMALL_TASKS_AT_ONCE, all};
 use crate::term::Term;
-use crate::write::{ATTEMPTS, Changes, Failure, Staged, TableWrites, slices_of, widen};
-use crate::{Locks, Snapshot, TableName};
+use crate::write::{ATTEMPTS, Changes, Failure, Staged, TableWrites, Turn, slices_of, widen};
+use crate::{Locks, Snapshot, TableName, WriteOutcome};
+
+/// A transaction's writes to one table, once it is their turn.
+struct Part {
+    table: Arc<Table>,
+    writes: Vec<Arc<Staged>>,
+    snapshot: Snapshot,
+    _turn: Turn,
+}
 
 impl Work {
     /// Once polled, it goes on to its end even if this future is dropped.
@@ -43,35 +52,30 @@ impl Work {
         }
         // In the order of the tables' ids, so that two commits never wait for each other.
         let mut tables = Vec::new();
-        for mut written in std::mem::take(&mut self.written).into_values() {
+        for written in std::mem::take(&mut self.written).into_values() {
             let Some(table) = written.writes.first().map(|it| Arc::clone(&it.table)) else {
                 continue;
             };
-            for write in written.writes.iter_mut().filter_map(Arc::get_mut) {
-                write.replace_lost_holders().await?;
-            }
             let mut scope = Some(BTreeSet::new());
             (written.writes.iter()).for_each(|write| widen(&mut scope, &write.scope()));
             let turn = term.turn_in(&table, scope).await?;
             table.check_not_dropped()?;
             let snapshot = self.snapshot(&table)?;
-            tables.push((table, written.writes, snapshot, turn));
-        }
-        let mut parts = Vec::new();
-        for (table, writes, snapshot, _) in &tables {
-            let writes: Vec<_> = writes.iter().map(Arc::as_ref).collect();
-            writes.iter().try_for_each(|write| write.check_columns())?;
-            term.check_no_conflict(snapshot, &writes).await?;
-            parts.push(TableWrites { table, writes });
+            tables.push(Part {
+                table,
+                writes: written.writes,
+                snapshot,
+                _turn: turn,
+            });
         }
 
         let mut failure = Term::ended();
         for _ in (0..ATTEMPTS).take_while(|_| term.leads()) {
-            match term.write_instants(&parts).await {
+            match term.commit_parts(&mut tables).await {
                 Ok(outcomes) => {
-                    let rows = parts.iter().flat_map(|it| &it.writes).map(|it| it.rows);
+                    let rows = tables.iter().flat_map(|it| &it.writes).map(|it| it.rows);
                     term.count_commit(rows.sum(), started);
-                    let names = parts
+                    let names = tables
                         .iter()
                         .map(|it| it.table.entry().definition.name.clone());
                     let instants = outcomes.into_iter().filter_map(|it| it.instant);
@@ -89,6 +93,27 @@ impl Work {
 }
 
 impl Term {
+    /// One attempt. The next has new instants, and does without the workers that were lost.
+    async fn commit_parts(
+        self: &Arc<Self>,
+        parts: &mut [Part],
+    ) -> Result<Vec<WriteOutcome>, Failure> {
+        for part in &mut *parts {
+            for write in part.writes.iter_mut().filter_map(Arc::get_mut) {
+                write.replace_lost_holders().await?;
+            }
+        }
+        let mut checked = Vec::new();
+        for part in &*parts {
+            let writes: Vec<_> = part.writes.iter().map(Arc::as_ref).collect();
+            writes.iter().try_for_each(|write| write.check_columns())?;
+            self.check_no_conflict(&part.snapshot, &writes).await?;
+            let table = &part.table;
+            checked.push(TableWrites { table, writes });
+        }
+        self.write_instants(&checked).await
+    }
+
     /// The first to commit wins. The caller has the turn in the partitions of `writes`.
     async fn check_no_conflict(&self, snapshot: &Snapshot, writes: &[&Staged]) -> Result<()> {
         let (table, info) = (&snapshot.table, snapshot.table.info());

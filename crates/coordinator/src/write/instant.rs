@@ -45,10 +45,11 @@ pub(crate) struct Failure {
 }
 
 impl From<Error> for Failure {
+    /// For what fails before an instant has begun.
     fn from(cause: Error) -> Self {
         Self {
+            may_retry: cause.kind() == ErrorKind::Unavailable,
             cause,
-            may_retry: false,
         }
     }
 }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::producers::Sequenced;
 use super::queue::Scope;
-use super::{Overwrite, WriteMode};
+use super::{ATTEMPTS, Overwrite, WriteMode};
 use crate::partitions::{claim_folders, may_nest};
 use crate::table::{Table, TableEntry};
 use crate::term::Term;
@@ -237,16 +237,7 @@ impl Staged {
             if last.is_none_or(|segment| segment.bytes() >= SEGMENT_BYTES) {
                 self.open_segment(last.map(|segment| segment.holder.clone()))?;
             }
-            let last = self.segments.len() - 1;
-            let segment = &self.segments[last];
-            let request = StageRequest {
-                job: segment.job,
-                table: Arc::clone(&self.entry.info),
-                change,
-                first_row: self.rows,
-            };
-            let holder = self.term.worker(&segment.holder)?;
-            let receipt = holder.stage(request, batch.slice(start, rows)).await?;
+            let receipt = self.send(change, batch.slice(start, rows)).await?;
             self.take_in(receipt);
             self.rows += rows as u64;
             self.only_deletes &= rows == 0 || change == Change::Delete;
@@ -258,6 +249,31 @@ impl Staged {
             }
         }
         Ok(())
+    }
+
+    /// Adds rows to the last segment. One that has none yet loses nothing by moving to another worker.
+    async fn send(&mut self, change: Change, rows: RecordBatch) -> Result<StageReceipt> {
+        let mut attempt = 1;
+        loop {
+            let last = self.segments.len() - 1;
+            let segment = &self.segments[last];
+            let request = StageRequest {
+                job: segment.job,
+                table: Arc::clone(&self.entry.info),
+                change,
+                first_row: self.rows,
+            };
+            let may_move = segment.lanes.is_empty() && attempt < ATTEMPTS;
+            let holder = self.term.worker(&segment.holder);
+            match async { holder?.stage(request, rows.clone()).await }.await {
+                Err(cause) if may_move && cause.kind() == ErrorKind::Unavailable => {}
+                outcome => return outcome,
+            }
+            let failed = self.segments.remove(last);
+            self.term.discard(failed.job, [failed.holder.clone()]);
+            self.open_segment(Some(failed.holder))?;
+            attempt += 1;
+        }
     }
 
     /// The partitions that the write can change, or `None` for any.

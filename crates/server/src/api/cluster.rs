@@ -66,6 +66,7 @@ impl ApiContext {
             state: match state {
                 WorkerState::Active => worker::State::Active.into(),
                 WorkerState::Draining => worker::State::Draining.into(),
+                WorkerState::Unreachable => worker::State::Unreachable.into(),
             },
         };
         let roster = self.roster.as_ref().map(|it| it.borrow().clone());

@@ -56,6 +56,7 @@ fn workers(api: &ApiContext, is_shown: impl Fn(&TableName) -> bool) -> Markup {
     let items = workers.iter().map(|it| {
         let (class, state) = match it.state() {
             worker::State::Draining => ("waiting", "draining"),
+            worker::State::Unreachable => ("bad", "unreachable"),
             _ => ("good", "active"),
         };
         let groups = groups.get(it.name.as_str()).copied().unwrap_or(0);

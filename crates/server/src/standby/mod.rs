@@ -1,7 +1,8 @@
 //! Any coordinator's address works: one that does not lead passes each call on, unread.
 //!
 //! Each client connection gets a connection of its own to the leader, which closes with it. So
-//! the leader sees the same sessions as if it were called directly, and sees them end.
+//! the leader sees the same sessions as if it were called directly, and sees them end. While
+//! the leader is out of reach, those connections go through a worker.
 
 mod reply;
 mod stakes;
@@ -17,7 +18,7 @@ use axum::response::Response;
 use grebe_base::{Env, Error, Result};
 use grebe_cluster::{Leader, Roster};
 use grebe_coordinator::Coordinator;
-use grebe_rpc::Peering;
+use grebe_rpc::{Peering, RemoteWorkers};
 use http::{HeaderMap, HeaderName};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -39,6 +40,7 @@ const READINESS_WAIT: Duration = Duration::from_secs(2);
 pub struct Gateway {
     pub coordinator: Coordinator,
     pub roster: watch::Receiver<Arc<Roster>>,
+    pub workers: RemoteWorkers,
     pub address: String,
     pub peering: Peering,
     pub tls: Option<TlsConnector>,

@@ -10,26 +10,28 @@ use axum::extract::Request;
 use axum::response::Response;
 use grebe_base::{Error, Result};
 use grebe_cluster::{Leader, Roster};
-use grebe_rpc::{MEMBER_PROOF, host_of};
+use grebe_rpc::{MEMBER_PROOF, RemoteWorkers, host_of};
 use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderValue, Uri, Version};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_util::either::Either;
 
 use super::stakes::Stake;
 use super::{FORWARDED, Gateway, reply};
 use crate::auth::{CLIENT_HOST, PeerHost};
 use crate::connection::{FRAME_BYTES, STREAM_WINDOW_BYTES};
 use crate::status::Protocol;
-use crate::tls::Connection;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const TUNNEL_TIMEOUT: Duration = Duration::from_secs(2);
 const TLS_HANDSHAKE_TIME: Duration = Duration::from_secs(3);
-/// For a leader that is cut off from this node but not from etcd, and so keeps the lead.
+/// For a connection that is dead though the leader can be reached by a new one.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
 /// Results that are open and not being read must leave room for other calls.
@@ -43,6 +45,9 @@ pub struct Upstream {
     scheme: Scheme,
     proof: Option<HeaderValue>,
     roster: watch::Receiver<Arc<Roster>>,
+    workers: RemoteWorkers,
+    /// Otherwise it goes through a worker.
+    is_direct: bool,
 }
 
 impl Upstream {
@@ -51,7 +56,8 @@ impl Upstream {
             let address = &leader.address;
             Error::unavailable(format!("cannot reach the leader at {address}: {cause}"))
         };
-        let stream = dial(gateway, &leader.address).await;
+        let is_direct = gateway.workers.reaches(leader.registration);
+        let stream = dial(gateway, leader.clone(), is_direct).await;
         let stream = stream.map_err(|cause| unreachable(&cause))?;
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.timer(TokioTimer::new())
@@ -69,11 +75,14 @@ impl Upstream {
             leader,
             sender,
             roster: gateway.roster.clone(),
+            workers: gateway.workers.clone(),
+            is_direct,
         })
     }
 
     pub fn reaches(&self, leader: &Leader) -> bool {
-        self.leader == *leader && !self.sender.is_closed()
+        let is_cut = self.is_direct && !self.workers.reaches(leader.registration);
+        self.leader == *leader && !self.sender.is_closed() && !is_cut
     }
 
     pub async fn ask_readiness(mut self) -> Result<bool> {
@@ -144,22 +153,37 @@ impl Upstream {
         }
     }
 
-    /// A frozen leader answers nothing, so only its lease can end the wait.
+    /// A frozen leader answers nothing, and nor does one that is cut off.
     async fn deposed(mut self) {
         let registration = self.leader.registration;
-        drop(self.roster.wait_for(|it| !it.is_led_by(registration)).await);
+        let ended = async { drop(self.roster.wait_for(|it| !it.is_led_by(registration)).await) };
+        tokio::select! {
+            () = ended => {}
+            () = self.workers.cut_off_from(registration), if self.is_direct => {}
+        }
     }
 }
 
-async fn dial(gateway: &Gateway, address: &str) -> io::Result<Connection> {
-    let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
-    stream.set_nodelay(true)?;
-    let Some(tls) = &gateway.tls else {
-        return Ok(Connection::Left(stream));
+async fn dial(
+    gateway: &Gateway,
+    leader: Leader,
+    is_direct: bool,
+) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
+    let stream = if is_direct {
+        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(&leader.address)).await??;
+        stream.set_nodelay(true)?;
+        Either::Left(stream)
+    } else {
+        let tunnel = gateway.workers.tunnel(leader.registration, &gateway.env);
+        Either::Right((timeout(TUNNEL_TIMEOUT, tunnel).await?).map_err(io::Error::other)?)
     };
-    let name = ServerName::try_from(host_of(address).to_owned()).map_err(io::Error::other)?;
-    let stream = timeout(TLS_HANDSHAKE_TIME, tls.connect(name, stream)).await??;
-    Ok(Connection::Right(Box::new(stream.into())))
+    let Some(tls) = &gateway.tls else {
+        return Ok(Either::Left(stream));
+    };
+    let name = ServerName::try_from(host_of(&leader.address).to_owned());
+    let handshake = tls.connect(name.map_err(io::Error::other)?, stream);
+    let stream = timeout(TLS_HANDSHAKE_TIME, handshake).await??;
+    Ok(Either::Right(Box::new(stream)))
 }
 
 /// A method counts as a write unless its name says that it reads. `GetFlightInfo` runs any
@@ -183,7 +207,7 @@ pub struct Loss {
 
 impl Loss {
     pub fn deposed(&self) -> Error {
-        self.error("its term ended")
+        self.error("its term ended, or it is out of reach")
     }
 
     pub fn error(&self, cause: impl Display) -> Error {

@@ -23,6 +23,7 @@ pub(crate) async fn list(engine: &Engine) -> Result<RecordBatch> {
         let state = match state {
             WorkerState::Active => "active",
             WorkerState::Draining => "draining",
+            WorkerState::Unreachable => "unreachable",
         };
         vec![
             text(name),

@@ -1,4 +1,4 @@
-//! Calls to workers. Each ends when its worker leaves the cluster, even if the worker is frozen.
+//! Calls to workers. Each ends when its worker leaves the cluster or is out of reach.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,12 +19,13 @@ use datafusion_distributed::{
 };
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use grebe_base::ErrorKind;
 use grebe_rpc::{Link, RemoteWorkers};
 use http::HeaderMap;
 use url::Url;
 
 use super::errors::incoming;
-use crate::error::into_datafusion;
+use crate::error::{from_datafusion, into_datafusion};
 
 /// A Flight action of workers. Its one result is the number of query tasks, as 8 bytes.
 pub const COUNT_TASKS_ACTION: &str = "grebe.internal.CountTasks";
@@ -72,11 +73,19 @@ impl Channel {
     }
 
     async fn watch<T>(&self, answer: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::select! {
+        let error = tokio::select! {
             biased;
-            answer = answer => answer.map_err(|error| incoming(error, &self.0)),
-            error = self.0.departed() => Err(into_datafusion(error)),
+            answer = answer => match answer {
+                Ok(answer) => return Ok(answer),
+                Err(error) => incoming(error, &self.0),
+            },
+            error = self.0.departed() => into_datafusion(error),
+        };
+        // The leader sees for itself which workers it cannot reach, but not a cut between two.
+        if self.0.is_from_worker() && from_datafusion(&error).kind() == ErrorKind::Unavailable {
+            Box::pin(self.0.await_rerouting()).await;
         }
+        Err(error)
     }
 
     fn watch_all<T: Send + 'static>(

@@ -14,7 +14,7 @@ use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion_distributed::{
     DistributedMetricsFormat, display_plan_ascii, rewrite_distributed_plan_with_metrics,
 };
-use futures::future::join_all;
+use futures::future::{join_all, try_join, try_join_all};
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::{Env, Error, ErrorKind, Result};
 use grebe_cluster::{Membership, WorkerRecord};
@@ -62,6 +62,7 @@ struct Staged {
     whole: Plan,
     /// `None` if it reads no slice.
     divided: Option<Plan>,
+    workers: Vec<WorkerId>,
     context: Arc<TaskContext>,
 }
 
@@ -149,6 +150,7 @@ impl Dispatcher {
             let Staged {
                 whole,
                 divided,
+                workers,
                 context,
             } = self.stage(plan, &attempt).await?;
             // Workers do not wait for room, as their tasks wait for each other. So this counts
@@ -160,8 +162,9 @@ impl Dispatcher {
             };
             let running = restrain(divided.unwrap_or(whole), &allowance).classify()?;
             let measured = attempt.measured.then(|| Arc::clone(&running));
-            let error = match allowance.until_first_row(start(running, &context)?).await {
-                Ok(rows) => return Ok((measured, rows)),
+            let first_row = allowance.until_first_row(start(running, &context)?);
+            let error = match try_join(first_row, self.check_all_answer(&workers)).await {
+                Ok((rows, ())) => return Ok((measured, rows)),
                 Err(error) => error,
             };
             match error.kind() {
@@ -177,6 +180,15 @@ impl Dispatcher {
         }
     }
 
+    /// A row from one worker must not go out while another is cut off, or the query could not
+    /// start again without that one.
+    async fn check_all_answer(&self, workers: &[WorkerId]) -> Result<()> {
+        let others = workers.iter().filter(|_| workers.len() > 1);
+        let links = others.map(|worker| self.workers.link(worker));
+        let answers = links.map(|link| async move { link?.probe().await });
+        try_join_all(answers).await.map(drop)
+    }
+
     async fn stage(&self, plan: &LogicalPlan, attempt: &Attempt) -> Result<Staged> {
         let changed = attempt.fallback.map(|it| it.apply(&self.state));
         let state = changed.as_ref().unwrap_or(&self.state);
@@ -188,13 +200,16 @@ impl Dispatcher {
             return Ok(Staged {
                 whole,
                 divided: None,
+                workers: Vec::new(),
                 context: state.task_ctx(),
             });
         }
+        let workers = crew.workers.clone();
         let stager = Stager::new(crew, state, attempt.measured, &self.env).classify()?;
         Ok(Staged {
             divided: Some(stager.stage(Arc::clone(&whole)).await.classify()?),
             whole,
+            workers,
             context: stager.context,
         })
     }

@@ -4,6 +4,7 @@
 //! refuses it, and it obeys any leader.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -11,14 +12,14 @@ use std::time::Duration;
 use arrow::array::{RecordBatch, StringArray};
 use async_trait::async_trait;
 use grebe_base::{Error, Result};
-use grebe_cluster::{Coordination, Leadership, Membership};
+use grebe_cluster::{Coordination, Cuts, Leadership, Membership};
 use grebe_coordinator::{ClusterOptions, Coordinator, MIN_MEMORY_BYTES};
 use grebe_hudi::{FileSlice, WriteStat};
 use grebe_storage::testing::memory_bucket;
 use grebe_storage::{Location, Permit, Store, fenced};
 use grebe_worker::*;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
 use super::storage::Bucket;
@@ -38,6 +39,8 @@ pub struct Cluster {
     leader: Mutex<Option<Arc<Lease>>>,
     coordinators: Mutex<Vec<(Arc<Process>, Coordinator)>>,
     workers: Mutex<BTreeMap<WorkerId, Member>>,
+    /// When the first node cannot reach the second. The cluster learns of it a lease time later.
+    cuts: Mutex<BTreeMap<(WorkerId, WorkerId), Range<Instant>>>,
 }
 
 type Member = (Arc<Lease>, Arc<Worker>);
@@ -95,6 +98,7 @@ impl Cluster {
             leader: Mutex::default(),
             coordinators: Mutex::default(),
             workers: Mutex::default(),
+            cuts: Mutex::default(),
         });
         cluster.tend();
         let tended = Arc::clone(&cluster);
@@ -157,6 +161,27 @@ impl Cluster {
     pub fn workers(&self) -> Vec<Arc<Process>> {
         let workers = self.workers.lock();
         Vec::from_iter(workers.values().map(|it| Arc::clone(&it.0.holder)))
+    }
+
+    pub fn workers_with_rows(&self) -> Vec<Arc<Process>> {
+        let workers = self.workers.lock();
+        let holders = workers.values().filter(|it| it.1.open_jobs() > 0);
+        Vec::from_iter(holders.map(|it| Arc::clone(&it.0.holder)))
+    }
+
+    pub fn cut(&self, [one, other]: [&Arc<Process>; 2], time: Duration) {
+        let now = Instant::now();
+        for (from, to) in [(one, other), (other, one)] {
+            let link = (from.name.clone(), to.name.clone());
+            self.cuts.lock().insert(link, now..now + time);
+        }
+    }
+
+    /// If the link is cut, when it will have healed or been routed around.
+    fn rerouted_at(&self, from: &Process, to: &Process) -> Option<Instant> {
+        let (cuts, link) = (self.cuts.lock(), (from.name.clone(), to.name.clone()));
+        let cut = cuts.get(&link).filter(|it| it.contains(&Instant::now()))?;
+        Some(cut.end.min(cut.start + LEASE))
     }
 
     fn bucket(&self, process: &Arc<Process>) -> Arc<Bucket> {
@@ -235,8 +260,13 @@ impl Coordination for Link {
     }
 
     fn membership(&self) -> Arc<Membership> {
+        let (cluster, now) = (self.cluster(), Instant::now());
+        let cuts = cluster.cuts.lock().clone().into_iter();
+        let known = cuts.filter(|(_, time)| (time.start + LEASE..time.end).contains(&now));
+        let known: Cuts<_> = known.map(|(link, _)| link).collect();
+        let members = cluster.workers.lock().keys().cloned().collect();
         Arc::new(Membership {
-            workers: self.cluster().workers.lock().keys().cloned().collect(),
+            workers: known.usable(Some(&self.from.name), members),
             group_rows: 16,
         })
     }
@@ -277,6 +307,7 @@ impl Peers for Link {
         let (lease, worker) = member.ok_or_else(|| Error::unavailable("the worker is gone"))?;
         let from = Arc::clone(&self.from);
         Ok(Arc::new(Channel {
+            cluster: self.cluster.clone(),
             from,
             lease,
             worker,
@@ -285,6 +316,7 @@ impl Peers for Link {
 }
 
 struct Channel {
+    cluster: Weak<Cluster>,
     from: Arc<Process>,
     lease: Arc<Lease>,
     worker: Arc<Worker>,
@@ -299,6 +331,12 @@ impl Channel {
     ) -> Result<T> {
         let (lease, work) = (Arc::clone(&self.lease), work(Arc::clone(&self.worker)));
         let what = format!("{name} at {:?}", lease.holder);
+        let rerouted_at = self.cluster.upgrade().and_then(|cluster| {
+            if cluster.world.breaks_link() {
+                cluster.cut([&self.from, &lease.holder], cluster.world.delay());
+            }
+            cluster.rerouted_at(&self.from, &lease.holder)
+        });
         let call = async move {
             let host = Arc::clone(&lease.holder);
             let task = tokio::spawn(async move {
@@ -307,6 +345,11 @@ impl Channel {
                 host.runs().await;
                 outcome
             });
+            // It is the answer that a cut loses, which is worse than losing the call.
+            if let Some(time) = rerouted_at {
+                sleep_until(time).await;
+                return Err(Error::unavailable("the worker is out of reach"));
+            }
             tokio::select! {
                 biased;
                 outcome = task => outcome.unwrap(),

@@ -6,6 +6,7 @@ mod clients;
 mod cluster;
 mod history;
 mod late_requests;
+mod lost_workers;
 mod puts;
 mod reserved_times;
 mod storage;

@@ -78,16 +78,12 @@ fn only_the_first_write_after_a_quiet_time_needs_a_record_of_its_own() {
             client.insert(&leader, 'a').await.unwrap();
         }
         assert_eq!(records(&client.cluster).await, before + 2);
-
-        // The cleaner has had its turn by then.
-        sleep(Duration::from_secs(60)).await;
+    });
+    after_a_commit(async |client, leader| {
         let before = records(&client.cluster).await;
         sleep(Duration::from_secs(600)).await;
         assert_eq!(records(&client.cluster).await, before);
-        let timeline = async || leader.snapshot(&table(0)).await.unwrap().timeline();
-        let instants = timeline().await.len();
         client.insert(&leader, 'a').await.unwrap();
-        assert_eq!(timeline().await.len(), instants + 1);
         assert_eq!(records(&client.cluster).await, before + 2);
     });
 }

@@ -60,6 +60,8 @@ pub enum Mishap {
     ClockJump,
     /// For a while the bucket refuses every put, by whomever.
     FullBucket,
+    /// For a while the caller cannot reach the worker that it calls.
+    Cut,
 }
 
 pub struct World {
@@ -93,6 +95,7 @@ impl World {
             (LostLease, 0.0005),
             (ClockJump, 0.003),
             (FullBucket, 0.001),
+            (Cut, 0.002),
         ];
         let odds = usual.map(|(mishap, odds)| {
             (
@@ -144,6 +147,16 @@ impl World {
         }
     }
 
+    /// Says whether this call between two nodes is where their link breaks.
+    pub fn breaks_link(&self) -> bool {
+        let (_, odds) = self.odds.iter().find(|it| it.0 == Mishap::Cut).unwrap();
+        let breaks = !self.is_calm.load(Relaxed) && self.draw(0.0..1.0) < *odds;
+        if breaks {
+            *self.mishaps.lock().entry(Mishap::Cut).or_default() += 1;
+        }
+        breaks
+    }
+
     pub fn trace(&self) -> u64 {
         self.trace.lock().finish()
     }
@@ -153,7 +166,8 @@ impl World {
             return None;
         }
         let mut luck = self.draw(0.0..1.0);
-        let (mishap, _) = self.odds.iter().find(|(_, odds)| {
+        let mut of_requests = self.odds.iter().filter(|it| it.0 != Mishap::Cut);
+        let (mishap, _) = of_requests.find(|(_, odds)| {
             luck -= odds * weight;
             luck < 0.0
         })?;
@@ -214,6 +228,10 @@ impl Process {
     /// The mishap strikes before the request, and lasts as long as any can.
     pub fn script(&self, request_end: &'static str, mishap: Mishap) {
         *self.script.lock() = Some((request_end, mishap));
+    }
+
+    pub fn kill(&self) {
+        self.is_dead.store(true, Relaxed);
     }
 
     pub fn is_dead(&self) -> bool {
@@ -280,7 +298,7 @@ impl Process {
     async fn suffer(&self, mishap: Option<Mishap>, delay: impl Fn() -> Duration) {
         let world = &self.world;
         match mishap {
-            Some(Mishap::Crash) => self.is_dead.store(true, Relaxed),
+            Some(Mishap::Crash) => self.kill(),
             Some(Mishap::Pause) => *self.paused_until.lock() = Instant::now() + delay(),
             Some(Mishap::LongPause) => *self.paused_until.lock() = Instant::now() + LONG_PAUSE,
             Some(Mishap::LostLease) => *self.cut_off_until.lock() = Instant::now() + delay(),
