@@ -36,8 +36,9 @@ pub(crate) static NEGATE: Builtin = Builtin::new("checked_negate", first_type, |
 /// Arrow fails when a decimal outgrows its 128 bits, which hold some numbers of 39 digits too.
 pub(crate) static WITHIN_38_DIGITS: Builtin = Builtin::new("checked_digits", first_type, |call| {
     let values = call.args[0].to_array(1)?;
-    let mut values = values.as_primitive::<Decimal128Type>().iter().flatten();
-    match values.all(has_38_digits) {
+    // The optimizer tries conditions on NULLs of no type, whose sum is no decimal.
+    let decimals = values.as_primitive_opt::<Decimal128Type>();
+    match decimals.is_none_or(|it| it.iter().flatten().all(has_38_digits)) {
         true => Ok(call.args[0].clone()),
         false => Err(overflow("a DECIMAL has more than 38 digits")),
     }
