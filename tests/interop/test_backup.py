@@ -6,8 +6,11 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import grebe
 import pyarrow as pa
-from api import ROOT, connect, values
+import pytest
+from adbc_driver_flightsql import dbapi
+from api import ROOT, connect, until_caught_up, values
 from server import Server, wait_for
 from terminal import Terminal
 
@@ -90,3 +93,62 @@ def test_a_snapshot_under_load_has_every_acknowledged_write(own_server, binary, 
             assert values(db, "SELECT version FROM t") == [version] * KEYS
             write_version(producer, version + 1)
             assert values(db, "SELECT version FROM t") == [version + 1] * KEYS
+
+
+def test_a_copy_only_reads_the_tables_outside_the_warehouse(binary, tmp_path):
+    outside, live, copy = (tmp_path / it for it in ("outside", "live", "copy"))
+    outside.mkdir()
+    live.mkdir()
+    allowed = f"--allow-location={outside}"
+    with Server(binary, live, allowed) as server:
+        server.query(f"CREATE TABLE t (id BIGINT PRIMARY KEY) LOCATION '{outside}/t'")
+        server.query("INSERT INTO t VALUES (1), (2)")
+    shutil.copytree(live, copy)
+
+    def files():
+        return {it: it.read_bytes() for it in outside.rglob("*") if it.is_file()}
+
+    before = files()
+    with Server(binary, copy, allowed) as server:
+        assert server.query("SELECT * FROM t").num_rows == 2
+        with pytest.raises(dbapi.Error, match=f"at .*{live}/warehouse owns it"):
+            server.query("DELETE FROM t")
+        server.query("DROP TABLE t")
+    assert files() == before
+
+    with Server(binary, live, allowed) as server:
+        server.query("INSERT INTO t VALUES (3)")
+
+    # A warehouse that has really moved takes the table once the line is deleted.
+    moved = live.rename(tmp_path / "moved")
+    properties = outside / "t/.hoodie/hoodie.properties"
+    lines = properties.read_text().splitlines(keepends=True)
+    properties.write_text("".join(it for it in lines if not it.startswith("grebe.owner")))
+    with Server(binary, moved, allowed) as server:
+        server.query("INSERT INTO t VALUES (4)")
+        assert server.query("SELECT * FROM t").num_rows == 4
+
+
+def test_a_subscriber_learns_that_commits_which_it_saw_are_lost(binary, tmp_path):
+    def token_after_insert(db, key):
+        db.execute(f"INSERT INTO t VALUES ({key})")
+        with db.subscribe("t") as subscription:
+            return until_caught_up(subscription)[-1].resume_token
+
+    live, backup = tmp_path / "live", tmp_path / "backup"
+    live.mkdir()
+    with Server(binary, live) as server, connect(server) as db:
+        db.execute("CREATE TABLE t (id BIGINT PRIMARY KEY)")
+        kept = token_after_insert(db, 1)
+        snapshot(server, backup)
+        lost = token_after_insert(db, 2)
+
+    with Server(binary, backup) as server, connect(server) as db:
+        db.execute("INSERT INTO t VALUES (3)")
+        with db.subscribe("t", resume_token=kept) as subscription:
+            assert sum(it.rows.num_rows for it in until_caught_up(subscription)) == 1
+        with (
+            pytest.raises(grebe.InvalidArgument, match="restored from a backup"),
+            db.subscribe("t", resume_token=lost) as subscription,
+        ):
+            until_caught_up(subscription)

@@ -35,7 +35,7 @@ pub use definition::{TableDefinition, TableFormat, TableSettings, TableSpec};
 pub use grebe_worker::{Change, Worker};
 pub use locks::{Caller, LockMode, LockRequest, Locks};
 pub use names::{DEFAULT_DATABASE, TableName};
-pub use node::{MIN_MEMORY_BYTES, Node, NodeOptions};
+pub use node::{MIN_MEMORY_BYTES, Node, NodeOptions, default_grace};
 pub use services::{
     CleanOutcome, ClusteringOutcome, CompactionKind, CompactionRecord, CompactionState, Retention,
 };

@@ -13,8 +13,17 @@ use crate::term::{ClusterOptions, open_control_store};
 
 pub const MIN_MEMORY_BYTES: usize = 32 << 20;
 
-/// S3 takes a signed request for 15 minutes. The rest is for clocks that differ.
-const PAUSED_NODE_GRACE: Duration = Duration::from_secs(1200);
+/// How long storage may take a paused node's request, with five minutes for clocks that differ.
+pub fn default_grace(warehouse: &Location) -> Duration {
+    let minutes = match warehouse.to_string().split_once("://") {
+        // The usual lives of their access tokens.
+        Some(("gs", _)) => 60,
+        Some(("az" | "abfss", _)) => 90,
+        // That of a signature on S3.
+        _ => 15,
+    };
+    Duration::from_secs((minutes + 5) * 60)
+}
 
 /// How long queries from before a storage failure are spared by the term that follows it.
 const QUERY_TIME_LIMIT: Duration = Duration::from_secs(60 * 60);
@@ -66,7 +75,7 @@ impl Node {
         // A file lock outlasts any pause, but a heartbeat's former holder may yet wake.
         let may_outlive_lead = !options.warehouse.is_local();
         let paused_node_grace = match may_outlive_lead {
-            true => PAUSED_NODE_GRACE,
+            true => default_grace(&options.warehouse),
             false => Duration::ZERO,
         };
 

@@ -19,7 +19,7 @@ pub async fn run_coordinator(args: CoordinatorArgs) -> Result<()> {
         address: args.cluster.advertised(&listener)?,
         peering,
         etcd_history: Some(seconds(args.etcd_history_seconds)).filter(|it| !it.is_zero()),
-        paused_node_grace: seconds(args.pause_grace_seconds),
+        paused_node_grace: args.pause_grace_seconds.map(seconds),
     };
     let join = async { Ok(Server::join(options, cluster).await?) };
     let server = signals.unless_stopped(join).await?;

@@ -25,13 +25,9 @@ pub struct CoordinatorArgs {
     )]
     pub etcd_history_seconds: u32,
     /// How long storage may still take a paused node's request; archival waits that long for it
-    #[arg(
-        long,
-        env = "GREBE_PAUSE_GRACE_SECONDS",
-        value_name = "N",
-        default_value_t = 1200
-    )]
-    pub pause_grace_seconds: u32,
+    /// [default: 1200; 3900 on Google Cloud Storage, 5700 on Azure]
+    #[arg(long, env = "GREBE_PAUSE_GRACE_SECONDS", value_name = "N")]
+    pub pause_grace_seconds: Option<u32>,
 }
 
 #[derive(clap::Args)]

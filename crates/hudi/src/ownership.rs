@@ -44,7 +44,7 @@ pub(crate) fn set_owner(properties: &mut Properties, owner: &str) {
     properties.set(OWNER, owner);
 }
 
-/// A table's properties as they were read. An owner is the id of a warehouse.
+/// A table's properties as they were read. An owner is the name of a warehouse.
 #[derive(Debug)]
 pub struct Ownership(Properties);
 

@@ -8,7 +8,7 @@ use grebe_cluster::{
     Candidate, Claimant, Election, Etcd, EtcdOptions, WarehouseClaim, is_undecided,
 };
 use grebe_coordinator::{
-    ClusterOptions, Coordinator, MIN_MEMORY_BYTES, Worker, open_control_store,
+    ClusterOptions, Coordinator, MIN_MEMORY_BYTES, Worker, default_grace, open_control_store,
 };
 use grebe_rpc::{Peering, RemoteWorkers};
 
@@ -24,7 +24,8 @@ pub struct JoinOptions {
     /// How much of etcd's history to keep. Without it, etcd is never compacted.
     pub etcd_history: Option<Duration>,
     /// How long a file may still land after its writer has lost the right to write it.
-    pub paused_node_grace: Duration,
+    /// Without it, that follows from the kind of storage.
+    pub paused_node_grace: Option<Duration>,
 }
 
 pub(crate) struct CoordinatorNode {
@@ -74,6 +75,7 @@ impl CoordinatorNode {
             workers.clone(),
             node.memory_bytes,
         );
+        let paused_node_grace = (cluster.paused_node_grace).unwrap_or(default_grace(&warehouse));
         let coordinator = Coordinator::join(ClusterOptions {
             warehouse,
             allowed_locations: node.allowed_locations,
@@ -83,7 +85,7 @@ impl CoordinatorNode {
             workers: workers.clone(),
             query_time_limit: query_time,
             may_outlive_lead: true,
-            paused_node_grace: cluster.paused_node_grace,
+            paused_node_grace,
         })?;
         let gateway = Arc::new(Gateway {
             coordinator: coordinator.clone(),

@@ -127,7 +127,7 @@ impl Term {
             return Err(refusal(why));
         }
         let ownership = self.ownership(table).await?;
-        if let Some(owned) = self.other_owner(&ownership) {
+        if let Some(owned) = self.other_owner(table, &ownership) {
             return Err(refusal(&format!(
                 "{owned}; DETACH it there, or if that warehouse is gone or this is a copy, delete \
                  the line grebe.owner from {PROPERTIES_PATH}"

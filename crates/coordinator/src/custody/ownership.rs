@@ -13,9 +13,24 @@ use crate::table::{Table, TableState};
 use crate::term::Term;
 
 impl Term {
-    /// How `hoodie.properties` names this warehouse.
-    pub fn owner_name(&self) -> String {
-        self.warehouse_id.to_string()
+    /// How a table's `hoodie.properties` names this warehouse.
+    pub fn owner_name(&self, table: &Table) -> String {
+        match is_in_warehouse(table) {
+            true => self.warehouse_id.to_string(),
+            // A copy of the warehouse has the same id, and no copy of this table.
+            false => format!("{} at {}", self.warehouse_id, self.warehouse),
+        }
+    }
+
+    /// For a table that is about to be loaded, which would already tidy its folder.
+    pub async fn check_not_shared_with_copy(&self, table: &Table) -> Result<()> {
+        if !is_in_warehouse(table)
+            && let Ok(ownership) = self.ownership(table).await
+            && let Some(evidence) = self.other_owner(table, &ownership)
+        {
+            return Err(table.note_intrusion(evidence));
+        }
+        Ok(())
     }
 
     pub(super) async fn ownership(&self, table: &Table) -> Result<Ownership> {
@@ -24,14 +39,14 @@ impl Term {
     }
 
     /// What shows that the table has passed to another warehouse.
-    pub(super) fn other_owner(&self, ownership: &Ownership) -> Option<String> {
-        let owner = ownership.owner_other_than(&self.owner_name())?;
+    pub(super) fn other_owner(&self, table: &Table, ownership: &Ownership) -> Option<String> {
+        let owner = ownership.owner_other_than(&self.owner_name(table))?;
         Some(format!("the Grebe warehouse {owner} owns it"))
     }
 
     /// Says whether the properties had to be written.
     pub(super) async fn bar_writers(&self, table: &Table, ownership: Ownership) -> Result<bool> {
-        let owner = self.owner_name();
+        let owner = self.owner_name(table);
         if ownership.is_held_by(&owner) {
             return Ok(false);
         }
@@ -48,7 +63,11 @@ impl Term {
     /// A failure must not stop the table's reads. Its first write tries again.
     pub async fn bar_writers_at_load(&self, table: &Table, state: &mut TableState) -> Result<bool> {
         let ownership = self.ownership(table).await;
-        if let Some(evidence) = ownership.as_ref().ok().and_then(|it| self.other_owner(it)) {
+        if let Some(evidence) = ownership
+            .as_ref()
+            .ok()
+            .and_then(|it| self.other_owner(table, it))
+        {
             return Err(table.note_intrusion(evidence));
         }
         let written = async { self.bar_writers(table, ownership?).await }.await;
@@ -67,7 +86,7 @@ impl Term {
         for table in tables {
             let stored = Arc::clone(&table.entry().stored);
             let is_handed_back = detaches || stored.attached;
-            if !is_handed_back && matches!(stored.folder, Folder::InWarehouse(_)) {
+            if !is_handed_back && is_in_warehouse(table) {
                 continue;
             }
             match self.release(table).await {
@@ -96,6 +115,12 @@ impl Term {
             return Err(Self::ended());
         }
         table.state.lock().bars_other_writers = false;
-        ownership.release(&*table.store, &self.owner_name()).await
+        ownership
+            .release(&*table.store, &self.owner_name(table))
+            .await
     }
+}
+
+fn is_in_warehouse(table: &Table) -> bool {
+    matches!(table.entry().stored.folder, Folder::InWarehouse(_))
 }

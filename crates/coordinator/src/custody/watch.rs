@@ -52,7 +52,7 @@ impl Term {
         table.check_no_intrusion()?;
         let ownership = self.ownership(table).await?;
         if table.state.lock().bars_other_writers
-            && ownership.is_held_by(&self.owner_name())
+            && ownership.is_held_by(&self.owner_name(table))
             && self.evidence(table, &ownership).await?.is_none()
         {
             return Ok(());
@@ -95,7 +95,7 @@ impl Term {
         Ok(match self.foreign_instant(table, listed).await? {
             Some(instant) => Some(instant.path()),
             None if ownership.has_metadata_table() => Some("it has a metadata table".to_owned()),
-            None => self.other_owner(ownership),
+            None => self.other_owner(table, ownership),
         })
     }
 

@@ -154,6 +154,11 @@ impl Snapshot {
         self.moment.last_completion
     }
 
+    /// Whether a commit of the table's readable history completed at just that time.
+    pub fn has_completion(&self, time: InstantTime) -> bool {
+        self.table.state.lock().past.has_completion(time)
+    }
+
     /// Ends once a later snapshot may differ, or fail. It keeps no file from the cleaner.
     pub fn watch(&self) -> impl Future<Output = ()> + Send + use<> {
         let (mut changes, seen) = (self.table.changes.subscribe(), self.moment.changes);

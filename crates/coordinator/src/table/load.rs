@@ -44,6 +44,7 @@ impl Term {
 
     async fn recover(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
         let _open = table.keep_open().await?;
+        self.check_not_shared_with_copy(table).await?;
         table.store.sweep_scratch().await?;
         table.store.sync_folder(TIMELINE_FOLDER).await?;
         let mut state = TableState::default();
@@ -126,7 +127,7 @@ impl Term {
         let unpublished = table.inherited.lock().unpublished.clone();
         let decisions = || unpublished.iter().map(|decided| &*decided.change);
         if decisions().any(|it| matches!(it, Decision::CreateTable { .. })) {
-            table.publish_properties(&self.owner_name()).await?;
+            table.publish_properties(&self.owner_name(table)).await?;
         }
         let last = decisions().filter_map(Decision::event).next_back();
         let listed = |outcome: Instant| {

@@ -69,6 +69,11 @@ impl Past {
         last.or(self.baseline.horizon.map(|horizon| horizon.completed))
     }
 
+    pub fn has_completion(&self, time: InstantTime) -> bool {
+        let horizon = self.baseline.horizon.map(|horizon| horizon.completed);
+        horizon == Some(time) || self.commits.iter().any(|(it, _)| it.completed == time)
+    }
+
     /// Those that follow the pinned commit `number`.
     pub fn commits_after(&self, number: u64) -> impl Iterator<Item = &Arc<Commit>> {
         let count = number.saturating_sub(self.baseline.commits) as usize;

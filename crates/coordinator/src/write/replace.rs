@@ -103,7 +103,7 @@ impl Term {
             (emptying.old_markers).retain(|path| !written.contains(split_path(path).0));
         }
         let properties =
-            (entry.info.config).to_properties(&entry.info.schema, &self.owner_name())?;
+            (entry.info.config).to_properties(&entry.info.schema, &self.owner_name(table))?;
         let properties = Some(String::from_utf8_lossy(&properties).into_owned());
         commit.redefinition = Some(Redefinition { entry, properties });
         commit.emptying = emptying.map(Arc::new);

@@ -6,7 +6,8 @@ use std::str::FromStr;
 use grebe_base::{Error, Result};
 use grebe_hudi::InstantTime;
 
-const VERSION: &str = "1";
+const AFTER_TIME: &str = "1";
+const AFTER_COMMIT: &str = "2";
 const BEGINNING: &str = "0";
 const ID_DIGITS: usize = 32;
 
@@ -16,6 +17,8 @@ pub struct Place {
     pub table: u128,
     /// Commits completed up to this time have been sent whole.
     pub after: Option<InstantTime>,
+    /// Whether `after` is the time of a commit, and not just one that the subscriber chose.
+    pub is_commit: bool,
     pub within: Option<Within>,
 }
 
@@ -31,9 +34,14 @@ pub struct Within {
 impl Display for Place {
     /// The id comes last, where its fixed length gives away a token that was cut short.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_commit {
+            AFTER_COMMIT
+        } else {
+            AFTER_TIME
+        };
         match self.after {
-            Some(time) => write!(f, "{VERSION}-{time}-")?,
-            None => write!(f, "{VERSION}-{BEGINNING}-")?,
+            Some(time) => write!(f, "{kind}-{time}-")?,
+            None => write!(f, "{kind}-{BEGINNING}-")?,
         }
         if let Some(within) = self.within {
             write!(f, "{}-{}-{}-", within.completed, within.lane, within.rows)?;
@@ -53,8 +61,8 @@ impl FromStr for Place {
 fn parse(token: &str) -> Option<Place> {
     let parts: Vec<_> = token.splitn(6, '-').collect();
     let (after, within, id) = match parts[..] {
-        [VERSION, after, id] => (after, None, id),
-        [VERSION, after, completed, lane, rows, id] => {
+        [AFTER_TIME | AFTER_COMMIT, after, id] => (after, None, id),
+        [AFTER_TIME | AFTER_COMMIT, after, completed, lane, rows, id] => {
             let within = Within {
                 completed: completed.parse().ok()?,
                 lane: lane.parse().ok()?,
@@ -72,6 +80,7 @@ fn parse(token: &str) -> Option<Place> {
     (id.len() == ID_DIGITS).then_some(Place {
         table,
         after,
+        is_commit: parts[0] == AFTER_COMMIT,
         within,
     })
 }

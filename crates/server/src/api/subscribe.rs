@@ -58,6 +58,7 @@ impl SubscribeService for Subscriptions {
             let snapshot = self.api.coordinator().snapshot(&table).await?;
             let place = first_place(&snapshot, request.start)?;
             let feed = snapshot.changes(place.after, None)?;
+            check_commit_is_there(&snapshot, place)?;
             let api = self.api.clone();
             Ok(self.api.stream(|client| async move {
                 let _seat = seat;
@@ -87,6 +88,7 @@ fn first_place(snapshot: &Snapshot, start: Option<Start>) -> Result<Place> {
         return refuse("only a Hudi table has changes to subscribe to");
     }
     let table = entry.info.id.as_u128();
+    let is_commit = start.is_none();
     let after = match start {
         None => last,
         Some(Start::AfterTime(time)) if time.eq_ignore_ascii_case("earliest") => None,
@@ -105,8 +107,23 @@ fn first_place(snapshot: &Snapshot, start: Option<Start>) -> Result<Place> {
     Ok(Place {
         table,
         after,
+        is_commit,
         within: None,
     })
+}
+
+/// A warehouse that was restored from a backup lacks commits that its subscribers have seen.
+fn check_commit_is_there(snapshot: &Snapshot, place: Place) -> Result<()> {
+    match place.after {
+        Some(time) if place.is_commit && !snapshot.has_completion(time) => {
+            Err(Error::invalid(format!(
+                "table {} has no commit that completed at {time}, where the resume token is; if \
+                 it was restored from a backup, subscribe anew",
+                snapshot.table().info.name
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Works out the first changes, which for a small commit are all.
@@ -250,6 +267,7 @@ impl Subscription {
         }
         let end = Place {
             after: Some(completed),
+            is_commit: true,
             within: None,
             ..self.place
         };

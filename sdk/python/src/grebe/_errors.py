@@ -11,7 +11,7 @@ _TRANSPORT_CODES = ("UNAVAILABLE", "UNKNOWN", "INTERNAL", "CANCELLED")
 
 
 class Error(Exception):
-    """A failed call. Unless it is `Unknown`, a write has left the table as it was."""
+    """A failed call. Unless its code is UNKNOWN or INTERNAL, a write has changed nothing."""
 
     code = "INTERNAL"
 

@@ -22,10 +22,12 @@ pub enum Medium {
     Unsigned,
 }
 
+type Put = (String, Instant);
+
 pub struct Puts {
     pub medium: Mutex<Medium>,
     /// Each put's path and start, by its number, until it lands or is cancelled.
-    under_way: Mutex<(u64, BTreeMap<u64, (String, Instant)>)>,
+    under_way: Mutex<(u64, BTreeMap<u64, Put>)>,
     /// The first file that was put twice with different contents, though its name holds a time.
     pub replaced: Mutex<Option<String>>,
 }
