@@ -133,7 +133,7 @@ def test_a_subscriber_learns_that_commits_which_it_saw_are_lost(binary, tmp_path
     def token_after_insert(db, key):
         db.execute(f"INSERT INTO t VALUES ({key})")
         with db.subscribe("t") as subscription:
-            return until_caught_up(subscription)[-1].resume_token
+            return list(until_caught_up(subscription))[-1].resume_token
 
     live, backup = tmp_path / "live", tmp_path / "backup"
     live.mkdir()
