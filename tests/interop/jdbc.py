@@ -4,7 +4,19 @@ import subprocess
 from urllib.parse import urlencode
 
 from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
+from pyspark import SparkContext
+from pyspark.errors.exceptions import captured
 from server import PASSWORDS
+
+
+def convert_only_sparks(error, convert=captured.convert_exception):
+    """PySpark hooks all of Py4J, and would look for the driver's exceptions in its own JVM."""
+    if error._gateway_client is SparkContext._gateway._gateway_client:
+        return convert(error)
+    return captured.UnknownException(desc="", stackTrace="")
+
+
+captured.convert_exception = convert_only_sparks
 
 
 class Jvm:
