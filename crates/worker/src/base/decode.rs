@@ -163,17 +163,6 @@ impl FetchedRows {
         Self { hidden, ..self }
     }
 
-    fn shown_offsets(&self, rows: Range<u32>) -> UInt32Array {
-        let mut offsets = Vec::with_capacity(rows.len());
-        let mut next = 0;
-        for hidden in self.hidden.iter().flat_map(|it| it.range(rows.clone())) {
-            offsets.extend(next..hidden - rows.start);
-            next = hidden - rows.start + 1;
-        }
-        offsets.extend(next..rows.len() as u32);
-        offsets.into()
-    }
-
     fn read(&mut self) -> Result<RecordBatch, ParquetError> {
         let disagree = || ParquetError::General("its pages disagree with its footer".to_owned());
         let (mut count, mut decoded) = (self.rows_left.len().min(self.batch_rows), Vec::new());
@@ -184,7 +173,10 @@ impl FetchedRows {
         }
         let rows = self.rows_left.start..self.rows_left.start + count as u32;
         self.rows_left.start = rows.end;
-        let shown = self.shown_offsets(rows);
+        let shown = UInt32Array::from(match &self.hidden {
+            Some(hidden) => shown_offsets(hidden, rows),
+            None => Vec::from_iter(0..count as u32),
+        });
 
         let mut decoded = decoded.into_iter();
         let column = |flat: &mut Option<FlatColumn>| -> Result<ArrayRef, ParquetError> {
@@ -223,4 +215,31 @@ impl Iterator for FetchedRows {
         }
         Some(batch)
     }
+}
+
+/// The `rows` that are not `hidden`, counted from the first.
+fn shown_offsets(hidden: &RoaringBitmap, rows: Range<u32>) -> Vec<u32> {
+    let (all, is_sparse) = (
+        rows.len(),
+        hidden.range_cardinality(rows.clone()) * 32 <= rows.len() as u64,
+    );
+    let hidden = hidden.range(rows.clone()).map(|row| row - rows.start);
+    if is_sparse {
+        let (mut offsets, mut next) = (Vec::with_capacity(all), 0);
+        for offset in hidden {
+            offsets.extend(next..offset);
+            next = offset + 1;
+        }
+        offsets.extend(next..all as u32);
+        return offsets;
+    }
+    // Short runs would each cost a mispredicted branch, so every row takes the same steps.
+    let (mut is_shown, mut offsets, mut count) = (vec![true; all], vec![0; all], 0);
+    hidden.for_each(|offset| is_shown[offset as usize] = false);
+    for (offset, is_shown) in (0..).zip(is_shown) {
+        offsets[count] = offset;
+        count += usize::from(is_shown);
+    }
+    offsets.truncate(count);
+    offsets
 }
