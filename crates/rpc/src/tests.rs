@@ -153,6 +153,18 @@ fn assert_unavailable<T>(outcome: Result<T>, words: &str) {
     assert!(error.message().contains(words), "{error}");
 }
 
+/// As with a frozen process, the kernel takes its connections and nothing reads them.
+async fn silent_worker() -> (TcpListener, WorkerRecord) {
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let record = WorkerRecord {
+        name: "silent".into(),
+        address: silent.local_addr().unwrap().to_string(),
+        state: WorkerState::Active,
+        group_rows: 1,
+    };
+    (silent, record)
+}
+
 #[tokio::test]
 #[ignore = "needs etcd: ./x interop"]
 async fn rows_and_errors_arrive_as_they_were() {
@@ -257,14 +269,7 @@ async fn a_job_does_not_go_on_without_its_first_rows() {
 #[ignore = "needs etcd: ./x interop"]
 async fn a_call_to_a_silent_worker_ends_when_it_leaves() {
     let cluster = Cluster::start().await;
-    // As with a frozen process, the kernel takes the connection and nothing reads it.
-    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let record = WorkerRecord {
-        name: "silent".into(),
-        address: silent.local_addr().unwrap().to_string(),
-        state: WorkerState::Active,
-        group_rows: 1,
-    };
+    let (silent, record) = silent_worker().await;
     let lease = cluster.etcd.register(&record).await.unwrap();
     let peer = cluster.host.peers().channel(&record.name).unwrap();
     let is_listed = |roster: Arc<Roster>| roster.worker("silent").is_some();
@@ -327,13 +332,7 @@ async fn a_worker_owns_no_groups_while_the_leader_gets_no_answer_from_it() {
     };
     let workers = RemoteWorkers::new(cluster.etcd.roster(), leader);
     env.spawn(workers.clone().keep_probing(env.clone()));
-    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let record = WorkerRecord {
-        name: "silent".into(),
-        address: silent.local_addr().unwrap().to_string(),
-        state: WorkerState::Active,
-        group_rows: 1,
-    };
+    let (silent, record) = silent_worker().await;
     let node = Etcd::connect(cluster.server.options(LEASE_SECONDS), &env).await;
     let node = node.unwrap();
     let _lease = node.register(&record).await.unwrap();
