@@ -94,22 +94,24 @@ func (t tour) request(sequence int64, operation pb.WriteRequest_Operation, rows 
 	}
 }
 
-// write sends the requests on one stream, without waiting for each answer.
+// write sends the requests on one stream. It waits for each answer, or they could share a commit.
 func (t tour) write(requests ...*pb.WriteRequest) ([]*pb.WriteResponse, error) {
 	stream, err := pb.NewWriteServiceClient(t.connection).Write(t.ctx)
 	if err != nil {
 		return nil, err
 	}
-	go func() {
-		for _, request := range requests {
-			// Recv reports why a send failed.
-			if stream.Send(request) != nil {
-				return
-			}
+	defer stream.CloseSend()
+	var answers []*pb.WriteResponse
+	for _, request := range requests {
+		// Recv reports why a send failed.
+		_ = stream.Send(request)
+		answer, err := stream.Recv()
+		if err != nil {
+			return answers, err
 		}
-		stream.CloseSend()
-	}()
-	return receiveAll(stream.Recv)
+		answers = append(answers, answer)
+	}
+	return answers, nil
 }
 
 func (t tour) query(sql string) (values []string, err error) {

@@ -55,6 +55,8 @@ def test_a_leader_that_wakes_to_an_empty_etcd_and_a_successor_does_no_harm(clust
 @pytest.mark.parametrize("outage", ["kill", "pause"])
 def test_writes_fail_quickly_while_etcd_is_down(cluster, name, outage):
     cluster.sql(f"CREATE TABLE {name} AS SELECT 1 AS id")
+    # A table that still has its commit lock is written for as long as the lease lasts.
+    wait_for("the lock to go", lambda: len(cluster.etcd_keys()) == 1 + len(NODES))
     # Connecting and closing are calls too, each with a wait of its own.
     connections = [cluster.connect(it) for it in COORDINATORS]
     getattr(cluster.driver, outage)("etcd")

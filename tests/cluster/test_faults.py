@@ -38,23 +38,26 @@ def test_a_worker_that_wakes_after_its_write_was_redone_adds_no_rows(cluster, na
     cluster.sql(f"CREATE TABLE {name} (id BIGINT) TBLPROPERTIES (type = '{kind}', {QUIET})")
     cluster.sql(f"INSERT INTO {name} VALUES (1)")
 
-    def expect(ids):
+    # Enough rows for a file that the worker stores itself.
+    end = 10_000
+
+    def expect(end):
         for rows in cluster.sql(f"SELECT id FROM {name}"), cluster.read_with_hudi_rs(name, ["id"]):
-            assert sorted(it["id"] for it in rows) == ids
+            assert sorted(it["id"] for it in rows) == list(range(1, end))
 
     with ThreadPoolExecutor() as pool:
         writes = []
-        insert = f"INSERT INTO {name} VALUES (2), (3)"
+        insert = f"INSERT INTO {name} SELECT * FROM range(2, {end})"
         fired = cluster.fire(point, "stop", lambda: writes.append(pool.submit(cluster.sql, insert)))
         # The coordinator itself does it again elsewhere.
-        assert writes[0].result()[0]["count"] == 2
+        assert writes[0].result()[0]["count"] == end - 2
     assert fired.service not in cluster.workers().values()
-    expect([1, 2, 3])
+    expect(end)
 
     cluster.heal()
-    expect([1, 2, 3])
-    cluster.sql(f"INSERT INTO {name} VALUES (4)")
-    expect([1, 2, 3, 4])
+    expect(end)
+    cluster.sql(f"INSERT INTO {name} VALUES ({end})")
+    expect(end + 1)
 
 
 @pytest.mark.parametrize("action", ["kill", "stop"])

@@ -77,8 +77,8 @@ def test_metadata_describes_tables(deployment, keyed):
     (catalog,) = (
         deployment.connection.adbc_get_objects(table_name_filter=keyed).read_all().to_pylist()
     )
-    (database,) = catalog["catalog_db_schemas"]
-    assert [table["table_name"] for table in database["db_schema_tables"]] == [keyed]
+    tables = [table for it in catalog["catalog_db_schemas"] for table in it["db_schema_tables"]]
+    assert [table["table_name"] for table in tables] == [keyed]
 
 
 @pytest.mark.parametrize(

@@ -9,16 +9,18 @@ import pyarrow as pa
 from readers import in_order, read_with_hudi_rs, read_with_spark
 from table import Table
 
+# So many rows do not fit in a decision's record, and are therefore stored before it.
+ROWS = 1500
 PARTITIONS = 60
 ATTEMPTS = 5
 
 
-def batch(ts):
-    return pa.table({"id": range(PARTITIONS), "ts": [ts] * PARTITIONS, "p": range(PARTITIONS)})
-
-
 def rows(ts):
-    return [(key, ts, key) for key in range(PARTITIONS)]
+    return [(key, ts, key % PARTITIONS) for key in range(ROWS)]
+
+
+def batch(ts):
+    return pa.table([list(it) for it in zip(*rows(ts), strict=True)], names=["id", "ts", "p"])
 
 
 def unfinished_write(table):

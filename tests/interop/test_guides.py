@@ -1,14 +1,11 @@
 """The guides' own commands give the output that they show. test_backup.py has one more guide."""
 
-import os
-import subprocess
-import urllib.request
 from decimal import Decimal
 
 from api import ROOT
 from hive_files import HiveTable, inserts, rows
 from readers import in_order, read_with_spark
-from server import free_port, wait_for
+from s3 import KEY, SECRET, minio
 from terminal import Terminal
 
 GUIDES = ROOT / "docs/guides"
@@ -55,26 +52,12 @@ def test_moving_from_spark_and_back(binary, spark, tmp_path):
 
 
 def test_running_on_s3(binary, tmp_path):
-    address, user, password = f"127.0.0.1:{free_port()}", "guide", "guide-secret"
-    (tmp_path / "minio/bucket").mkdir(parents=True)
-    settings = {
-        "MINIO_ROOT_USER": user,
-        "MINIO_ROOT_PASSWORD": password,
-        "MINIO_BROWSER": "off",
-        "MINIO_UPDATE": "off",
-    }
-    credentials = {
-        "AWS_ACCESS_KEY_ID": user,
-        "AWS_SECRET_ACCESS_KEY": password,
-        "AWS_ENDPOINT_URL": f"http://{address}",
-        # It would come first, if the environment had it.
-        "AWS_ENDPOINT_URL_S3": f"http://{address}",
-    }
-    command = ["minio", "server", "--quiet", tmp_path / "minio", "--address", address]
-    with subprocess.Popen(command, env=os.environ | settings) as minio:
-        try:
-            health = f"http://{address}/minio/health/cluster"
-            wait_for("MinIO", lambda: urllib.request.urlopen(health).status == 200)
-            follow("s3.md", binary, tmp_path, credentials)
-        finally:
-            minio.kill()
+    with minio(tmp_path) as port:
+        credentials = {
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            # It would come first, if the environment had it.
+            "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{port}",
+        }
+        follow("s3.md", binary, tmp_path, credentials)

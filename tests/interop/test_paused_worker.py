@@ -11,6 +11,8 @@ import pytest
 from server import Server, wait_for
 from table import Table
 
+# A worker stores only large files itself.
+LARGE = "repeat('b', 200000)"
 SHORT_TIMELINE = {"hoodie.keep.min.commits": "2", "hoodie.keep.max.commits": "3"}
 
 
@@ -88,7 +90,7 @@ def test_the_rows_appear_once(tmp_path: Path, spark, grace_seconds):
         table.create("mor", "id INT, v STRING, ts BIGINT, p INT", partition="p", **SHORT_TIMELINE)
         table.insert("(1, 'a', 1, 1)")
         # It starts a file group, so a leftover would be a second one with the same key.
-        stopped = cluster.stop_a_worker_in(lambda: table.insert("(2, 'b', 1, 2)"))
+        stopped = cluster.stop_a_worker_in(lambda: table.insert(f"(2, {LARGE}, 1, 2)"))
         last_before = table.timeline()[1]["requested_time"]
         assert "rollback" in [instant["action"] for instant in table.timeline()]
 

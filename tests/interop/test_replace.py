@@ -9,7 +9,6 @@ from adbc_driver_manager import Error
 from pyarrow import flight
 from raw_flight import RawClient, field
 from readers import read_with_spark, rows_of
-from server import wait_for
 
 TABLE = """(id BIGINT, day STRING, ts BIGINT, v STRING) PARTITIONED BY (day)
     TBLPROPERTIES (type = '{kind}', primaryKey = 'id', orderingFields = 'ts')"""
@@ -61,7 +60,6 @@ def test_a_client_that_fails_takes_no_rows_of_another_with_it(deployment, name):
             return cursor.adbc_ingest(table, data, mode="create_append")
 
     def succeed(table, barrier):
-        wait_for("the table", lambda: deployment.query(f"DESCRIBE {table}"))
         barrier.wait()
         return ingest(table, pa.table({"id": [2]}))
 

@@ -102,6 +102,24 @@ def test_python_writes_and_subscriptions_cross_a_failover(doomed):
             assert seen == [("i", 3), ("i", 4), ("i", 5)]
 
 
+def test_writes_in_flight_cross_a_failover(doomed):
+    cluster, urls, die_at = doomed
+
+    def writes():
+        for n in range(1, 501):
+            if n == 200:
+                die_at("commit.decided")
+            yield grebe.Write(batch(n), n)
+
+    with connect(cluster, servers=urls) as db:
+        db.execute(KEYLESS)
+        answers = list(db.producer("t", "p").write_all(writes(), in_flight=50))
+        assert cluster.leader.process.poll() is not None
+        assert len(answers) == 500
+        assert any(it.duplicate for it in answers)
+        assert values(db, "SELECT id FROM t ORDER BY id") == list(range(1, 501))
+
+
 def test_rust_writes_and_subscriptions_cross_a_failover(doomed):
     cluster, urls, die_at = doomed
     variables = clean_environment() | cluster.client_env | {"GREBE_SERVER": urls}

@@ -12,7 +12,7 @@ from readers import read_with_spark, rows_of
 from server import Server
 
 STORED = Path(__file__).parent.parent / "stored"
-VERSIONS = ["0.1.0"]
+VERSIONS = ["0.1.0", "0.1.0-commit.written", "0.1.0-commit.decided"]
 
 
 @pytest.fixture(params=VERSIONS)
@@ -31,6 +31,12 @@ def db(binary, unpacked):
 def test_it_gives_the_answers_that_it_gave(db, unpacked):
     for sql, expected in json.loads((unpacked / "answers.json").read_text()).items():
         assert sorted(map(repr, db.query(sql).to_pylist())) == expected, sql
+
+
+def test_a_commit_cut_short_is_whole_if_it_was_decided_and_else_absent(db, request):
+    count = int("decided" in request.node.callspec.id)
+    assert len(db.query("SELECT 1 FROM ledger WHERE amount = -1")) == count
+    assert len(db.query("SELECT 1 FROM other.evolved WHERE count = -1")) == count
 
 
 def test_its_tombstones_producers_and_savepoints_still_work(db):

@@ -1,10 +1,17 @@
-"""Writes a warehouse with one of everything that Grebe stores: write.py BINARY ARCHIVE."""
+"""Writes a warehouse with one of everything that Grebe stores.
 
+write.py BINARY ARCHIVE [STEP]: with a step of a commit, the server dies there.
+"""
+
+import contextlib
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import grebe
@@ -97,18 +104,39 @@ def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
-def main(binary: str, archive: str) -> None:
+@contextlib.contextmanager
+def serving(binary: str, home: str, warehouse: str) -> Iterator[grebe.Client]:
+    command = [binary, "serve", f"--warehouse={home}/{warehouse}", "--listen=127.0.0.1:0"]
+    variables = os.environ | {"GREBE_FAULT_DIR": home}
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout
+            with grebe.connect(server.stdout.readline().split()[-1], retry_for=0) as db:
+                yield db
+        finally:
+            server.kill()
+
+
+def die_in_a_commit(db: grebe.Client, fault: Path) -> None:
+    db.execute("BEGIN")
+    db.execute("UPDATE ledger SET amount = -1 WHERE id = 7")
+    db.execute("UPDATE other.evolved SET count = -1 WHERE id = 1")
+    fault.write_text("kill")
+    with contextlib.suppress(grebe.Unknown):
+        db.execute("COMMIT")
+    assert not fault.exists(), "the commit has no such step"
+
+
+def main(binary: str, archive: str, step: str | None = None) -> None:
     with tempfile.TemporaryDirectory() as home:
-        command = [binary, "serve", f"--warehouse={home}/warehouse", "--listen=127.0.0.1:0"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                assert server.stdout
-                with grebe.connect(server.stdout.readline().split()[-1]) as db:
-                    write_events(db)
-                    write_others(db)
-                    Path(home, "answers.json").write_text(json.dumps(answers(db), indent=1))
-            finally:
-                server.kill()
+        with serving(binary, home, "warehouse") as db:
+            write_events(db)
+            write_others(db)
+            if step:
+                die_in_a_commit(db, Path(home, step))
+        shutil.copytree(Path(home, "warehouse"), Path(home, "recovered"))
+        with serving(binary, home, "recovered") as db:
+            Path(home, "answers.json").write_text(json.dumps(answers(db), indent=1))
         with tarfile.open(archive, "x:xz") as packed:
             for name in "answers.json", "warehouse":
                 packed.add(Path(home, name), name, filter=anonymous)

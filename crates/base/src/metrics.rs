@@ -15,6 +15,13 @@ pub struct Metrics {
     pub rows_returned: Counter,
 }
 
+impl Metrics {
+    pub fn count_commit(&self, rows: u64, time: std::time::Duration) {
+        self.commit_seconds.observe(time.as_secs_f64());
+        self.rows_written.inc_by(rows);
+    }
+}
+
 impl Default for Metrics {
     fn default() -> Self {
         let from_a_millisecond_to_minutes = || Histogram::new(exponential_buckets(0.001, 2.0, 18));

@@ -1,18 +1,16 @@
 //! Writes that carry a producer id and a sequence number, and so can be sent again.
 
 use arrow::array::RecordBatch;
-use futures::stream;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use grebe_proto::v1::write_service_client::WriteServiceClient;
-use grebe_proto::v1::{
-    GetProducerRequest, Instant, TableName, WriteRequest, WriteResponse, write_request,
-};
+use grebe_proto::v1::{GetProducerRequest, Instant, TableName, WriteRequest, write_request};
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use tonic::Status;
 
 use crate::error::Effect;
-use crate::{Channel, Client, Code, Error, Result, ipc};
+use crate::pipeline::pipeline;
+use crate::{Client, Code, Error, Result, ipc};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -33,7 +31,15 @@ pub struct Written {
     pub duplicate: bool,
 }
 
-/// Writes to one table under an id that outlives the process. It has one write under way at a
+/// One write of a producer. Its batches commit together.
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub sequence: i64,
+    pub operation: Operation,
+    pub batches: Vec<RecordBatch>,
+}
+
+/// Writes to one table under an id that outlives the process. It has one call under way at a
 /// time, since a number that overtook another would turn that one into a duplicate.
 pub struct Producer {
     client: Client,
@@ -105,43 +111,55 @@ impl Producer {
         operation: Operation,
         batches: &[RecordBatch],
     ) -> Result<Written> {
+        let write = Write {
+            sequence,
+            operation,
+            batches: batches.to_vec(),
+        };
+        let answers: Vec<_> = self
+            .write_all(stream::iter([write]), 2)
+            .try_collect()
+            .await?;
+        answers
+            .into_iter()
+            .next()
+            .ok_or_else(|| Error::new(Code::Internal, "a write has no answer"))
+    }
+
+    /// Commits `writes` in order and once each, with up to `in_flight` of them unanswered. Those
+    /// may share an instant. The answers come in the same order, and end with the first failure;
+    /// after that, no later write has committed, unless its code is `Unknown`.
+    pub fn write_all(
+        &mut self,
+        writes: impl Stream<Item = Write>,
+        in_flight: usize,
+    ) -> impl Stream<Item = Result<Written>> {
+        let producer = &*self;
+        pipeline(
+            &producer.client.servers,
+            writes.map(|it| producer.parts(it)),
+            in_flight,
+        )
+    }
+
+    fn parts(
+        &self,
+        Write {
+            sequence,
+            operation,
+            batches,
+        }: Write,
+    ) -> Result<Vec<WriteRequest>> {
         if self.client.session.is_in_transaction() {
             return Err(Error::invalid(
                 "this write would commit by itself: in a transaction, use SQL or ingest",
             ));
         }
-        let parts = self.parts(sequence, operation, batches)?;
-        let (mut attempts, mut is_in_doubt) = (self.client.servers.attempts(), false);
-        loop {
-            let error = match send(attempts.channel(), parts.clone()).await {
-                Ok(reply) => {
-                    let (instant, duplicate) = (reply.instant, reply.duplicate);
-                    return Ok(Written { instant, duplicate });
-                }
-                Err(status) => Error::from_status(&status, Effect::Possible),
-            };
-            is_in_doubt |= error.code() == Code::Unknown;
-            match attempts.retry_if_passing(error).await {
-                Err(last) if is_in_doubt && last.code() != Code::Unknown => {
-                    let message = format!("an attempt may have committed; the last gave {last}");
-                    return Err(Error::new(Code::Unknown, message));
-                }
-                outcome => outcome?,
-            }
-        }
-    }
-
-    fn parts(
-        &self,
-        sequence: i64,
-        operation: Operation,
-        batches: &[RecordBatch],
-    ) -> Result<Vec<WriteRequest>> {
         if batches.is_empty() {
             return Err(Error::invalid("a write needs a batch, even an empty one"));
         }
         let mut pieces = Vec::new();
-        for batch in batches {
+        for batch in &batches {
             ipc::encode_pieces(batch, &mut pieces)
                 .map_err(|cause| Error::invalid(format!("cannot encode a batch: {cause}")))?;
         }
@@ -161,13 +179,4 @@ impl Producer {
         };
         Ok((1..).zip(pieces).map(part).collect())
     }
-}
-
-async fn send(channel: Channel, parts: Vec<WriteRequest>) -> Result<WriteResponse, Status> {
-    let mut service = WriteServiceClient::new(channel);
-    let mut replies = service.write(stream::iter(parts)).await?.into_inner();
-    let reply = replies.message().await?;
-    // Reading on to the end spares the connection a reset, of which a server allows only so many.
-    let _ = replies.message().await;
-    reply.ok_or_else(|| Status::unknown("the server did not answer the write"))
 }

@@ -25,9 +25,15 @@ pub trait Leadership: Send + Sync {
     fn holds(&self) -> bool;
 
     /// Stays the same for as long as no other node can have led. `None` while one could, because
-    /// the lease is kept in storage that is too full to renew it.
+    /// the lease is kept in storage that refuses to renew it.
     fn lease(&self) -> Option<u64> {
         Some(0)
+    }
+
+    /// Whether that is for another reason than lack of room. The lease is then back within seconds,
+    /// or the lead is lost.
+    fn is_suspended(&self) -> bool {
+        false
     }
 
     /// Returns once there is a [`Self::lease`], or fails with the reason why there is none.
@@ -38,7 +44,7 @@ pub trait Leadership: Send + Sync {
     /// Returns when the lead has ended, or should be given up.
     async fn lost(&self);
 
-    /// Held, until dropped, while a commit is decided and published.
+    /// Held, until dropped, while a commit is decided.
     async fn lock_commits(&self, table: Uuid) -> Result<Box<dyn Send + Sync>>;
 }
 

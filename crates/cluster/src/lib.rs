@@ -15,7 +15,7 @@ mod versioned;
 pub use claim::{Claimant, WarehouseClaim};
 pub use coordination::{Coordination, Leadership, SoleLeader};
 pub use cuts::Cuts;
-pub use decisions::{DecidedState, DecisionLog, Takeover, Unpublished, is_undecided};
+pub use decisions::{DecidedState, DecisionLog, Handover, Takeover, Unpublished, is_undecided};
 pub use etcd::*;
 pub use membership::Membership;
 pub use reserve::{Released, Reserve, Share};

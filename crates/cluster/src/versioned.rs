@@ -6,7 +6,8 @@ use grebe_storage::Store;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-const FORMAT: u32 = 1;
+/// Each format adds to the one before it, so one reader serves them all.
+const FORMAT: u32 = 2;
 
 /// Starts the last member, which has the checksum of the bytes before it. Release 0.1 wrote none.
 const CHECKSUM_LABEL: &str = r#","crc32":""#;
@@ -42,7 +43,7 @@ pub async fn read_versioned<T: DeserializeOwned>(store: &dyn Store, path: &str) 
     let damaged = |cause| Error::data_loss(format!("{name} is damaged: {cause}"));
     let header: Versioned<serde::de::IgnoredAny> =
         serde_json::from_slice(&bytes).map_err(damaged)?;
-    if header.format != FORMAT {
+    if header.format > FORMAT {
         return Err(Error::invalid(format!(
             "{name} has format {}, which needs a newer Grebe",
             header.format

@@ -1,47 +1,58 @@
 //! The coordinator: the catalog, each table's timeline, locks, and the write pipeline.
 //!
-//! It decides, and workers do. All of its state is rebuilt from the warehouse at the start of a
-//! *term*, the time for which one coordinator leads, and from then on is kept in memory: no
-//! write or query of a table that Grebe writes lists storage or reads the timeline.
+//! It decides, and workers do. All of its state is rebuilt from the warehouse during a *term*, the
+//! time for which one coordinator leads. Once a table that Grebe writes is loaded, no write or query
+//! of it lists storage or reads the timeline.
+//!
+//! `docs/architecture.md` lists the modules by their jobs, in the order in which they may import
+//! each other.
 
-mod alter;
 mod catalog;
-mod change_feed;
+mod commits;
 mod coordinator;
-mod custody;
 mod ddl;
 mod definition;
-mod folders;
+mod directory;
+mod leader;
 mod locks;
 mod names;
 mod node;
+mod open_write;
+mod options;
+mod other_writers;
 mod partitions;
-mod retry;
-mod room;
 mod services;
 mod session;
 mod snapshot;
+mod state;
 mod supervision;
 mod table;
-mod tasks;
 mod term;
+mod times;
 mod transaction;
+mod turns;
+mod workers;
 mod write;
 
-pub use alter::Alteration;
-pub use change_feed::{ChangeFeed, CommitChanges};
+pub use catalog::{Position, ProducerState};
+pub use commits::PositionChange;
 pub use coordinator::Coordinator;
-pub use definition::{TableDefinition, TableFormat, TableSettings, TableSpec};
-pub use grebe_worker::{Change, Worker};
+pub use ddl::Alteration;
+pub use definition::{Retention, TableDefinition, TableFormat, TableSettings, TableSpec};
+pub use grebe_tasks::Change;
+pub use grebe_worker::Worker;
 pub use locks::{Caller, LockMode, LockRequest, Locks};
 pub use names::{DEFAULT_DATABASE, TableName};
 pub use node::{MIN_MEMORY_BYTES, Node, NodeOptions, default_grace};
+pub use open_write::{DecidedWrite, Write, WriteTarget};
+pub use options::{ClusterOptions, INLINE_BYTES};
 pub use services::{
-    CleanOutcome, ClusteringOutcome, CompactionKind, CompactionRecord, CompactionState, Retention,
+    CleanOutcome, ClusteringOutcome, CompactionKind, CompactionRecord, CompactionState,
 };
 pub use session::{Activity, ClientSession, LockEntry, TransactionEntry};
-pub use snapshot::{QueryKind, Snapshot, TableRead};
-pub use table::{TableEntry, TimelineEntry};
-pub use term::{ClusterOptions, open_control_store};
+pub use snapshot::{ChangeFeed, CommitChanges, QueryKind, Snapshot, TableRead};
+pub use state::TimelineEntry;
+pub use table::TableEntry;
+pub use term::open_control_store;
 pub use transaction::Mark;
-pub use write::{Overwrite, ProducerState, Write, WriteMode, WriteOutcome};
+pub use write::{Overwrite, WriteMode, WriteOutcome};

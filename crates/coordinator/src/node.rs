@@ -8,21 +8,15 @@ use grebe_cluster::{Claimant, Membership, SoleLeader, WarehouseClaim};
 use grebe_storage::{Location, Stores};
 use grebe_worker::{Peers, Worker, WorkerChannel, WorkerId};
 
-use crate::Coordinator;
-use crate::term::{ClusterOptions, open_control_store};
+use crate::coordinator::Coordinator;
+use crate::options::{ClusterOptions, INLINE_BYTES};
+use crate::term::open_control_store;
 
 pub const MIN_MEMORY_BYTES: usize = 32 << 20;
 
 /// How long storage may take a paused node's request, with five minutes for clocks that differ.
 pub fn default_grace(warehouse: &Location) -> Duration {
-    let minutes = match warehouse.to_string().split_once("://") {
-        // The usual lives of their access tokens.
-        Some(("gs", _)) => 60,
-        Some(("az" | "abfss", _)) => 90,
-        // That of a signature on S3.
-        _ => 15,
-    };
-    Duration::from_secs((minutes + 5) * 60)
+    warehouse.request_life() + Duration::from_secs(5 * 60)
 }
 
 /// How long queries from before a storage failure are spared by the term that follows it.
@@ -88,6 +82,7 @@ impl Node {
             workers: Arc::new(DirectCalls(Arc::clone(&worker))),
             may_outlive_lead,
             paused_node_grace,
+            inline_bytes: INLINE_BYTES,
             query_time_limit: QUERY_TIME_LIMIT,
         };
         let started = Coordinator::start(alone).await;

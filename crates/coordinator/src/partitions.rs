@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, StringArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
 use grebe_base::{Error, Result};
 use grebe_hudi::{DEFAULT_PARTITION, KeyGenerator};
-use grebe_worker::TableInfo;
+use grebe_tasks::TableInfo;
 
 /// Partition columns, each with a value as text, or `None` for NULL.
 pub(crate) type PartitionValues = [(String, Option<String>)];
@@ -109,7 +109,7 @@ pub(crate) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
 
 /// Adds `new` to `known`, unless one partition would lie inside another. Spark does not look
 /// below a partition's folder, so it would miss the inner one's rows.
-pub(crate) fn claim_folders(known: &mut BTreeSet<String>, new: &BTreeSet<String>) -> Result<()> {
+pub(crate) fn add_folders(known: &mut BTreeSet<String>, new: &BTreeSet<String>) -> Result<()> {
     for path in new.difference(known) {
         let inside = format!("{path}/");
         let inner = (known.range(inside.clone()..).next()).filter(|it| it.starts_with(&inside));
@@ -133,9 +133,9 @@ mod tests {
         let set = |paths: &[&str]| paths.iter().map(|it| it.to_string()).collect();
         let mut known = set(&["a/b", "a-"]);
         for refused in [&["a"][..], &["a/b/c"], &["x", "x/y"]] {
-            assert!(claim_folders(&mut known, &set(refused)).is_err());
+            assert!(add_folders(&mut known, &set(refused)).is_err());
         }
-        claim_folders(&mut known, &set(&["a/b", "a/bc", "x/y"])).unwrap();
+        add_folders(&mut known, &set(&["a/b", "a/bc", "x/y"])).unwrap();
         assert_eq!(known, set(&["a-", "a/b", "a/bc", "x/y"]));
     }
 }

@@ -20,7 +20,7 @@ mod user;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use args::{Command, LogFormat};
+use args::{Command, DEFAULT_MEMORY_BYTES, LogFormat};
 use failure::Result;
 use grebe_base::{Env, STACK_BYTES};
 use tracing_subscriber::EnvFilter;
@@ -30,7 +30,6 @@ use tracing_subscriber::EnvFilter;
 const WAITING_THREADS_PER_CORE: usize = 4;
 
 fn main() -> ExitCode {
-    allocator::refuse_huge_pages();
     match run(args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
@@ -50,7 +49,7 @@ fn run(
         Command::Worker(args) => Some(args.memory),
         _ => None,
     };
-    node_memory.flatten().map_or(Ok(()), allocator::fit_to)?;
+    allocator::fit_to(node_memory.map(|it| it.unwrap_or(DEFAULT_MEMORY_BYTES)))?;
     let default_level = node_memory.map_or("warn", |_| "info");
     let filter = EnvFilter::try_new(log.as_deref().unwrap_or(default_level));
     let logger = tracing_subscriber::fmt()

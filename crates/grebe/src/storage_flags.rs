@@ -27,10 +27,19 @@ pub struct StorageArgs {
     #[arg(long, env = "GREBE_S3_SESSION_TOKEN", value_name = "TEXT")]
     #[arg(hide_env_values = true)]
     s3_session_token: Option<Secret>,
+    /// Encrypt new objects with this key of AWS's Key Management Service
+    #[arg(long, env = "GREBE_S3_SSE_KMS_KEY", value_name = "ID")]
+    s3_sse_kms_key: Option<String>,
+    /// Put the bucket's name in the host name, and not in the path
+    #[arg(long, env = "GREBE_S3_VIRTUAL_HOSTS", value_parser = BoolishValueParser::new())]
+    s3_virtual_hosts: bool,
+    /// Agree to pay for the requests to a requester-pays bucket
+    #[arg(long, env = "GREBE_S3_REQUESTER_PAYS", value_parser = BoolishValueParser::new())]
+    s3_requester_pays: bool,
     /// The URL of a Cloud Storage server other than Google's
     #[arg(long, env = "GREBE_GCS_ENDPOINT", value_name = "URL")]
     gcs_endpoint: Option<String>,
-    /// A service account's JSON key [or: GOOGLE_APPLICATION_CREDENTIALS]
+    /// A service account's JSON key, or gcloud's login [or: GOOGLE_APPLICATION_CREDENTIALS]
     #[arg(long, env = "GREBE_GCS_SERVICE_ACCOUNT", value_name = "FILE")]
     gcs_service_account: Option<String>,
     /// The URL of an account's Blob service, outside Azure's public cloud
@@ -47,6 +56,16 @@ pub struct StorageArgs {
     #[arg(long, env = "GREBE_AZURE_SAS_TOKEN", value_name = "TEXT")]
     #[arg(hide_env_values = true)]
     azure_sas_token: Option<Secret>,
+    /// A service principal's id [or: AZURE_CLIENT_ID]
+    #[arg(long, env = "GREBE_AZURE_CLIENT_ID", value_name = "TEXT")]
+    azure_client_id: Option<String>,
+    /// Its secret, in place of the key [or: AZURE_CLIENT_SECRET]
+    #[arg(long, env = "GREBE_AZURE_CLIENT_SECRET", value_name = "TEXT")]
+    #[arg(hide_env_values = true)]
+    azure_client_secret: Option<Secret>,
+    /// Its tenant [or: AZURE_TENANT_ID]
+    #[arg(long, env = "GREBE_AZURE_TENANT_ID", value_name = "TEXT")]
+    azure_tenant_id: Option<String>,
     /// Where no key is given, ask the cloud's metadata service for this machine's identity
     #[arg(long, env = "GREBE_INSTANCE_ROLE", value_parser = BoolishValueParser::new())]
     instance_role: bool,
@@ -89,6 +108,9 @@ impl StorageArgs {
             access_key_id: self.s3_access_key_id.clone(),
             secret_access_key: self.s3_secret_access_key.clone(),
             session_token: self.s3_session_token.clone(),
+            sse_kms_key: self.s3_sse_kms_key.clone(),
+            virtual_hosts: self.s3_virtual_hosts,
+            requester_pays: self.s3_requester_pays,
         };
         // Credentials come whole from one place: another identity's token would spoil a key.
         if s3.access_key_id.is_none() && s3.secret_access_key.is_none() {
@@ -102,8 +124,14 @@ impl StorageArgs {
             account: either(&self.azure_account, &accounts),
             access_key: self.azure_key.clone(),
             sas_token: self.azure_sas_token.clone(),
+            client_id: either(&self.azure_client_id, &["AZURE_CLIENT_ID"]),
+            client_secret: self.azure_client_secret.clone(),
+            tenant_id: either(&self.azure_tenant_id, &["AZURE_TENANT_ID"]),
+            authority_host: variable("AZURE_AUTHORITY_HOST"),
         };
-        if azure.access_key.is_none() && azure.sas_token.is_none() {
+        if azure.access_key.is_none() && azure.sas_token.is_none() && azure.client_secret.is_none()
+        {
+            azure.client_secret = secret("AZURE_CLIENT_SECRET");
             azure.access_key = secret("AZURE_STORAGE_KEY").or(secret("AZURE_STORAGE_ACCOUNT_KEY"));
             azure.sas_token = secret("AZURE_STORAGE_SAS_TOKEN");
         }

@@ -133,7 +133,7 @@ impl WorkerChannel for Remote {
         }))
     }
 
-    async fn write(&self, task: WriteTask) -> Result<WriteStat> {
+    async fn write(&self, task: WriteTask) -> Result<Written> {
         self.call(task, NO_ROWS, method!(write)).await
     }
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::shift::{Duty, on_duty};
+use crate::term::{Admission, fenced_by_term};
 use crate::{Peering, RemoteWorkers};
 
 /// Work that was planned just before the drain began may still be on its way.
@@ -35,7 +35,7 @@ pub struct WorkerHost {
     address: String,
     peers: RemoteWorkers,
     pub(crate) worker: Arc<Worker>,
-    pub(crate) duty: Arc<Mutex<Duty>>,
+    pub(crate) admission: Arc<Mutex<Admission>>,
     calls: TaskTracker,
     last_call: Mutex<Instant>,
     pub(crate) env: Env,
@@ -49,11 +49,11 @@ impl WorkerHost {
         let HostOptions { etcd, env, .. } = options;
         let name = format!("worker-{:08x}", env.new_uuid().as_fields().0);
         let peers = RemoteWorkers::start(&etcd, &options.address, options.peering, &env);
-        let duty = Arc::new(Mutex::new(Duty::default()));
+        let admission = Arc::new(Mutex::new(Admission::default()));
         let worker = Worker::new(
             name.into(),
             env.clone(),
-            on_duty(options.stores, &duty, &env),
+            fenced_by_term(options.stores, &admission, &env),
             Arc::new(peers.clone()),
             options.memory_bytes,
         );
@@ -62,7 +62,7 @@ impl WorkerHost {
             address: options.address,
             peers,
             worker,
-            duty,
+            admission,
             calls: TaskTracker::new(),
             last_call: Mutex::new(Instant::now()),
             env: env.clone(),
@@ -91,7 +91,7 @@ impl WorkerHost {
     }
 
     pub fn holds_lease(&self) -> bool {
-        self.duty.lock().shift().is_ok()
+        self.admission.lock().term().is_ok()
     }
 
     /// A drain waits until this is dropped.
@@ -120,7 +120,7 @@ impl WorkerHost {
             tracing::warn!("leaving with work under way, which its clients must send again");
         }
         self.left.cancel();
-        self.duty.lock().lose_lease(&self.worker);
+        self.admission.lock().lose_lease(&self.worker);
         self.etcd.leave().await;
     }
 
@@ -136,7 +136,7 @@ impl WorkerHost {
     async fn register(&self) -> Result<Arc<Lease>> {
         let record = self.record(WorkerState::Active);
         let lease = Arc::new(self.etcd.register(&record).await?);
-        self.duty.lock().begin(Arc::clone(&lease));
+        self.admission.lock().begin(Arc::clone(&lease));
         tracing::info!("registered as {}", record.name);
         Ok(lease)
     }
@@ -147,7 +147,7 @@ impl WorkerHost {
                 () = lease.lost() => {}
                 () = self.announce_drain(&lease) => {}
             }
-            self.duty.lock().lose_lease(&self.worker);
+            self.admission.lock().lose_lease(&self.worker);
             lease = loop {
                 match self.draining.run_until_cancelled(self.register()).await {
                     None => return,
@@ -177,9 +177,9 @@ impl WorkerHost {
             let roster = Arc::clone(&rosters.borrow_and_update());
             // Only a leader that was seen to lead can be seen to go: the roster may lag behind a call.
             if leader.is_some_and(|leader| !roster.is_led_by(leader)) {
-                let mut duty = self.duty.lock();
-                if duty.leader() == leader {
-                    duty.lose_leader(&self.worker);
+                let mut admission = self.admission.lock();
+                if admission.leader() == leader {
+                    admission.lose_leader(&self.worker);
                 }
             }
             leader = roster.leader.as_ref().map(|it| it.registration);

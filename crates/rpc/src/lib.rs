@@ -9,7 +9,7 @@ mod members;
 mod peering;
 mod probes;
 mod service;
-mod shift;
+mod term;
 #[cfg(test)]
 mod tests;
 mod tunnel;

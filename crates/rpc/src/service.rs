@@ -11,7 +11,7 @@ use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 
 use crate::WorkerHost;
-use crate::shift::Shift;
+use crate::term::WorkerTerm;
 use crate::wire::proto::reply::Outcome;
 use crate::wire::proto::worker_server::{self, WorkerServer};
 use crate::wire::proto::{Call, Piece, Reply};
@@ -26,11 +26,11 @@ impl WorkerHost {
         WorkerServer::from_arc(Arc::clone(self)).max_decoding_message_size(MESSAGE_BYTES)
     }
 
-    fn admit_reader(&self, call: &Call) -> Result<Shift> {
-        self.duty.lock().admit(call, &self.worker)
+    fn admit_reader(&self, call: &Call) -> Result<WorkerTerm> {
+        self.admission.lock().admit(call, &self.worker)
     }
 
-    fn admit_leader(&self, call: &Call) -> Result<Shift> {
+    fn admit_leader(&self, call: &Call) -> Result<WorkerTerm> {
         if call.mandate.is_none() {
             return Err(Error::internal("only the leader may ask this of a worker"));
         }
@@ -40,30 +40,30 @@ impl WorkerHost {
     /// Runs `work`, which keeps rows for `job`.
     async fn for_job<T>(
         &self,
-        shift: &Shift,
+        term: &WorkerTerm,
         job: Uuid,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         {
-            let mut duty = self.duty.lock();
-            shift.check()?;
-            duty.open_job(job)?;
+            let mut admission = self.admission.lock();
+            term.check()?;
+            admission.open_job(job)?;
         }
-        let outcome = shift.run(work).await;
-        if let Err(over) = shift.check() {
-            // The rows may have come in just after the end of the shift freed all others.
-            self.worker.discard(job).await?;
+        let outcome = term.run(work).await;
+        if let Err(over) = term.check() {
+            // The rows may have come in just after the end of the term freed all others.
+            self.worker.channel().discard(job).await?;
             return Err(over);
         }
         outcome
     }
 
     fn fetch_rows(&self, call: Call) -> impl Stream<Item = Result<Outcome>> + use<> {
-        let (shift, worker) = (self.admit_reader(&call), Arc::clone(&self.worker));
+        let (term, worker) = (self.admit_reader(&call), Arc::clone(&self.worker));
         try_stream! {
-            let shift = shift?;
-            let mut batches = worker.fetch(decode(&call.arguments)?).await?;
-            while let Some(batch) = shift.run(batches.try_next()).await? {
+            let term = term?;
+            let mut batches = worker.channel().fetch(decode(&call.arguments)?).await?;
+            while let Some(batch) = term.run(batches.try_next()).await? {
                 yield Outcome::Rows(wire::encode_rows(&batch)?);
             }
         }
@@ -83,11 +83,16 @@ impl worker_server::Worker for WorkerHost {
     async fn stage(&self, call: Request<Call>) -> Answer {
         answer(async move {
             let call = call.into_inner();
-            let shift = self.admit_leader(&call)?;
+            let term = self.admit_leader(&call)?;
             let request: StageRequest = decode(&call.arguments)?;
             let rows = wire::decode_rows(&call.rows)?;
             drop(call);
-            (self.for_job(&shift, request.job, self.worker.stage(request, rows))).await
+            (self.for_job(
+                &term,
+                request.job,
+                self.worker.channel().stage(request, rows),
+            ))
+            .await
         })
         .await
     }
@@ -95,9 +100,9 @@ impl worker_server::Worker for WorkerHost {
     async fn place(&self, call: Request<Call>) -> Answer {
         let call = call.get_ref();
         answer(async {
-            let shift = self.admit_leader(call)?;
+            let term = self.admit_leader(call)?;
             let request: PlaceRequest = decode(&call.arguments)?;
-            (self.for_job(&shift, request.job, self.worker.place(request))).await
+            (self.for_job(&term, request.job, self.worker.channel().place(request))).await
         })
         .await
     }
@@ -105,9 +110,9 @@ impl worker_server::Worker for WorkerHost {
     async fn lookup(&self, call: Request<Call>) -> Answer {
         let call = call.get_ref();
         answer(async {
-            let shift = self.admit_reader(call)?;
+            let term = self.admit_reader(call)?;
             let (request, keys) = (decode(&call.arguments)?, wire::decode_keys(&call.rows)?);
-            shift.run(self.worker.lookup(request, keys)).await
+            term.run(self.worker.channel().lookup(request, keys)).await
         })
         .await
     }
@@ -120,8 +125,9 @@ impl worker_server::Worker for WorkerHost {
     async fn write(&self, call: Request<Call>) -> Answer {
         let call = call.get_ref();
         answer(async {
-            let shift = self.admit_leader(call)?;
-            shift.run(self.worker.write(decode(&call.arguments)?)).await
+            let term = self.admit_leader(call)?;
+            term.run(self.worker.channel().write(decode(&call.arguments)?))
+                .await
         })
         .await
     }
@@ -129,8 +135,8 @@ impl worker_server::Worker for WorkerHost {
     async fn compact(&self, call: Request<Call>) -> Answer {
         let call = call.get_ref();
         answer(async {
-            let shift = self.admit_leader(call)?;
-            (shift.run(self.worker.compact(decode(&call.arguments)?))).await
+            let term = self.admit_leader(call)?;
+            (term.run(self.worker.channel().compact(decode(&call.arguments)?))).await
         })
         .await
     }
@@ -138,8 +144,8 @@ impl worker_server::Worker for WorkerHost {
     async fn service(&self, call: Request<Call>) -> Answer {
         let call = call.get_ref();
         answer(async {
-            let shift = self.admit_leader(call)?;
-            (shift.run(self.worker.service(decode(&call.arguments)?))).await
+            let term = self.admit_leader(call)?;
+            (term.run(self.worker.channel().service(decode(&call.arguments)?))).await
         })
         .await
     }
@@ -149,8 +155,8 @@ impl worker_server::Worker for WorkerHost {
         answer(async {
             self.admit_leader(call)?;
             let job = decode(&call.arguments)?;
-            self.duty.lock().close_job(job);
-            self.worker.discard(job).await
+            self.admission.lock().close_job(job);
+            self.worker.channel().discard(job).await
         })
         .await
     }
@@ -160,7 +166,7 @@ impl worker_server::Worker for WorkerHost {
         answer(async {
             self.admit_leader(call)?;
             let (table, slices) = decode(&call.arguments)?;
-            self.worker.forget(table, slices).await
+            self.worker.channel().forget(table, slices).await
         })
         .await
     }

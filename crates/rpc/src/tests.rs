@@ -24,7 +24,7 @@ use tonic::transport::server::TcpIncoming;
 use uuid::Uuid;
 
 use crate::members::Node;
-use crate::shift::on_duty;
+use crate::term::fenced_by_term;
 use crate::{HostOptions, Peering, RemoteWorkers, WorkerHost};
 
 /// Longer than any wait here, so that no lease runs out by itself.
@@ -120,6 +120,7 @@ impl Cluster {
             schema: TableSchema::from_arrow(&rows([Some(1)]).schema()).unwrap(),
             target_file_bytes: 1 << 20,
             uncommitted: None,
+            unstored: Vec::new(),
         };
         StageRequest {
             job,
@@ -182,7 +183,10 @@ async fn rows_and_errors_arrive_as_they_were() {
     let bad = || (cluster.request(JOB), rows([None]));
     let refused = remote.stage(bad().0, bad().1).await.unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::InvalidArgument);
-    assert_eq!(refused, direct.stage(bad().0, bad().1).await.unwrap_err());
+    assert_eq!(
+        refused,
+        direct.channel().stage(bad().0, bad().1).await.unwrap_err()
+    );
 
     assert!(peer.discard(JOB).await.is_err(), "a peer only reads");
     assert_eq!(direct.open_jobs(), 1);
@@ -197,17 +201,17 @@ async fn a_greater_epoch_ends_the_work_of_a_lesser() {
     let run = cluster.stage(5, JOB).await.unwrap();
     assert_unavailable(cluster.stage(4, JOB).await, "epoch 4 is stale");
     let env = Env::system();
-    let store = on_duty(system_stores(&env), &cluster.host.duty, &env);
+    let store = fenced_by_term(system_stores(&env), &cluster.host.admission, &env);
     let store = store.open(&cluster.location(), "scratch").unwrap();
     let mut upload = store.upload("late").await.unwrap();
     upload.write(Bytes::from_static(b"rows")).await.unwrap();
-    let shift = cluster.host.duty.lock().shift().unwrap();
+    let term = cluster.host.admission.lock().term().unwrap();
 
     cluster.stage(6, OTHER_JOB).await.unwrap();
     assert_unavailable(cluster.stage(5, JOB).await, "epoch 5 is stale");
     let fetched = cluster.under(6).fetch(run).await.unwrap().try_next().await;
     assert_unavailable(fetched, "lost the staged rows");
-    let endless = shift.run(std::future::pending::<Result<()>>());
+    let endless = term.run(std::future::pending::<Result<()>>());
     assert_unavailable(soon("the task to stop", endless).await, "stopped");
     assert_unavailable(upload.finish().await, "stopped");
     assert_eq!(store.size("late").await, Ok(None));

@@ -8,13 +8,13 @@ use grebe_cluster::{
     Candidate, Claimant, Election, Etcd, EtcdOptions, WarehouseClaim, is_undecided,
 };
 use grebe_coordinator::{
-    ClusterOptions, Coordinator, MIN_MEMORY_BYTES, Worker, default_grace, open_control_store,
+    ClusterOptions, Coordinator, INLINE_BYTES, MIN_MEMORY_BYTES, Worker, default_grace,
+    open_control_store,
 };
 use grebe_rpc::{Peering, RemoteWorkers};
 
-use crate::ServerOptions;
 use crate::standby::Gateway;
-use crate::tls;
+use crate::{ServerOptions, tls};
 
 pub struct JoinOptions {
     pub etcd: EtcdOptions,
@@ -77,6 +77,7 @@ impl CoordinatorNode {
         );
         let paused_node_grace = (cluster.paused_node_grace).unwrap_or(default_grace(&warehouse));
         let coordinator = Coordinator::join(ClusterOptions {
+            inline_bytes: INLINE_BYTES,
             warehouse,
             allowed_locations: node.allowed_locations,
             stores,

@@ -10,7 +10,6 @@ use crate::Session;
 use crate::distributed::Dispatcher;
 use crate::restraints::{MemoryDemand, until_stopped};
 use crate::runtime::{Batches, Runtime};
-use crate::write::Creators;
 
 /// What all the sessions of a node share.
 #[derive(Clone)]
@@ -19,7 +18,6 @@ pub struct Engine {
     pub(crate) worker: Arc<Worker>,
     pub(crate) env: Env,
     pub(crate) runtime: Arc<Runtime>,
-    pub(crate) creators: Arc<Creators>,
     /// Only in a cluster.
     pub(crate) dispatcher: Option<Arc<Dispatcher>>,
 }
@@ -32,7 +30,6 @@ impl Engine {
             worker,
             env,
             runtime,
-            creators: Arc::default(),
             dispatcher: None,
         })
     }

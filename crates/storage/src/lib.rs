@@ -15,18 +15,21 @@ mod local;
 mod location;
 #[cfg(target_os = "linux")]
 mod page_cache;
+mod repeats;
 mod store;
 mod system_disk;
 pub mod testing;
 
 use std::sync::Arc;
 
-use grebe_base::Env;
-
-pub use cloud::{AzureOptions, CloudOptions, GcsOptions, S3Options, Secret};
+pub use cloud::{
+    AzureOptions, CloudOptions, GcsOptions, S3Options, Secret, file_in_memory, memory_bucket,
+};
 pub use fence::{Permit, fenced};
+use grebe_base::Env;
 pub use hdfs::HdfsOptions;
 pub use location::Location;
+pub use repeats::watch_puts;
 pub use store::{FileInfo, NameFilter, Store, Stores, Upload, check_create_if_absent};
 
 /// Stores on this machine's file systems.

@@ -1,5 +1,6 @@
 use std::fmt::{self, Display};
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use grebe_base::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -119,6 +120,26 @@ impl Location {
     /// Whether this is a path on a file system, which has locks.
     pub fn is_local(&self) -> bool {
         self.0.starts_with('/')
+    }
+
+    /// How long its storage may take a request after the request was authorized.
+    pub fn request_life(&self) -> Duration {
+        let minutes = match self.bucket_url().map(|it| it.service) {
+            // The usual lives of their access tokens.
+            Some(Service::Gcs) => 60,
+            Some(Service::Azure { .. }) => 90,
+            // That of a signature on S3.
+            Some(Service::S3) | None => 15,
+        };
+        Duration::from_secs(minutes * 60)
+    }
+
+    /// The least time between two writes of one name.
+    pub fn rewrite_interval(&self) -> Duration {
+        match self.bucket_url().map(|it| it.service) {
+            Some(Service::Gcs) => Duration::from_secs(1),
+            _ => Duration::ZERO,
+        }
     }
 
     pub(crate) fn bucket_url(&self) -> Option<BucketUrl<'_>> {

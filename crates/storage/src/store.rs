@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::{StreamExt, stream};
 use grebe_base::{Env, Error, Result};
 
 use crate::Location;
 
 /// Leaves room for an id in the 255 bytes that a file system allows.
 const LONGEST_TARGET_IN_DRAFT: usize = 200;
+
+const PUTS_AT_ONCE: usize = 64;
 
 /// Picks files by their names, without their folders.
 pub type NameFilter<'a> = dyn Fn(&str) -> bool + Sync + 'a;
@@ -47,6 +50,13 @@ pub trait Store: Debug + Send + Sync {
     /// The files become visible in order, at the cost of one sync for each folder. A power loss
     /// before the call returns may keep any subset of them.
     async fn put_all(&self, files: Vec<(String, Bytes)>) -> Result<()>;
+
+    /// As many puts at once. It returns when all have ended, even if one fails.
+    async fn put_unordered(&self, files: Vec<(String, Bytes)>) -> Result<()> {
+        let put = |(path, content): (String, Bytes)| async move { self.put(&path, content).await };
+        let puts = stream::iter(files).map(put).buffer_unordered(PUTS_AT_ONCE);
+        puts.collect::<Vec<_>>().await.into_iter().collect()
+    }
 
     /// Returns false if the file exists. Either way it is then durable. In object storage the file
     /// may be this call's own, put by an attempt whose reply was lost: read it to tell.

@@ -11,8 +11,7 @@ use arrow::datatypes::DataType;
 use async_stream::try_stream;
 use futures::{Stream, TryStreamExt};
 use grebe_base::{Error, Result};
-
-use crate::table::FILE_NAME_COLUMN;
+use grebe_tasks::FILE_NAME_COLUMN;
 
 /// For library calls on data that is already checked, where only a fault of ours can fail.
 pub(crate) trait OrInternal<T> {

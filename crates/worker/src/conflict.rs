@@ -8,15 +8,14 @@ use std::sync::Arc;
 use arrow::array::{Array, StringArray, StringBuilder};
 use futures::TryStreamExt;
 use grebe_base::Result;
+use grebe_tasks::{COMMIT_TIME_COLUMN, ConflictSearch, KEY_COLUMN};
 use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::batches::text_column;
 use crate::index::KeyId;
-use crate::protocol::ConflictSearch;
 use crate::scan::ScanRequest;
 use crate::stage::StagedRows;
-use crate::table::{COMMIT_TIME_COLUMN, KEY_COLUMN};
 use crate::worker::Worker;
 
 const KEY_BYTES_AT_ONCE: usize = 16 << 20;

@@ -2,7 +2,7 @@
 //!
 //! A worker keeps nothing that matters. Every request names the files that it is about, so all
 //! state here is a cache of committed files or a copy of rows that are not committed yet, and
-//! any worker can be asked about any slice. Workers write data files; only the coordinator
+//! any worker can be asked about any slice. Workers make data files; only the coordinator
 //! touches the timeline.
 
 mod base;
@@ -10,13 +10,14 @@ mod batches;
 mod cache;
 mod changes;
 mod conflict;
+mod convert;
+mod delivery;
 mod index;
 mod log;
 mod memory;
 mod ordering;
 mod patch;
 mod place;
-mod protocol;
 mod scan;
 mod services;
 mod sort;
@@ -24,8 +25,6 @@ mod source;
 mod spill;
 mod spool;
 mod stage;
-mod table;
-mod tasks;
 #[cfg(test)]
 mod tests;
 mod tombstones;
@@ -34,12 +33,9 @@ mod worker;
 mod write;
 
 pub use batches::batch_bytes;
-pub use changes::{ChangeRequest, change_schema, json_rows};
+pub use changes::{change_schema, json_rows};
+pub use grebe_tasks::*;
 pub use memory::Memory;
 pub use ordering::not_late;
-pub use protocol::*;
 pub use scan::{Part, RowGroupFilter, ScanCounters, ScanRequest};
-pub use table::{SIDE_FOLDER, TableInfo, open_table_store};
-pub use tombstones::tombstone_prefix;
-pub use uncommitted::{GroupOverlay, Uncommitted};
-pub use worker::Worker;
+pub use worker::{DirectChannel, Worker};

@@ -7,17 +7,9 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use grebe_base::{Error, Result};
-use serde::{Deserialize, Serialize};
+use grebe_tasks::OrderingKey;
 
 use crate::batches::OrInternal;
-
-/// A table's keys are all of one variant. Never stored, so the encoding is free to change.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum OrderingKey {
-    /// One field of at most 64 bits; or none, which makes every write a tie.
-    Number(u64),
-    Bytes(Arc<Vec<u8>>),
-}
 
 /// The ordering keys of many rows, packed. Only one of the two layouts is in use.
 #[derive(Debug, Default)]
@@ -93,15 +85,6 @@ pub fn not_late(new: &[ArrayRef], stored: &[ArrayRef], rows: usize) -> Result<Bo
     );
     let reaches = |row| new.get(row) >= stored.get(row) || has_null(row);
     Ok((0..rows).map(reaches).collect::<Vec<_>>().into())
-}
-
-impl OrderingKey {
-    pub(crate) fn heap_bytes(&self) -> usize {
-        match self {
-            Self::Number(_) => 0,
-            Self::Bytes(bytes) => 40 + bytes.len(),
-        }
-    }
 }
 
 enum Field<'a> {

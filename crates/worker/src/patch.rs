@@ -7,15 +7,14 @@ use arrow::compute::{filter_record_batch, interleave};
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
 use grebe_hudi::META_COLUMNS;
+use grebe_tasks::{Change, Completion, KEY_COLUMN, StageReceipt, StageRequest};
 use hashbrown::HashMap;
 
 use crate::batches::{OrInternal, bundle, concat, text_column};
 use crate::index::KeyId;
 use crate::place::{ROUTING_BYTES, ROUTING_ROWS};
-use crate::protocol::{Change, Completion, StageReceipt, StageRequest};
 use crate::scan::ScanRequest;
 use crate::stage::StagedRows;
-use crate::table::KEY_COLUMN;
 use crate::worker::Worker;
 
 /// The values that are left out may be far larger than those that were sent.
@@ -50,9 +49,7 @@ impl Worker {
                     first_row: 0,
                 };
                 let whole = self.completed(&task, &partial).await?;
-                let staged = self.stage_rows(request, whole).await?;
-                receipt.runs.extend(staged.runs);
-                receipt.partitions.extend(staged.partitions);
+                receipt.add(self.stage_rows(request, whole).await?);
             }
         }
         Ok(receipt)

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{BooleanArray, RecordBatch, StringArray};
 use arrow::compute::filter_record_batch;
@@ -13,14 +14,13 @@ use async_stream::try_stream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use grebe_base::{Error, Result, TaskGroup};
 use grebe_hudi::{FileSlice, InstantTime};
+use grebe_tasks::{Batches, COMMIT_TIME_COLUMN, TableInfo};
 use parquet::file::metadata::ParquetMetaData;
 use roaring::RoaringBitmap;
 
 use crate::base::BATCH_ROWS;
 use crate::batches::{OrInternal, bundle, concat, take_rows, text_column};
 use crate::index::{BlockRows, MergedView};
-use crate::protocol::Batches;
-use crate::table::{COMMIT_TIME_COLUMN, TableInfo};
 use crate::worker::Worker;
 
 const LOG_BATCH_BYTES: usize = 4 << 20;

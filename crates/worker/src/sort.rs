@@ -10,10 +10,10 @@ use arrow::row::{Row, RowConverter, Rows, SortField};
 use async_stream::try_stream;
 use futures::TryStreamExt;
 use grebe_base::{Env, Result};
+use grebe_tasks::Batches;
 
 use crate::batches::{OrInternal, batch_bytes};
 use crate::memory::Reservation;
-use crate::protocol::Batches;
 use crate::spill::SpillFile;
 use crate::worker::Worker;
 

@@ -10,14 +10,13 @@ use grebe_guard::parquet::{check_fetched, check_offset_indexes};
 use grebe_guard::without_panic;
 use grebe_hudi::{PageChecksums, read_footer};
 use grebe_storage::Store;
+use grebe_tasks::{Batches, TableInfo};
 use parquet::DecodeResult;
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use parquet::file::metadata::{
     PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, RowGroupMetaData,
 };
 
-use crate::protocol::Batches;
-use crate::table::TableInfo;
 use crate::worker::Worker;
 
 /// A file up to this size is cheaper to fetch whole than footer first.
@@ -151,7 +150,7 @@ impl Worker {
     pub(crate) fn source(&self, table: &Arc<TableInfo>, path: &str) -> Result<Source> {
         Ok(Source {
             table: Arc::clone(table),
-            store: self.store(table)?,
+            store: self.store_of(table, path)?,
             path: path.into(),
         })
     }

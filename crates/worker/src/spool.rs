@@ -7,12 +7,12 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use async_stream::try_stream;
 use grebe_base::{Env, Error, Result};
+use grebe_tasks::{Batches, Run, WorkerId};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::batches::{batch_bytes, slice};
 use crate::memory::{Memory, StagedBytes};
-use crate::protocol::{Batches, Run, WorkerId};
 use crate::spill::SpillFile;
 
 /// What a batch takes for each column beyond its values, which matters for tiny ones.

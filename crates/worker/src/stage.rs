@@ -14,12 +14,10 @@ use arrow::datatypes::{DataType, Field, Schema, UInt8Type};
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
 use grebe_hudi::{IS_DELETED, KeyGenerator, PARTITION_PATH, RECORD_KEY};
-use uuid::Uuid;
+use grebe_tasks::{Change, RunJoin, StageReceipt, StageRequest, TABLE_WIDE_LANE, TableInfo};
 
 use crate::batches::{OrInternal, batch_bytes, bundle, concat, take_rows, text_column};
 use crate::place::{ROUTING_BYTES, ROUTING_ROWS};
-use crate::protocol::{Change, Run, StageReceipt, StageRequest, TABLE_WIDE_LANE};
-use crate::table::TableInfo;
 use crate::worker::Worker;
 
 const MAX_KEY_BYTES: usize = 4096;
@@ -108,9 +106,7 @@ impl Worker {
 
     pub(crate) async fn join_runs(
         self: &Arc<Self>,
-        job: Uuid,
-        lane: String,
-        staged: Vec<Run>,
+        RunJoin { job, lane, staged }: RunJoin,
     ) -> Result<StageReceipt> {
         let mut bundles = bundle(self.read_runs(staged), ROUTING_ROWS, ROUTING_BYTES).boxed();
         let mut receipt = StageReceipt::default();

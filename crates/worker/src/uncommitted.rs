@@ -2,7 +2,7 @@
 //!
 //! That is what a transaction reads, and what a bucket is rewritten from.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
@@ -11,31 +11,13 @@ use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::Result;
 use grebe_hudi::InstantTime;
-use serde::{Deserialize, Serialize};
+use grebe_tasks::{Batches, GroupChanges, GroupOverlay, KEY_COLUMN, TableInfo};
 
 use crate::batches::{OrInternal, text_column};
 use crate::index::KeyId;
-use crate::protocol::{Batches, GroupChanges, Run};
 use crate::scan::ScanRequest;
-use crate::table::{KEY_COLUMN, TableInfo};
 use crate::worker::Worker;
 use crate::write::Stamp;
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Uncommitted {
-    /// Stands in for the commit time of the new rows.
-    pub time: InstantTime,
-    /// By partition and file id.
-    pub groups: BTreeMap<String, BTreeMap<String, GroupOverlay>>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct GroupOverlay {
-    /// Unique among the groups.
-    pub number: u32,
-    pub changes: GroupChanges,
-    pub new_rows: Option<Run>,
-}
 
 impl Worker {
     pub(crate) fn scan_uncommitted(self: &Arc<Self>, mut request: ScanRequest) -> Batches {

@@ -5,15 +5,14 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Env, Result};
 use grebe_hudi::{FileSlice, WriteStat, file_path};
-use grebe_storage::{Store, Stores};
+use grebe_storage::{Store, Stores, file_in_memory};
+use grebe_tasks::*;
 use uuid::Uuid;
 
 use crate::index::KeyHasher;
 use crate::memory::Memory;
 use crate::place::as_new_rows;
-use crate::protocol::*;
 use crate::spool::Spool;
-use crate::table::{TableInfo, open_table_store};
 
 pub struct Worker {
     id: WorkerId,
@@ -70,16 +69,28 @@ impl Worker {
         self.spool.discard_all();
     }
 
+    pub fn channel(self: &Arc<Self>) -> DirectChannel {
+        DirectChannel(Arc::clone(self))
+    }
+
     /// Direct calls to `worker` if it is this one.
     pub fn channel_to(self: &Arc<Self>, worker: &WorkerId) -> Result<Arc<dyn WorkerChannel>> {
         if *worker == self.id {
-            return Ok(Arc::new(Arc::clone(self)));
+            return Ok(Arc::new(self.channel()));
         }
         self.peers.channel(worker)
     }
 
     pub fn store(&self, table: &TableInfo) -> Result<Arc<dyn Store>> {
         open_table_store(&*self.stores, &table.location)
+    }
+
+    /// The store from which a committed file is read.
+    pub(crate) fn store_of(&self, table: &TableInfo, path: &str) -> Result<Arc<dyn Store>> {
+        match table.unstored.iter().find(|file| file.path == path) {
+            Some(file) => file_in_memory(&self.env, path, file.content.clone()),
+            None => self.store(table),
+        }
     }
 
     /// The rows of `runs`, one run after another, wherever they are held.
@@ -94,49 +105,52 @@ impl Worker {
     }
 }
 
+/// Calls to a worker in this process.
+pub struct DirectChannel(Arc<Worker>);
+
 #[async_trait]
-impl WorkerChannel for Arc<Worker> {
+impl WorkerChannel for DirectChannel {
     async fn stage(&self, request: StageRequest, rows: RecordBatch) -> Result<StageReceipt> {
-        self.env.fault_point("worker.stage");
-        self.stage_rows(request, rows).await
+        self.0.env.fault_point("worker.stage");
+        self.0.stage_rows(request, rows).await
     }
 
     async fn place(&self, request: PlaceRequest) -> Result<Placement> {
-        self.env.fault_point("worker.place");
-        self.place_lane(request, false).await
+        self.0.env.fault_point("worker.place");
+        self.0.place_lane(request, false).await
     }
 
     async fn lookup(&self, request: LookupRequest, keys: StringArray) -> Result<Vec<Vec<Hit>>> {
-        self.look_up_keys(request, keys).await
+        self.0.look_up_keys(request, keys).await
     }
 
     async fn fetch(&self, run: Run) -> Result<Batches> {
-        let worker = Arc::clone(self);
+        let worker = Arc::clone(&self.0);
         let as_routed = |rows: Result<RecordBatch>| as_new_rows(&rows?);
-        self.spool.read(&run, move |staged| {
+        self.0.spool.read(&run, move |staged| {
             worker.read_runs([staged]).map(as_routed).boxed()
         })
     }
 
-    async fn write(&self, task: WriteTask) -> Result<WriteStat> {
-        self.env.fault_point("worker.write");
-        let stat = self.write_group(task).await?;
-        self.env.fault_point("worker.written");
-        Ok(stat)
+    async fn write(&self, task: WriteTask) -> Result<Written> {
+        self.0.env.fault_point("worker.write");
+        let written = self.0.write_group(task).await?;
+        self.0.env.fault_point("worker.written");
+        Ok(written)
     }
 
     async fn compact(&self, task: CompactionTask) -> Result<WriteStat> {
-        self.env.fault_point("worker.compact");
-        self.compact_slice(task).await
+        self.0.env.fault_point("worker.compact");
+        self.0.compact_slice(task).await
     }
 
     async fn service(&self, task: ServiceTask) -> Result<ServiceOutput> {
-        self.env.fault_point("worker.service");
-        self.run_service(task).await
+        self.0.env.fault_point("worker.service");
+        self.0.run_service(task).await
     }
 
     async fn discard(&self, job: Uuid) -> Result<()> {
-        self.spool.discard(job);
+        self.0.spool.discard(job);
         Ok(())
     }
 
@@ -144,7 +158,7 @@ impl WorkerChannel for Arc<Worker> {
         for slice in slices {
             for file in slice.files() {
                 let path = file_path(&slice.partition, &file.name);
-                self.memory.cache.forget_file(table, &path);
+                self.0.memory.cache.forget_file(table, &path);
             }
         }
         Ok(())

@@ -6,15 +6,15 @@ use arrow::array::{Array, ArrayRef, OffsetBufferBuilder, RecordBatch, StringArra
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::Result;
-use grebe_hudi::{DataFile, FileSlice, InstantTime, TableType, WriteStat, base_file_name};
+use grebe_hudi::{DataFile, FileSlice, InstantTime, WriteStat};
+use grebe_tasks::{Run, TableInfo, WriteTask, Written};
 use roaring::RoaringBitmap;
 
-use crate::base::{Attempts, Edits, Replacements};
+use crate::base::{Edits, Replacements};
 use crate::batches::{OrInternal, RepeatedText, text_column};
+use crate::delivery::Delivery;
 use crate::log::LogWriter;
 use crate::place::positions_of;
-use crate::protocol::{Run, WriteTask};
-use crate::table::TableInfo;
 use crate::worker::Worker;
 
 pub(crate) struct WrittenFile {
@@ -39,32 +39,45 @@ impl WrittenFile {
 }
 
 impl Worker {
-    pub(crate) async fn write_group(self: &Arc<Self>, task: WriteTask) -> Result<WriteStat> {
+    pub(crate) async fn write_group(self: &Arc<Self>, task: WriteTask) -> Result<Written> {
         let task = Arc::new(task);
         let (changes, slice) = (&task.changes, &task.slice);
         let runs = [&changes.rows, &changes.deleted_keys, &task.new_rows];
         let input: u64 = runs.into_iter().flatten().map(|run| run.bytes).sum();
-        let is_new = slice.files().next().is_none();
-        let file = if !is_new && task.table.config.table_type == TableType::MergeOnRead {
+        let delivery = Delivery::inline_if(task.is_inline);
+        let file = if task.writes_log() {
             let _working_space = self.memory.admit(input).await;
-            let log = self.write_log(&task).await?;
+            let log = self.write_log(&task, &delivery).await?;
             self.merge_ahead(&task, &log);
             log
         } else {
             let _working_space = self.memory.admit(input + slice.bytes()).await;
-            self.copy_on_write(&task).await?
+            self.copy_on_write(&task, &delivery).await?
         };
-        Ok(WriteStat {
+        let stat = WriteStat {
             inserts: changes.inserts + task.new_rows.as_ref().map_or(0, Run::row_count),
             updates: changes.updates,
             deletes: changes.deletes,
             ..file.into_stat(slice)
-        })
+        };
+        let inline_file = delivery.into_inline_file();
+        Ok(Written { stat, inline_file })
     }
 
-    async fn write_log(self: &Arc<Self>, task: &WriteTask) -> Result<WrittenFile> {
-        let mut log =
-            LogWriter::new(self, &task.table, &task.slice, task.instant, task.number).await?;
+    async fn write_log(
+        self: &Arc<Self>,
+        task: &WriteTask,
+        delivery: &Delivery,
+    ) -> Result<WrittenFile> {
+        let mut log = LogWriter::new(
+            self,
+            &task.table,
+            &task.slice,
+            task.instant,
+            task.number,
+            delivery,
+        )
+        .await?;
         // Deletes go first, because a row may follow the delete of its own key.
         log.add_deletes(self.read_runs(task.changes.deleted_keys.clone()))
             .await?;
@@ -94,8 +107,12 @@ impl Worker {
         (self.env).spawn(async move { worker.advance_merge(&table, &slice).await });
     }
 
-    async fn copy_on_write(self: &Arc<Self>, task: &Arc<WriteTask>) -> Result<WrittenFile> {
-        let name = base_file_name(&task.slice.file_id, task.number, task.instant);
+    async fn copy_on_write(
+        self: &Arc<Self>,
+        task: &Arc<WriteTask>,
+        delivery: &Delivery,
+    ) -> Result<WrittenFile> {
+        let name = task.file_name();
         let stamped = |run: &Option<Run>, first_row| {
             let mut stamp = Stamp::of(task, &name, first_row);
             self.read_runs(run.clone()).map(move |routed| {
@@ -116,7 +133,7 @@ impl Worker {
             new_rows: (stamped(&task.new_rows, changed).map_ok(|(rows, _)| rows)).boxed(),
             new_row_count: task.new_rows.as_ref().map_or(0, Run::row_count),
         };
-        self.write_base(&task.table, &task.slice, &name, edits, Attempts::One)
+        self.write_base(&task.table, &task.slice, &name, edits, delivery)
             .await
     }
 }

@@ -6,7 +6,8 @@
 //! the watcher. A holder counts its lease from before it sent a beat, so it gives up first.
 //!
 //! A full bucket refuses every beat. The tenure then goes on without a lease, so that queries can,
-//! and the claim is taken anew when there is room.
+//! and the claim is taken anew when there is room. The same goes, for a short time, while storage
+//! does not answer a beat. Meanwhile the tenure is *suspended*, and its holder changes no table.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +27,9 @@ const FOLDER: &str = "claims";
 const BEATS_PER_LEASE: u32 = 4;
 const POLL: Duration = Duration::from_millis(250);
 
+/// From the sending of a beat. Enough for ten seconds of refusals, and for claiming anew.
+const LONGEST_SUSPENSION: Duration = Duration::from_secs(15);
+
 /// No failover waits for a coordinator's claim, so slow storage need not cost it the lead.
 const CLUSTER_LEASES: u32 = 3;
 
@@ -43,16 +47,23 @@ struct Standing {
     until: Deadline,
     /// Why the tenure goes on without a lease.
     refusal: Option<Error>,
+    /// Set from the sending of a beat until the lease is renewed.
+    patience: Option<Deadline>,
     failed_attempts: u64,
 }
 
 impl Standing {
     fn is_live(&self) -> bool {
-        self.refusal.is_some() || self.until.is_ahead()
+        self.until.is_ahead() || self.goes_on_without_lease()
+    }
+
+    fn goes_on_without_lease(&self) -> bool {
+        self.refusal.is_some() || self.patience.as_ref().is_some_and(Deadline::is_ahead)
     }
 
     fn admit(&mut self, until: Deadline) {
-        self.tenure += u64::from(self.refusal.take().is_none());
+        self.tenure += u64::from(!self.goes_on_without_lease());
+        (self.refusal, self.patience) = (None, None);
         (self.lease, self.until) = (self.lease + 1, until);
     }
 
@@ -64,7 +75,7 @@ impl Standing {
             }
             // A passing failure says nothing of whether the bucket is still full.
             Some(cause) if cause.kind() == ErrorKind::Unavailable => {}
-            _ => self.refusal = None,
+            _ => (self.refusal, self.patience) = (None, None),
         }
         self.until.instant = Instant::now();
         self.failed_attempts += 1;
@@ -89,9 +100,11 @@ impl Heartbeat {
             lease: 0,
             until: Deadline::after(Duration::ZERO, env),
             refusal: None,
+            patience: None,
             failed_attempts: 0,
         });
         let (stop, stopped) = watch::channel(());
+        let lease = lease.max(store.location().rewrite_interval() * BEATS_PER_LEASE);
         let heart = Heart {
             store,
             claimant,
@@ -131,7 +144,7 @@ impl Heartbeat {
     }
 }
 
-/// An unbroken time of holding the claim, or of being refused it only for lack of room.
+/// An unbroken time of holding the claim, or of lacking it only because storage refuses its beats.
 pub(super) struct Tenure {
     number: u64,
     standing: watch::Receiver<Standing>,
@@ -146,6 +159,11 @@ impl Tenure {
     pub fn lease(&self) -> Option<u64> {
         let standing = self.standing.borrow();
         standing.until.is_ahead().then_some(standing.lease)
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        let standing = self.standing.borrow();
+        !standing.until.is_ahead() && standing.refusal.is_none()
     }
 
     pub async fn regain_lease(&self) -> Result<()> {
@@ -241,13 +259,18 @@ impl Heart {
                     }
                     is_stopped = self.is_stopped_within(pause) => if is_stopped { break },
                 }
+                self.standing.send_modify(|it| {
+                    if is_admitted && until.is_ahead() && it.patience.is_none() {
+                        it.patience = Some(Deadline::after(LONGEST_SUSPENSION, &self.env));
+                    }
+                });
                 let renewed = self.beat(path, count).await;
                 // Judged under the lock that readers take, so a tenure that has lapsed stays so.
                 let mut is_in_time = false;
                 self.standing.send_modify(|it| {
                     is_in_time = until.is_ahead();
                     if let (true, Ok(renewed)) = (is_in_time && is_admitted, &renewed) {
-                        it.until = renewed.clone();
+                        (it.until, it.patience) = (renewed.clone(), None);
                     }
                 });
                 if !is_in_time {

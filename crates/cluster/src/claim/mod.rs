@@ -13,11 +13,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use grebe_base::{Env, Error, ErrorKind, Result};
 use grebe_storage::{Store, check_create_if_absent};
+use heartbeat::Heartbeat;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::{Coordination, Leadership, Membership, is_undecided};
-use heartbeat::Heartbeat;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Claimant {
@@ -126,6 +126,10 @@ impl Leadership for GuardedLeadership {
 
     fn lease(&self) -> Option<u64> {
         self.tenure.lease()
+    }
+
+    fn is_suspended(&self) -> bool {
+        self.tenure.is_suspended()
     }
 
     async fn regain_lease(&self) -> Result<()> {

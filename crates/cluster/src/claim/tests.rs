@@ -2,8 +2,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use grebe_base::{Env, ErrorKind, ManualClock, Result};
-use grebe_storage::testing::{SimulatedDisk, memory_bucket};
-use grebe_storage::{Location, Store};
+use grebe_storage::testing::SimulatedDisk;
+use grebe_storage::{Location, Store, memory_bucket};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Claimant::{self, Alone, Cluster};

@@ -9,21 +9,27 @@ use grebe_storage::Store;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::{Handover, Position};
+
 pub(super) const RECORDS: &str = "decisions";
 pub(super) const CHECKPOINTS: &str = "checkpoints";
 
 const PUT_ATTEMPTS: u32 = 4;
 
+/// A failure that took longer has been through the retries of object storage already.
+const RETRY_TIME: Duration = Duration::from_secs(15);
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Record<C> {
     /// The id tells two candidates' records apart.
-    Takeover {
-        id: Uuid,
-    },
+    Takeover { id: Uuid },
     Changes {
         epoch: u64,
         changes: Vec<Arc<C>>,
+        /// The earlier changes that were not yet published. Format 1 does not say.
+        #[serde(default)]
+        unpublished: Option<Vec<Position>>,
     },
 }
 
@@ -31,6 +37,11 @@ pub(super) enum Record<C> {
 pub(super) struct Checkpoint<S, C> {
     pub state: S,
     pub unpublished: Vec<Arc<C>>,
+    /// Of each of those. Format 1 has none.
+    #[serde(default)]
+    pub positions: Option<Vec<Position>>,
+    #[serde(default)]
+    pub handover: Option<Handover>,
     /// The records that this checkpoint replaces, so that a crash cannot leave them for ever.
     pub obsolete: Vec<u64>,
 }
@@ -68,7 +79,7 @@ pub(super) async fn goes_beyond(store: &dyn Store, number: u64) -> Result<bool> 
 /// may be there or may yet arrive.
 pub(super) async fn create(store: &dyn Store, number: u64, record: Bytes) -> Result<bool> {
     let path = path(RECORDS, number);
-    let mut attempt = 0;
+    let (mut attempt, started) = (0, tokio::time::Instant::now());
     loop {
         let outcome = match store.put_if_absent(&path, record.clone()).await {
             // An attempt whose reply was lost may have put it there.
@@ -85,7 +96,7 @@ pub(super) async fn create(store: &dyn Store, number: u64, record: Bytes) -> Res
             return Err(cause);
         }
         attempt += 1;
-        if attempt == PUT_ATTEMPTS {
+        if attempt == PUT_ATTEMPTS || started.elapsed() > RETRY_TIME {
             let message = format!("the change may or may not have been committed: {cause}");
             return Err(Error::unknown(message));
         }

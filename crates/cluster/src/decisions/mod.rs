@@ -10,7 +10,9 @@
 //! checkpoints/<n>   the state after record n, and the changes not yet published by then
 //! ```
 //!
-//! A checkpoint lets the records of changes up to its number go.
+//! Each record also names the earlier changes that are still unpublished, so that a successor
+//! repeats only those. A checkpoint lets the records of changes up to its number go. A leader that
+//! stops in good order ends with one, which has its [`Handover`].
 //!
 //! On full storage a leader puts its takeover record off. Until it has [fenced](DecisionLog::fence)
 //! the log it decides nothing, and must [confirm](DecisionLog::confirm) that nobody else has.
@@ -27,9 +29,9 @@ use std::sync::{Arc, OnceLock};
 
 use grebe_base::{Error, Result};
 use grebe_storage::Store;
-use parking_lot::Mutex;
-use serde::Serialize;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::takeover::Takeover;
@@ -48,22 +50,31 @@ pub trait DecidedState:
     fn apply(&mut self, change: &Self::Change);
 }
 
-/// In the order decided.
-type Outstanding<C> = Arc<Mutex<BTreeMap<u64, Arc<C>>>>;
+/// The number of a change's record, and its index there.
+type Position = (u64, usize);
+
+type Outstanding<C> = Arc<Mutex<BTreeMap<Position, Arc<C>>>>;
 
 /// A decided change. Each later leader is given it again, until it is marked as published and a
-/// checkpoint follows; so publishing must be safe to repeat.
+/// record or a checkpoint follows; so publishing must be safe to repeat.
 #[must_use]
 pub struct Unpublished<C> {
     pub change: Arc<C>,
-    ticket: u64,
+    position: Position,
     outstanding: Outstanding<C>,
 }
 
 impl<C> Unpublished<C> {
     pub fn mark_published(&self) {
-        self.outstanding.lock().remove(&self.ticket);
+        self.outstanding.lock().remove(&self.position);
     }
+}
+
+/// A leader's word that it has stopped, and that all the work which it began has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Handover {
+    /// Until this Unix time in milliseconds, a put whose outcome nobody knows may still land.
+    pub late_files_until: i64,
 }
 
 struct Proposal<C> {
@@ -75,7 +86,7 @@ enum Request<C> {
     Decide(Proposal<C>),
     Fence(oneshot::Sender<Result<()>>),
     Confirm(oneshot::Sender<Result<()>>),
-    Stop,
+    Stop(Option<Handover>),
 }
 
 /// What the writer lets its log know.
@@ -90,6 +101,7 @@ pub struct DecisionLog<S: DecidedState> {
     epoch: u64,
     requests: mpsc::Sender<Request<S::Change>>,
     status: Arc<Status>,
+    state: Arc<RwLock<S>>,
 }
 
 impl<S: DecidedState> DecisionLog<S> {
@@ -97,12 +109,25 @@ impl<S: DecidedState> DecisionLog<S> {
         self.epoch
     }
 
+    /// What is decided so far.
+    pub fn state(&self) -> RwLockReadGuard<'_, S> {
+        self.state.read()
+    }
+
     /// Decides all of `changes` or none. Calls that wait at the same time share a record.
     ///
     /// After an error of kind `Unknown` the record may exist, and only a takeover can tell.
     pub async fn decide(&self, changes: Vec<S::Change>) -> Result<Vec<Unpublished<S::Change>>> {
+        self.propose(changes).await?.await
+    }
+
+    /// As [`Self::decide`], in two steps. After the first, the changes have their place in line.
+    pub async fn propose(
+        &self,
+        changes: Vec<S::Change>,
+    ) -> Result<impl Future<Output = Result<Vec<Unpublished<S::Change>>>>> {
         let changes = changes.into_iter().map(Arc::new).collect();
-        self.ask(|reply| Request::Decide(Proposal { changes, reply }))
+        self.send(|reply| Request::Decide(Proposal { changes, reply }))
             .await
     }
 
@@ -113,29 +138,37 @@ impl<S: DecidedState> DecisionLog<S> {
 
     /// Stores the takeover record, if that was put off.
     pub async fn fence(&self) -> Result<()> {
-        self.ask(Request::Fence).await
+        self.send(Request::Fence).await?.await
     }
 
     /// Checks, by reading alone, that no other leader has added to the log. If one has, it closes.
     pub async fn confirm(&self) -> Result<()> {
-        self.ask(Request::Confirm).await
+        self.send(Request::Confirm).await?.await
     }
 
-    async fn ask<T>(
+    async fn send<T>(
         &self,
         request: impl FnOnce(oneshot::Sender<Result<T>>) -> Request<S::Change>,
-    ) -> Result<T> {
+    ) -> Result<impl Future<Output = Result<T>>> {
         let (reply, outcome) = oneshot::channel();
-        let closed = || match self.status.failure.get() {
+        (self.requests.send(request(reply)).await).map_err(|_| self.refusal())?;
+        // The writer answers each proposal that it tried to store.
+        Ok(async { outcome.await.map_err(|_| self.refusal())? })
+    }
+
+    fn refusal(&self) -> Error {
+        match self.failure() {
             None => Error::unavailable("this coordinator no longer leads"),
             Some(cause) => Error::unavailable(format!(
                 "this coordinator no longer leads, and nothing was changed; \
                  an earlier change failed with: {cause}"
             )),
-        };
-        (self.requests.send(request(reply)).await).map_err(|_| closed())?;
-        // The writer answers each proposal that it tried to store.
-        outcome.await.map_err(|_| closed())?
+        }
+    }
+
+    /// What closed the log, unless that was asked for.
+    pub fn failure(&self) -> Option<&Error> {
+        self.status.failure.get()
     }
 
     /// Whether this leader can decide nothing more.
@@ -147,8 +180,8 @@ impl<S: DecidedState> DecisionLog<S> {
         self.requests.closed().await;
     }
 
-    pub async fn close(&self) {
-        if self.requests.send(Request::Stop).await.is_ok() {
+    pub async fn close(&self, handover: Option<Handover>) {
+        if self.requests.send(Request::Stop(handover)).await.is_ok() {
             self.closed().await;
         }
     }

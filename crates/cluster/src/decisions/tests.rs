@@ -41,12 +41,12 @@ async fn a_deposed_leader_decides_nothing_even_after_checkpoints() {
     publish_ones(&paused, 1).await;
     let successor = take_over(&store, &env).await.unwrap().log;
     publish_ones(&successor, 3 * RECORDS_PER_CHECKPOINT).await;
-    successor.close().await;
+    successor.close(None).await;
 
     let refusal = paused.decide(vec![1000]).await.err().unwrap();
     assert_eq!(refusal.kind(), ErrorKind::Unavailable);
     assert!(paused.is_closed());
-    let total = take_over(&store, &env).await.unwrap().state.0;
+    let total = take_over(&store, &env).await.unwrap().log.state().0;
     assert_eq!(total as usize, 1 + 3 * RECORDS_PER_CHECKPOINT);
 }
 
@@ -69,12 +69,13 @@ async fn checkpoints_remove_records_but_keep_what_is_unpublished() {
     let log = take_over(&store, &env).await.unwrap().log;
     drop(log.decide(vec![1000]).await.unwrap());
     publish_ones(&log, 5 * RECORDS_PER_CHECKPOINT).await;
-    log.close().await;
+    let late_files_until = 0;
+    log.close(Some(Handover { late_files_until })).await;
 
     assert!(store.list("").await.unwrap().len() < 10);
     let unpublished = take_over(&store, &env).await.unwrap().unpublished;
     assert_eq!(*unpublished[0].change, 1000);
-    assert!(unpublished.len() < 10);
+    assert_eq!(unpublished.len(), 1);
 }
 
 #[tokio::test]
@@ -97,7 +98,7 @@ async fn a_gap_or_a_newer_format_stops_a_takeover() {
     assert_eq!(refusal.kind(), ErrorKind::DataLoss);
     assert!(refusal.message().contains(&third));
 
-    let newer = r#"{"format":2,"content":7}"#;
+    let newer = r#"{"format":3,"content":7}"#;
     store.put(&third, newer.into()).await.unwrap();
     let refusal = take_over(&store, &env).await.err().unwrap();
     assert!(refusal.message().contains("needs a newer Grebe"));
@@ -112,7 +113,7 @@ async fn a_leader_that_put_its_takeover_off_notices_any_other() {
         let (reader, writer) = (open().await.unwrap().log, open().await.unwrap().log);
         assert_eq!(reader.confirm().await, Ok(()));
         publish_ones(&former, changes).await;
-        former.close().await;
+        former.close(None).await;
 
         for (log, outcome) in [
             (&reader, reader.confirm().await),
@@ -134,5 +135,38 @@ async fn a_takeover_that_was_put_off_shuts_the_former_leader_out() {
     publish_ones(&successor, 2).await;
     assert_eq!(successor.confirm().await, Ok(()));
     assert!(former.decide(vec![1000]).await.is_err());
-    assert_eq!(take_over(&store, &env).await.unwrap().state.0, 2);
+    assert_eq!(take_over(&store, &env).await.unwrap().log.state().0, 2);
+}
+
+#[tokio::test]
+async fn a_successor_repeats_only_what_the_last_record_left_unpublished() {
+    let (store, env) = empty_store();
+    let log = take_over(&store, &env).await.unwrap().log;
+    let decided = log.decide(vec![10, 20, 30]).await.unwrap();
+    decided[0].mark_published();
+    decided[2].mark_published();
+    log.decide(vec![40]).await.unwrap()[0].mark_published();
+
+    let unpublished = take_over(&store, &env).await.unwrap().unpublished;
+    assert_eq!(
+        Vec::from_iter(unpublished.iter().map(|it| *it.change)),
+        [20, 40]
+    );
+}
+
+#[tokio::test]
+async fn a_handover_reaches_only_the_next_leader() {
+    let (store, env) = empty_store();
+    let handover = Some(Handover {
+        late_files_until: 7,
+    });
+    let log = take_over(&store, &env).await.unwrap().log;
+    publish_ones(&log, 2).await;
+    log.close(handover).await;
+
+    let deposed = take_over(&store, &env).await.unwrap();
+    assert_eq!((deposed.handover, deposed.unpublished.len()), (handover, 0));
+    assert_eq!(take_over(&store, &env).await.unwrap().handover, None);
+    deposed.log.close(handover).await;
+    assert_eq!(take_over(&store, &env).await.unwrap().handover, None);
 }

@@ -5,13 +5,18 @@ use std::sync::atomic::Ordering;
 
 use grebe_base::{Env, Error, ErrorKind, Result, Task};
 use grebe_storage::Store;
+use parking_lot::RwLock;
 use tokio::sync::mpsc::Receiver;
 
 use super::files::{self, CHECKPOINTS, Checkpoint, RECORDS, Record};
-use super::{DecidedState, Outstanding, Proposal, Request, Status, Unpublished};
+use super::{
+    DecidedState, Handover, Outstanding, Position, Proposal, Request, Status, Unpublished,
+};
 
 pub(super) const RECORDS_PER_CHECKPOINT: usize = 128;
-const PROPOSALS_PER_RECORD: usize = 64;
+/// Records can hold files, and a successor reads every record since the checkpoint.
+const BYTES_PER_CHECKPOINT: usize = 32 << 20;
+const PROPOSALS_PER_RECORD: usize = 1024;
 
 type Queue<S> = Receiver<Request<<S as DecidedState>::Change>>;
 
@@ -22,14 +27,14 @@ pub(super) struct Writer<S: DecidedState> {
     /// The number of the last record, counting a takeover record that is put off.
     last: u64,
     status: Arc<Status>,
-    state: S,
+    state: Arc<RwLock<S>>,
     outstanding: Outstanding<S::Change>,
-    tickets: u64,
     /// Records that the next checkpoint replaces.
     obsolete: Vec<u64>,
     /// Gives back the records that it failed to remove.
     checkpointing: Option<Task<Vec<u64>>>,
     records_since_checkpoint: usize,
+    bytes_since_checkpoint: usize,
 }
 
 impl<S: DecidedState> Writer<S> {
@@ -37,7 +42,7 @@ impl<S: DecidedState> Writer<S> {
         store: Arc<dyn Store>,
         env: &Env,
         epoch: u64,
-        state: S,
+        state: Arc<RwLock<S>>,
         obsolete: Vec<u64>,
         status: Arc<Status>,
     ) -> Self {
@@ -49,20 +54,22 @@ impl<S: DecidedState> Writer<S> {
             status,
             state,
             outstanding: Outstanding::default(),
-            tickets: 0,
+            bytes_since_checkpoint: 0,
             records_since_checkpoint: obsolete.len(),
             obsolete,
             checkpointing: None,
         }
     }
 
-    pub fn track(&mut self, changes: Vec<Arc<S::Change>>) -> Vec<Unpublished<S::Change>> {
-        let track = |change: Arc<S::Change>| {
-            self.tickets += 1;
-            self.outstanding.lock().insert(self.tickets, change.clone());
+    pub fn track(
+        &self,
+        changes: impl IntoIterator<Item = (Position, Arc<S::Change>)>,
+    ) -> Vec<Unpublished<S::Change>> {
+        let track = |(position, change): (Position, Arc<S::Change>)| {
+            self.outstanding.lock().insert(position, change.clone());
             Unpublished {
                 change,
-                ticket: self.tickets,
+                position,
                 outstanding: Arc::clone(&self.outstanding),
             }
         };
@@ -73,18 +80,21 @@ impl<S: DecidedState> Writer<S> {
         let mut received = Vec::new();
         while queue.recv_many(&mut received, PROPOSALS_PER_RECORD).await > 0 {
             let (mut proposals, mut fences, mut confirmations) = (vec![], vec![], vec![]);
-            let mut stop = false;
+            let mut stop = None;
             for request in received.drain(..) {
                 match request {
                     Request::Decide(proposal) => proposals.push(proposal),
                     Request::Fence(reply) => fences.push(reply),
                     Request::Confirm(reply) => confirmations.push(reply),
-                    Request::Stop => stop = true,
+                    Request::Stop(handover) => stop = Some(handover),
                 }
             }
             let outcome = self.append(&proposals).await;
             self.close_if_failed(&outcome, &mut queue);
+            let mut indexes = 0..;
             for Proposal { changes, reply } in proposals {
+                let changes = changes.into_iter().zip(&mut indexes);
+                let changes = changes.map(|(change, index)| ((self.last, index), change));
                 let _ = reply.send(outcome.clone().map(|()| self.track(changes)));
             }
             if !fences.is_empty() && !queue.is_closed() {
@@ -96,11 +106,17 @@ impl<S: DecidedState> Writer<S> {
                 let outcome = self.confirm(&mut queue).await;
                 (confirmations.into_iter()).for_each(|reply| drop(reply.send(outcome.clone())));
             }
-            if stop || self.status.failure.get().is_some() {
+            if self.status.failure.get().is_some() {
                 break;
             }
-            if self.is_fenced() && self.records_since_checkpoint >= RECORDS_PER_CHECKPOINT {
-                self.start_checkpoint().await;
+            let handover = stop.flatten();
+            let is_due = self.records_since_checkpoint >= RECORDS_PER_CHECKPOINT
+                || self.bytes_since_checkpoint >= BYTES_PER_CHECKPOINT;
+            if self.is_fenced() && (is_due || handover.is_some()) {
+                self.start_checkpoint(handover).await;
+            }
+            if stop.is_some() {
+                break;
             }
         }
         self.finish_checkpoint().await;
@@ -156,27 +172,34 @@ impl<S: DecidedState> Writer<S> {
         if !self.is_fenced() {
             return Err(Error::internal("a change was proposed before the takeover"));
         }
+        let unpublished = Some(self.outstanding.lock().keys().copied().collect());
         let record = crate::versioned(&Record::Changes {
+            unpublished,
             epoch: self.epoch,
             changes: changes.clone().cloned().collect(),
         })?;
+        self.bytes_since_checkpoint += record.len();
         if !files::create(&*self.store, self.last + 1, record).await? {
             return Err(overtaken());
         }
         self.last += 1;
         self.obsolete.push(self.last);
         self.records_since_checkpoint += 1;
-        changes.for_each(|change| self.state.apply(change));
+        let mut state = self.state.write();
+        changes.for_each(|change| state.apply(change));
         Ok(())
     }
 
     /// Runs beside the commits that follow.
-    async fn start_checkpoint(&mut self) {
+    async fn start_checkpoint(&mut self, handover: Option<Handover>) {
         self.finish_checkpoint().await;
-        self.records_since_checkpoint = 0;
+        (self.records_since_checkpoint, self.bytes_since_checkpoint) = (0, 0);
+        let (positions, unpublished) = self.outstanding.lock().clone().into_iter().unzip();
         let checkpoint = Checkpoint {
-            state: self.state.clone(),
-            unpublished: self.outstanding.lock().values().cloned().collect(),
+            state: self.state.read().clone(),
+            unpublished,
+            positions: Some(positions),
+            handover,
             obsolete: std::mem::take(&mut self.obsolete),
         };
         let (store, number) = (Arc::clone(&self.store), self.last);

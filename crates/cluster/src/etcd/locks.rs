@@ -1,8 +1,8 @@
 //! Commit locks, which only the elected coordinator can take.
 //!
 //! Taking one is a single transaction that checks the election key. It overwrites whatever is
-//! there: that can only be left from this leader, which commits to a table one at a time. So a
-//! release that never arrived blocks nothing.
+//! there: that can only be left from this leader, so a release that never arrived blocks nothing.
+//! The lock is then kept while its table is busy, and later commits do not wait for etcd.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,25 +16,28 @@ use super::connection::Connection;
 use super::messages::{self, Compare, DeleteRangeRequest, Operation, PutRequest, TxnRequest};
 use super::{Lease, records};
 
-/// A lock stays this long after its commit, so that a busy table's is never deleted.
+/// A lock is released once its table has had no commit for between one and two of these.
 const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) struct CommitLocks {
     connection: Arc<Connection>,
-    /// The revision of each lock that is in etcd.
-    latest: Mutex<HashMap<Uuid, i64>>,
+    held: Mutex<HashMap<Uuid, Held>>,
 }
 
-pub(super) struct CommitLock {
-    all: Arc<CommitLocks>,
-    table: Uuid,
+struct Held {
     revision: i64,
+    /// Shared with the commits under way.
+    users: Arc<()>,
+    was_used: bool,
 }
+
+/// Keeps the lock from being released.
+pub(super) type CommitLock = Arc<()>;
 
 impl CommitLocks {
     pub fn new(connection: Arc<Connection>) -> Arc<Self> {
-        let latest = Mutex::default();
-        Arc::new(Self { connection, latest })
+        let held = Mutex::default();
+        Arc::new(Self { connection, held })
     }
 
     fn key(&self, table: Uuid) -> String {
@@ -45,6 +48,10 @@ impl CommitLocks {
         let deposed = || Error::unavailable("this coordinator no longer leads");
         if !lease.holds() {
             return Err(deposed());
+        }
+        if let Some(held) = self.held.lock().get_mut(&table) {
+            held.was_used = true;
+            return Ok(Arc::clone(&held.users));
         }
         let put = Operation::Put(PutRequest {
             key: self.key(table),
@@ -65,35 +72,41 @@ impl CommitLocks {
             return Err(deposed());
         }
         let revision = messages::revision(reply.header);
-        self.latest.lock().insert(table, revision);
-        Ok(CommitLock {
-            all: Arc::clone(self),
-            table,
-            revision,
-        })
+        let mut all = self.held.lock();
+        let held = all.entry(table).or_insert_with(|| {
+            (self.connection).spawn(Arc::clone(self).release_when_idle(table));
+            Held {
+                revision,
+                users: Arc::default(),
+                was_used: false,
+            }
+        });
+        held.revision = held.revision.max(revision);
+        Ok(Arc::clone(&held.users))
     }
 
-    async fn release(self: Arc<Self>, table: Uuid, revision: i64) -> Result<()> {
-        tokio::time::sleep(LINGER).await;
-        {
-            let mut latest = self.latest.lock();
-            if latest.get(&table) != Some(&revision) {
-                return Ok(());
-            }
-            latest.remove(&table);
+    /// Gives the lock's revision, unless it has been used since the last look.
+    fn give_up_if_idle(&self, table: Uuid) -> Option<i64> {
+        let mut all = self.held.lock();
+        let held = all.get_mut(&table)?;
+        if std::mem::take(&mut held.was_used) || Arc::strong_count(&held.users) > 1 {
+            return None;
         }
+        all.remove(&table).map(|held| held.revision)
+    }
+
+    async fn release_when_idle(self: Arc<Self>, table: Uuid) -> Result<()> {
+        let revision = loop {
+            tokio::time::sleep(LINGER).await;
+            if let Some(revision) = self.give_up_if_idle(table) {
+                break revision;
+            }
+        };
         let key = self.key(table);
         let unchanged = Compare::modified_at(&key, revision);
         let delete = Operation::DeleteRange(DeleteRangeRequest { key });
         let release = TxnRequest::when(unchanged, delete, None);
         let reply = self.connection.request(|etcd| etcd.txn(release));
         reply.await.map(drop)
-    }
-}
-
-impl Drop for CommitLock {
-    fn drop(&mut self) {
-        let release = Arc::clone(&self.all).release(self.table, self.revision);
-        self.all.connection.spawn(release);
     }
 }

@@ -157,7 +157,7 @@ async fn work_moves_away_from_a_cut_and_the_lead_to_a_standby_that_reaches_a_wor
 
 #[tokio::test]
 #[ignore = "needs etcd: ./x interop"]
-async fn a_lock_is_one_write_and_needs_the_election_key() {
+async fn a_busy_tables_lock_is_one_write_and_needs_the_election_key() {
     let server = EtcdServer::start();
     let leading = lead(&coordinator(server.options(LONG_LEASE), "a:1").await).await;
     assert!(
@@ -168,15 +168,14 @@ async fn a_lock_is_one_write_and_needs_the_election_key() {
     let election = coordinator(server.options(LONG_LEASE), "a:1").await;
     let leading = lead(&election).await;
     let (_, before) = keys(&server, "").await;
-    // None is released before the next is taken, as if each release were lost.
     let mut locks = Vec::new();
     for _ in 0..20 {
         locks.push(leading.lock_commits(TABLE).await.unwrap());
     }
-    assert_eq!(keys(&server, "locks/").await, (1, before + 20));
+    assert_eq!(keys(&server, "locks/").await, (1, before + 1));
     drop(locks);
     until("the release", async || keys(&server, "locks/").await.0 == 0).await;
-    assert_eq!(keys(&server, "").await, (2, before + 21));
+    assert_eq!(keys(&server, "").await, (2, before + 2));
 
     run(&server, "del --prefix /grebe/members/").await;
     let refused = leading.lock_commits(TABLE).await.err().unwrap();

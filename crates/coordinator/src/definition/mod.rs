@@ -16,16 +16,15 @@ mod vocabulary;
 use std::collections::BTreeMap;
 
 use arrow::datatypes::Schema;
+use fields::Fields;
 use grebe_base::{Error, Result};
 use grebe_hudi::{Buckets, InstantTime, KeyGenerator, TableConfig, TableSchema, TableType};
-use serde::{Deserialize, Serialize};
-
-use fields::Fields;
 use properties::{Given, Properties};
-pub use settings::TableSettings;
+use serde::{Deserialize, Serialize};
+pub use settings::{Retention, TableSettings};
 use vocabulary::{Subject, subject_of};
 
-use crate::TableName;
+use crate::names::TableName;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

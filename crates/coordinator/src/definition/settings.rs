@@ -5,7 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use super::properties::{Properties, boolean};
 use super::vocabulary::Subject;
-use crate::Retention;
+
+/// How much history to keep. With neither set, the default rule applies; with both, a commit
+/// stays if either says so.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retention {
+    pub commits: Option<u64>,
+    pub hours: Option<u64>,
+}
 
 /// Rows of a file are numbered in 32 bits.
 const MAX_FILE_BYTES: u64 = 4 << 30;

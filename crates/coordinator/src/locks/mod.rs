@@ -5,8 +5,8 @@
 //! keeps can deadlock. Two statements conflict even in one session, since a connection may run
 //! several at once.
 
-mod claim;
 mod queue;
+mod table_request;
 #[cfg(test)]
 mod tests;
 
@@ -16,11 +16,11 @@ use std::time::Duration;
 
 use grebe_base::{Env, Error, Result};
 use parking_lot::Mutex;
-use tokio::time::Instant;
-
-use crate::TableName;
 pub(crate) use queue::Component;
 use queue::{Queue, Request, Ticket};
+use tokio::time::Instant;
+
+use crate::names::TableName;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
@@ -145,7 +145,7 @@ impl LockManager {
         let (ticket, granted) = self.queue.lock().join(Request {
             session: caller.session,
             held,
-            claims: claim::by_table(requests),
+            tables: table_request::by_table(requests),
             since: self.env.unix_millis(),
         })?;
         // Made before the wait, so that a time-out or cancellation leaves the queue as well.

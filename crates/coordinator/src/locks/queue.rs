@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use grebe_base::{Error, Result};
 use tokio::sync::oneshot;
 
-use super::claim::{Claim, Conflict};
+use super::table_request::{Conflict, TableRequest};
 use super::{Held, LockMode};
-use crate::TableName;
+use crate::names::TableName;
 
 pub(super) const MAX_WAITING: usize = 1024;
 
@@ -26,7 +26,7 @@ pub(super) struct Queue {
 pub(super) struct Request {
     pub session: u64,
     pub held: Held,
-    pub claims: BTreeMap<TableName, Claim>,
+    pub tables: BTreeMap<TableName, TableRequest>,
     /// When it was made, and then when it was granted, in Unix milliseconds.
     pub since: i64,
 }
@@ -66,7 +66,7 @@ impl Queue {
     ) -> Result<(Ticket, Option<oneshot::Receiver<()>>)> {
         self.last_ticket += 1;
         let (ticket, now) = (self.last_ticket, request.since);
-        for table in request.claims.keys() {
+        for table in request.tables.keys() {
             let tickets = self.by_table.entry(table.clone()).or_default();
             tickets.insert(ticket);
         }
@@ -100,7 +100,7 @@ impl Queue {
         let Some(request) = self.requests.remove(&ticket) else {
             return;
         };
-        for table in request.claims.keys() {
+        for table in request.tables.keys() {
             if let Some(tickets) = self.by_table.get_mut(table) {
                 tickets.remove(&ticket);
                 if tickets.is_empty() {
@@ -147,8 +147,8 @@ impl Queue {
     /// that table, which might otherwise wait for the session while it waits for them.
     fn blockers(&self, ticket: Ticket) -> impl Iterator<Item = Blocker<'_>> {
         let asker = self.requests.get(&ticket).into_iter();
-        let claims = asker.flat_map(|it| it.claims.iter().map(|claim| (it.session, claim)));
-        claims.flat_map(move |(session, (table, wanted))| {
+        let tables = asker.flat_map(|it| it.tables.iter().map(|asked| (it.session, asked)));
+        tables.flat_map(move |(session, (table, wanted))| {
             let others = || self.by_table[table].iter().filter(move |it| **it != ticket);
             let is_own_lock = move |other: &Ticket| {
                 let request = &self.requests[other];
@@ -163,7 +163,7 @@ impl Queue {
             others().filter(counts).filter_map(move |&ticket| {
                 let request = &self.requests[&ticket];
                 Some(Blocker {
-                    conflict: wanted.conflict_with(&request.claims[table])?,
+                    conflict: wanted.conflict_with(&request.tables[table])?,
                     ticket,
                     request,
                     table,
@@ -227,8 +227,8 @@ impl Queue {
     pub(super) fn components(&self) -> Vec<Component> {
         let mut components = Vec::new();
         for (&ticket, request) in &self.requests {
-            let claims = request.claims.iter();
-            let parts = claims.flat_map(|(table, claim)| claim.parts().map(move |it| (table, it)));
+            let tables = request.tables.iter();
+            let parts = tables.flat_map(|(table, asked)| asked.parts().map(move |it| (table, it)));
             let component =
                 |(number, (table, (partition, mode))): (_, (&TableName, (Option<&str>, _)))| {
                     Component {

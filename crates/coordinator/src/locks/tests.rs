@@ -7,7 +7,7 @@ use grebe_base::{Env, ErrorKind, Result};
 use super::LockMode::{ExclWrite, Exclusive, Shared, SharedRead, SharedWrite};
 use super::queue::MAX_WAITING;
 use super::{Caller, Held, LockManager, LockMode, LockRequest, Locks};
-use crate::TableName;
+use crate::names::TableName;
 
 fn table(name: &str, mode: LockMode) -> LockRequest {
     LockRequest::table(TableName::new("db", name), mode)

@@ -8,14 +8,15 @@ use std::sync::Arc;
 use grebe_base::Result;
 use grebe_hudi::{Action, Instant, InstantTime, TableType};
 
-use crate::catalog::Event;
-use crate::table::{Table, TableState};
-use crate::term::Term;
+use super::Services;
+use crate::commits::{Proposal, TimelineChange};
+use crate::state::TableState;
+use crate::table::Table;
 
-/// Bounds the memory of one step, and how long commits wait for its deletes.
+/// Bounds the memory of one step.
 const MOST_INSTANTS: usize = 100;
 
-impl Term {
+impl Services {
     /// The instants to archive now, if there are enough.
     pub(super) fn archivable(&self, table: &Table, state: &TableState) -> Option<Vec<Instant>> {
         let settings = &table.settings();
@@ -38,7 +39,12 @@ impl Term {
         // One commit must stay before an instant whose files may lie about uncommitted.
         let unsettled = self
             .unsettled(table, state)
-            .chain(state.doubts.unarchivable(self.env.unix_millis()))
+            .chain(
+                table
+                    .late_files
+                    .lock()
+                    .unarchivable(self.term.env.unix_millis()),
+            )
             .chain(state.pending.keys().copied())
             .min();
         let last_before = |time| {
@@ -68,29 +74,30 @@ impl Term {
         table: &Table,
         state: &TableState,
     ) -> impl Iterator<Item = InstantTime> {
-        let now = self.env.unix_millis();
-        let zone = table.info().config.clock_millis(now) - now;
+        let now = self.term.env.unix_millis();
+        let (zone, grace) = (table.clock(now) - now, self.term.grace.as_millis() as i64);
         let rolled_back = state.ledger.rolled_back.iter();
         let rolled_back = rolled_back.map(move |(instant, at)| (*instant, at.unix_millis() - zone));
-        let recent = rolled_back.filter(|(_, at)| self.is_within_grace(*at));
-        (recent.map(|(instant, _)| instant)).chain(state.doubts.repeatable(now))
+        let recent = rolled_back.filter(move |(_, at)| (now - at).max(0) < grace);
+        (recent.map(|(instant, _)| instant)).chain(table.late_files.lock().repeatable(now))
     }
 
     /// Whether archiving these may uncover a file that no rollback knew of: one under a time of a
     /// former leader, or a compaction's in a group that was replaced.
     fn may_pass_strays(&self, table: &Table, instants: &[Instant]) -> bool {
-        let inherited = self.reservations.inherited(table);
+        let inherited = self.times.inherited(table);
         let compacts = table.info().config.table_type == TableType::MergeOnRead;
         let hides_groups = |it: &Instant| compacts && it.action == Action::ReplaceCommit;
         instants.iter().any(|it| Some(it.requested) <= inherited)
-            || (self.reservations.are_needed() && instants.iter().any(hides_groups))
+            || (self.times.are_reserved() && instants.iter().any(hides_groups))
     }
 
     pub(super) async fn archive(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
         loop {
             let (history, instants, swept, first_staying) = {
                 let state = table.state.lock();
-                let Some(instants) = self.archivable(table, &state).filter(|_| self.leads()) else {
+                let Some(instants) = self.archivable(table, &state).filter(|_| self.term.leads())
+                else {
                     return Ok(());
                 };
                 let mut staying = state
@@ -110,14 +117,16 @@ impl Term {
                     first_staying,
                 )
             };
-            self.check_no_other_writer(table).await?;
+            self.other_writers.check_none(table).await?;
             let may_have_strays = !swept.is_empty() || self.may_pass_strays(table, &instants);
             let strays_before = first_staying.filter(|_| may_have_strays);
             table.sweep(&swept, strays_before).await?;
-            let archival = history.prepare(&*table.store, &self.env, instants).await?;
-            let _no_readers = table.history_files.write().await;
-            self.enact(table, |_| Event::Archive { archival, swept }, |_| {})
+            let archival = history
+                .prepare(&*table.store, &self.term.env, instants)
                 .await?;
+            let _no_readers = table.history_files.write().await;
+            let change = TimelineChange::Archive { archival, swept };
+            self.commits.commit(Proposal::new(table, change)).await?;
         }
     }
 }

@@ -10,13 +10,15 @@ use std::sync::{Arc, Weak};
 use grebe_base::{Error, Result};
 use grebe_cluster::Share;
 use grebe_hudi::{Clean, InstantTime};
-use grebe_worker::{ServiceOutput, ServiceTask, TombstoneFile};
+use grebe_tasks::{TombstoneFile, TombstoneMerge};
 
-use super::policy::{Retention, cleanable, tombstones_to_merge};
-use crate::catalog::Event;
-use crate::room::is_full;
-use crate::table::{Table, TableState, checkpoint_path, data_file_instant};
-use crate::term::Term;
+use super::Services;
+use super::policy::{cleanable, tombstones_to_merge};
+use crate::commits::{Proposal, TimelineChange};
+use crate::definition::Retention;
+use crate::state::TableState;
+use crate::table::{Table, checkpoint_path, data_file_instant};
+use crate::term::is_full;
 
 /// A clean costs a checkpoint, so under load it waits for this many commits or bytes.
 const COMMITS_WORTH_A_CLEAN: usize = 10;
@@ -31,7 +33,7 @@ pub struct CleanOutcome {
     pub earliest_retained: Option<InstantTime>,
 }
 
-impl Term {
+impl Services {
     /// With `however_little`, any work at all counts.
     pub(super) fn cleaning_is_due(
         &self,
@@ -47,13 +49,15 @@ impl Term {
             &state.past,
             settings.retention,
             state.live_bytes,
-            self.clock(table),
+            self.times.clock(table),
         );
         if !however_little {
             return commits >= COMMITS_WORTH_A_CLEAN || bytes >= BYTES_WORTH_A_CLEAN;
         }
-        let (baseline, expired_through) =
-            (&state.past.baseline, self.tombstones_expired_through(table));
+        let (baseline, expired_through) = (
+            &state.past.baseline,
+            self.times.tombstones_expired_through(table),
+        );
         let mut tombstones = baseline.contents.tombstones.values().flatten();
         commits > 0
             || (state.may_have_garbage && !baseline.unused.is_empty())
@@ -63,8 +67,8 @@ impl Term {
     }
 
     /// One round of the background loop.
-    pub(super) async fn tidy(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
-        let _turn = table.services.tidying_turn.lock().await;
+    pub(super) async fn clean_and_archive(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
+        let _turn = self.cleaning_turn(table).await;
         let _open = table.keep_open().await?;
         if self.cleaning_is_due(table, &table.state.lock(), true) {
             self.clean(table, table.settings().retention).await?;
@@ -75,7 +79,7 @@ impl Term {
     /// Archival writes before it deletes, and frees little.
     async fn archive_if_room(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
         let archive = async {
-            self.check_room().await?;
+            self.term.check_room().await?;
             self.archive(table).await
         };
         match archive.await {
@@ -84,7 +88,7 @@ impl Term {
         }
     }
 
-    pub(super) async fn clean_now(
+    pub async fn clean_now(
         self: Arc<Self>,
         table: Arc<Table>,
         retention: Retention,
@@ -96,7 +100,7 @@ impl Term {
                 hold.as_secs() + 1
             )));
         }
-        let _turn = table.services.tidying_turn.lock().await;
+        let _turn = self.cleaning_turn(&table).await;
         let _open = table.keep_open().await?;
         let mut outcome = self.clean(&table, retention).await?;
         let rolled_back = Vec::from_iter(table.state.lock().ledger.rolled_back.keys().copied());
@@ -110,7 +114,10 @@ impl Term {
         table: &Arc<Table>,
         retention: Retention,
     ) -> Result<CleanOutcome> {
-        (self.making_room(Share::Most, || self.clean_once(table, retention))).await
+        (self
+            .term
+            .making_room(Share::Most, || self.clean_once(table, retention)))
+        .await
     }
 
     async fn clean_once(
@@ -118,10 +125,15 @@ impl Term {
         table: &Arc<Table>,
         retention: Retention,
     ) -> Result<CleanOutcome> {
-        let requested = self.reserved_time(table).await?;
+        let requested = self.times.next_reserved(table).await?;
         {
             let state = &mut *table.state.lock();
-            let (count, _) = cleanable(&state.past, retention, state.live_bytes, self.clock(table));
+            let (count, _) = cleanable(
+                &state.past,
+                retention,
+                state.live_bytes,
+                self.times.clock(table),
+            );
             state.past.fold(count)?;
             state.checkpoint_is_stale |= count > 0;
             state.may_have_garbage = true;
@@ -153,13 +165,14 @@ impl Term {
             // If the clean is not decided, the next one deletes this.
             table.state.lock().past.baseline.unused.insert(path.clone());
             table.put_side_file(&path, &baseline).await?;
-            let event = |completed| Event::Clean { clean, completed };
-            let show = |state: &mut TableState| {
-                (state.past.baseline, state.checkpoint_is_stale) = (baseline, false)
-            };
-            self.enact(table, event, show).await?;
+            let change = TimelineChange::Clean(clean, baseline);
+            self.commits.commit(Proposal::new(table, change)).await?;
         }
         table.state.lock().may_have_garbage = false;
+        // Other engines must hear of an earlier clean before its files go.
+        if table.backlog.has_failure() {
+            self.commits.publish_backlog(table).await?;
+        }
         let doomed = table.state.lock().past.baseline.doomed.clone();
         if !doomed.is_empty() {
             table.store.delete(&doomed).await?;
@@ -168,18 +181,13 @@ impl Term {
         Ok(outcome)
     }
 
-    pub fn tombstones_expired_through(&self, table: &Table) -> i64 {
-        let retention = table.settings().tombstone_retention;
-        self.clock(table) - retention.as_millis() as i64
-    }
-
     /// Drops the baseline's expired tombstone files, and merges its small ones.
     async fn thin_tombstones(
         self: &Arc<Self>,
         table: &Arc<Table>,
         instant: InstantTime,
     ) -> Result<()> {
-        let expired_through = self.tombstones_expired_through(table);
+        let expired_through = self.times.tombstones_expired_through(table);
         let lanes = table.state.lock().past.baseline.contents.tombstones.clone();
         let mut replacements = Vec::<(Vec<TombstoneFile>, Option<TombstoneFile>)>::new();
         for (number, (lane, files)) in (0..).zip(lanes) {
@@ -193,24 +201,21 @@ impl Term {
             if files.is_empty() {
                 continue;
             }
-            let task = ServiceTask::MergeTombstones {
+            let task = TombstoneMerge {
                 table: table.info(),
                 instant,
                 number,
                 files: files.clone(),
                 expired_through,
             };
-            let worker = self.worker(self.membership().owner(&lane)?)?;
-            let ServiceOutput::Tombstones(merged) = worker.service(task).await? else {
-                return Err(ServiceOutput::unexpected());
-            };
+            let merged = self.workers.run_at_owner(lane, task).await?;
             replacements.push((files, merged));
         }
         if replacements.is_empty() {
             return Ok(());
         }
         // A write under way may still read the old files.
-        let _no_writes = self.turn_alone(table).await?;
+        let _no_writes = self.writes.turn_alone(table).await?;
         let _no_previews = table.tombstone_files.write().await;
         let state = &mut *table.state.lock();
         for (files, merged) in replacements {

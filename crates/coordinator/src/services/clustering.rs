@@ -7,12 +7,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_hudi::{Action, FileSlice, Instant, Operation, clustering_plan_avro};
-use grebe_worker::ServiceTask;
+use grebe_hudi::{Action, FileSlice, Instant, Operation, State, clustering_plan_avro};
+use grebe_tasks::Clustering;
 
+use super::Services;
 use super::compaction::Priority;
-use crate::table::{ReadyCommit, Table};
-use crate::term::Term;
+use crate::commits::ReadyCommit;
+use crate::table::Table;
 use crate::write::{Turn, successor_id};
 
 const TRIES: usize = 3;
@@ -65,14 +66,14 @@ fn regroup<'a>(
     (!inputs.is_empty() && !changes_nothing).then_some(Regrouping { inputs, outputs })
 }
 
-impl Term {
-    pub(super) async fn cluster(
+impl Services {
+    pub async fn cluster(
         self: Arc<Self>,
         table: Arc<Table>,
         partitions: BTreeSet<String>,
         order: Vec<String>,
     ) -> Result<ClusteringOutcome> {
-        let _turn = table.services.reshaping_turn.lock().await;
+        let _turn = self.compaction_turn(&table).await;
         let _open = table.keep_open().await?;
         self.run_plans(&table, Priority::Foreground).await?;
         let mut tries = 1;
@@ -94,11 +95,11 @@ impl Term {
         order: &[String],
         holds_writers: bool,
     ) -> Result<ClusteringOutcome> {
-        let no_writes = self.turn_alone(table).await?;
+        let no_writes = self.writes.turn_alone(table).await?;
         let (view, _pin) = table.pinned_view();
         let (target, group_rows) = (
             table.info().target_file_bytes,
-            self.membership().group_rows.max(1),
+            self.workers.membership().group_rows.max(1),
         );
         let plan = |partition: &String| {
             regroup(
@@ -125,12 +126,12 @@ impl Term {
         if plan.is_empty() {
             return Ok(ClusteringOutcome::default());
         }
-        let instant = self.request(table, Action::Clustering).await?;
+        let instant = self.times.request(table, Action::Clustering).await?;
         let no_writes = holds_writers.then_some(no_writes);
         let outcome = self
             .run_clustering(table, instant, &plan, order, no_writes)
             .await;
-        self.or_roll_back(table, instant, outcome).await
+        self.commits.or_roll_back(table, instant, outcome).await
     }
 
     async fn run_clustering(
@@ -145,16 +146,16 @@ impl Term {
         table
             .begin(
                 instant,
-                clustering_plan_avro(&table.info().location, &groups, order, &self.mark())?,
+                clustering_plan_avro(&table.info().location, &groups, order, &self.term.mark())?,
             )
             .await?;
         let mut first_number = 0;
         let rewrite = |Regrouping { inputs, outputs }: &Regrouping| {
             let file_ids: Vec<_> = (0..*outputs)
-                .map(|_| successor_id(&self.env, &table.info(), &inputs[0]))
+                .map(|_| successor_id(&self.term.env, &table.info(), &inputs[0]))
                 .collect();
             let owner = file_ids.first().cloned().unwrap_or_default();
-            let task = ServiceTask::Cluster {
+            let task = Clustering {
                 table: table.info(),
                 instant: instant.requested,
                 first_number,
@@ -163,15 +164,15 @@ impl Term {
                 order: order.to_vec(),
             };
             first_number += *outputs as u32;
-            self.write_at_owner(owner, task)
+            self.workers.run_at_owner(owner, task)
         };
         let tasks = plan.iter().map(rewrite).collect();
         let mut metadata = table.entry().new_commit(Operation::Cluster);
         metadata.stats = self.run_tasks(table, tasks, Priority::Foreground).await?;
 
-        let _no_writes = match no_writes {
+        let no_writes = match no_writes {
             Some(turn) => turn,
-            None => self.turn_alone(table).await?,
+            None => self.writes.turn_alone(table).await?,
         };
         let view = table.view();
         for input in groups.iter().flatten() {
@@ -183,14 +184,18 @@ impl Term {
             metadata.replace([input]);
         }
         drop(view);
+        let partitions = metadata.replaced.keys().cloned().collect();
+        let output_groups = metadata.stats.len();
+        let commit = ReadyCommit::new(instant, metadata).propose(table);
+        let decided = self.commits.decide(vec![commit], None).await?;
+        drop(no_writes);
+        decided.publication.await?;
+        let state = State::Completed(decided.times[0]);
         Ok(ClusteringOutcome {
-            partitions: metadata.replaced.keys().cloned().collect(),
+            instant: Some(Instant { state, ..instant }),
+            partitions,
             input_groups: groups.iter().map(Vec::len).sum(),
-            output_groups: metadata.stats.len(),
-            instant: Some(
-                self.commit(ReadyCommit::new(table, instant, metadata))
-                    .await?,
-            ),
+            output_groups,
         })
     }
 }

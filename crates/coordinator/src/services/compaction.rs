@@ -16,26 +16,27 @@ use grebe_hudi::{
     Action, CompactionPlan, FileSlice, Instant, InstantTime, Operation, State, TableType,
     WriteStat, base_file_name, file_path,
 };
-use grebe_worker::{CompactionTask, ServiceTask};
+use grebe_tasks::{CompactionTask, LogMerge};
 
 use super::policy::compaction_due;
-use super::{CompactionKind, Loop};
-use crate::catalog::Event;
-use crate::table::{ReadyCommit, Table};
-use crate::tasks::all;
+use super::schedule::Loop;
+use super::{CompactionKind, Services};
+use crate::commits::{Proposal, ReadyCommit, TimelineChange};
+use crate::table::Table;
 use crate::term::Term;
+use crate::workers::all;
 
-/// Whether a user waits for the work, or it yields to theirs.
+/// Whether the work may have all the cores, or yields to users' work.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Priority {
     Foreground,
     Background,
 }
 
-impl Term {
+impl Services {
     /// One round of the background loop.
-    pub(super) async fn reshape(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
-        let _turn = table.services.reshaping_turn.lock().await;
+    pub(super) async fn compact_what_is_due(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
+        let _turn = self.compaction_turn(table).await;
         let _open = table.keep_open().await?;
         let settings = &table.settings();
         let is_due = |kind| move |slice: &FileSlice| compaction_due(slice, settings) == Some(kind);
@@ -44,25 +45,29 @@ impl Term {
         if !(has_plans || any_due(CompactionKind::Major) || any_due(CompactionKind::Minor)) {
             return Ok(());
         }
-        self.check_room().await?;
-        self.run_plans(table, Priority::Background).await?;
+        self.term.check_room().await?;
+        let priority = match Self::pressure(table).is_urgent() {
+            true => Priority::Foreground,
+            false => Priority::Background,
+        };
+        self.run_plans(table, priority).await?;
         if any_due(CompactionKind::Major) || any_due(CompactionKind::Minor) {
-            self.check_no_other_writer(table).await?;
+            self.other_writers.check_none(table).await?;
         }
         if any_due(CompactionKind::Major) {
             self.plan_major(table, is_due(CompactionKind::Major))
                 .await?;
-            self.run_plans(table, Priority::Background).await?;
+            self.run_plans(table, priority).await?;
         }
         if any_due(CompactionKind::Minor) {
-            self.run_minor(table, is_due(CompactionKind::Minor), Priority::Background)
+            self.run_minor(table, is_due(CompactionKind::Minor), priority)
                 .await?;
         }
         Ok(())
     }
 
     /// Gives the number of file groups that it takes on.
-    pub(super) async fn compact(
+    pub async fn compact(
         self: Arc<Self>,
         table: Arc<Table>,
         kind: CompactionKind,
@@ -86,18 +91,18 @@ impl Term {
         }
         // A major plan is durable at once, unless it has to wait for other work on its groups.
         if kind == CompactionKind::Major
-            && let Ok(_turn) = table.services.reshaping_turn.try_lock()
+            && let Ok(_turn) = Arc::clone(&self.of(&table).compaction_turn).try_lock_owned()
         {
             let _open = table.keep_open().await?;
             let groups = self.plan_major(&table, chosen).await?;
-            self.wake(&table, Loop::Reshaping);
+            self.wake(&table, Loop::Compaction);
             return Ok(groups);
         }
         let queued = Arc::clone(&self.queued_compactions).try_acquire_owned();
         let queued =
             queued.map_err(|_| Error::exhausted("too many compactions are queued already"))?;
         let groups = table.view().slices().filter(|slice| chosen(slice)).count();
-        self.clone().run(async move {
+        self.term.clone().run(async move {
             let _queued = queued;
             self.compact_now(&table, kind, chosen, Priority::Background)
                 .await
@@ -119,7 +124,7 @@ impl Term {
         chosen: impl Fn(&FileSlice) -> bool,
         priority: Priority,
     ) -> Result<usize> {
-        let _turn = table.services.reshaping_turn.lock().await;
+        let _turn = self.compaction_turn(table).await;
         let _open = table.keep_open().await?;
         let compact = async {
             // A group can be in one plan at a time, and may have had more logs since its last.
@@ -132,7 +137,7 @@ impl Term {
         };
         compact
             .await
-            .inspect_err(|_| self.wake(table, Loop::Reshaping))
+            .inspect_err(|_| self.wake(table, Loop::Compaction))
     }
 
     async fn plan_major(
@@ -140,7 +145,7 @@ impl Term {
         table: &Arc<Table>,
         chosen: impl Fn(&FileSlice) -> bool,
     ) -> Result<usize> {
-        let _no_writes = self.turn_alone(table).await?;
+        let no_writes = self.writes.turn_alone(table).await?;
         let slices: Vec<_> = {
             let state = table.state.lock();
             let planned = state.compacting_groups();
@@ -153,10 +158,13 @@ impl Term {
         };
         if !slices.is_empty() {
             let plan = CompactionPlan::of(&slices);
-            let event = |requested| Event::PlanCompaction { requested, plan };
-            let requested = self.enact(table, event, |_| {}).await?;
+            let plan = Proposal::new(table, TimelineChange::PlanCompaction(plan));
+            let decided = self.commits.decide(vec![plan], None).await?;
+            drop(no_writes);
+            decided.publication.await?;
+            let requested = decided.times[0];
             let partitions = slices.iter().map(|slice| &slice.partition);
-            (table.services.compactions.lock()).initiate(
+            (self.of(table).compactions.lock()).initiate(
                 requested,
                 CompactionKind::Major,
                 partitions,
@@ -165,10 +173,12 @@ impl Term {
         Ok(slices.len())
     }
 
-    /// Completes the pending major plans. The caller has the reshaping turn.
+    /// Completes the pending major plans. The caller has the compaction turn.
     pub async fn run_plans(self: &Arc<Self>, table: &Arc<Table>, priority: Priority) -> Result<()> {
         let plans = table.state.lock().compactions.clone();
         for (requested, plan) in plans {
+            // Without its plan on the timeline, a new base file would hide later logs.
+            self.commits.publish_backlog(table).await?;
             let work = self.run_major(table, requested, &plan, priority);
             self.logged(table, requested, CompactionKind::Major, &plan, work)
                 .await?;
@@ -184,12 +194,13 @@ impl Term {
         plan: &CompactionPlan,
         work: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let log = &table.services.compactions;
+        let own = self.of(table);
+        let log = &own.compactions;
         log.lock()
             .initiate(id, kind, plan.operations.iter().map(|it| &it.partition));
-        log.lock().start(id, self.env.unix_millis());
+        log.lock().start(id, self.term.env.unix_millis());
         let outcome = work.await;
-        log.lock().end(id, self.env.unix_millis(), &outcome);
+        log.lock().end(id, self.term.env.unix_millis(), &outcome);
         outcome
     }
 
@@ -208,8 +219,7 @@ impl Term {
         table.store.put(&instant.path(), Bytes::new()).await?;
         if table.state.lock().pending.insert(requested, instant) == Some(instant) {
             // A file of the earlier attempt may yet land, and bring back a group that was replaced.
-            let (now, grace) = (self.env.unix_millis(), self.paused_node_grace);
-            (table.state.lock().doubts).hold_archival(Some(requested), now, grace);
+            (table.late_files.lock()).hold_archival(Some(requested), self.term.end_of_grace());
         }
 
         let (view, _pin) = table.pinned_view();
@@ -238,19 +248,19 @@ impl Term {
         chosen: impl Fn(&FileSlice) -> bool,
         priority: Priority,
     ) -> Result<usize> {
-        let no_writes = self.turn_alone(table).await?;
+        let no_writes = self.writes.turn_alone(table).await?;
         let (view, _pin) = table.pinned_view();
         let slices: Vec<_> = view.slices().filter(|it| chosen(it)).cloned().collect();
         if slices.is_empty() {
             return Ok(0);
         }
-        let instant = self.request(table, Action::LogCompaction).await?;
+        let instant = self.times.request(table, Action::LogCompaction).await?;
         drop((no_writes, view));
 
         let (plan, groups) = (CompactionPlan::of(&slices), slices.len());
         let work = async {
             table
-                .begin(instant, plan.log_compaction_avro(&self.mark())?)
+                .begin(instant, plan.log_compaction_avro(&self.term.mark())?)
                 .await?;
             self.compact_slices(table, instant, (0..).zip(slices).collect(), priority)
                 .await
@@ -258,7 +268,8 @@ impl Term {
         let outcome = self
             .logged(table, instant.requested, CompactionKind::Minor, &plan, work)
             .await;
-        self.or_roll_back(table, instant, outcome)
+        self.commits
+            .or_roll_back(table, instant, outcome)
             .await
             .map(|()| groups)
     }
@@ -272,10 +283,10 @@ impl Term {
     ) -> Result<()> {
         let is_major = instant.action == Action::Compaction;
         let compact = |(number, slice): (u32, Arc<FileSlice>)| async move {
-            let membership = self.membership();
+            let membership = self.workers.membership();
             let owner = membership.owner(&slice.file_id)?;
-            (table.services.compactions.lock()).assign(instant.requested, &slice.partition, owner);
-            let owner = self.worker(owner)?;
+            (self.of(table).compactions.lock()).assign(instant.requested, &slice.partition, owner);
+            let owner = self.workers.channel(owner)?;
             let task = CompactionTask {
                 table: table.info(),
                 instant: instant.requested,
@@ -283,15 +294,13 @@ impl Term {
                 slice,
             };
             let work = async move {
-                match is_major {
-                    true => owner.compact(task).await.map(|stat| vec![stat]),
-                    false => owner
-                        .service(ServiceTask::MergeLogs(task))
-                        .await?
-                        .into_files(),
-                }
+                let stat = match is_major {
+                    true => owner.compact(task).await?,
+                    false => owner.run(LogMerge(task)).await?,
+                };
+                Ok(vec![stat])
             };
-            self.env.spawn(work).await
+            self.term.env.spawn(work).await
         };
         let operation = if is_major {
             Operation::Compact
@@ -301,9 +310,8 @@ impl Term {
         let mut metadata = table.entry().new_commit(operation);
         let tasks = slices.into_iter().map(compact).collect();
         metadata.stats = self.run_tasks(table, tasks, priority).await?;
-        self.commit(ReadyCommit::new(table, instant, metadata))
-            .await
-            .map(drop)
+        let commit = ReadyCommit::new(instant, metadata).propose(table);
+        self.commits.commit(commit).await.map(drop)
     }
 
     /// Every task has ended before a failure is reported, so that no two attempts overlap.
@@ -314,29 +322,18 @@ impl Term {
         priority: Priority,
     ) -> Result<Vec<WriteStat>> {
         let for_each_worker = match priority {
-            Priority::Foreground => self.env.parallelism(),
+            Priority::Foreground => self.term.env.parallelism(),
             Priority::Background => 1,
         };
-        let at_once = for_each_worker * self.membership().workers.len().max(1);
+        let at_once = for_each_worker * self.workers.membership().workers.len().max(1);
         let unless_stopped = |task| async move {
-            table.check_not_dropped()?;
-            if !self.leads() {
-                return Err(Self::ended());
+            table.check_writable()?;
+            if !self.term.leads() {
+                return Err(Term::ended());
             }
             task.await
         };
         let tasks = tasks.into_iter().map(unless_stopped).collect();
         Ok(all(tasks, at_once).await?.concat())
-    }
-
-    /// Has the owner of a file group do a task that writes files.
-    pub async fn write_at_owner(
-        &self,
-        file_id: String,
-        task: ServiceTask,
-    ) -> Result<Vec<WriteStat>> {
-        let owner = self.worker(self.membership().owner(&file_id)?)?;
-        let work = async move { owner.service(task).await };
-        self.env.spawn(work).await?.into_files()
     }
 }

@@ -42,6 +42,14 @@ impl CompactionLog {
         self.0.values().cloned().collect()
     }
 
+    /// Whether the latest attempt, if there was one, has not failed.
+    pub fn is_making_progress(&self) -> bool {
+        self.0
+            .values()
+            .next_back()
+            .is_none_or(|it| it.error.is_none())
+    }
+
     pub fn initiate<'a>(
         &mut self,
         id: InstantTime,

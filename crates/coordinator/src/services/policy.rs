@@ -1,12 +1,13 @@
 //! What to compact, clean and merge: plain functions of a table's state and settings.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use grebe_hudi::FileSlice;
-use grebe_worker::TombstoneFile;
+use grebe_tasks::TombstoneFile;
 
-use crate::TableSettings;
-use crate::table::Past;
+use crate::definition::{Retention, TableSettings};
+use crate::state::Past;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CompactionKind {
@@ -57,12 +58,51 @@ pub(super) fn compaction_due(
     too_many.then_some(CompactionKind::Minor)
 }
 
-/// How much history to keep. With neither set, the default rule applies; with both, a commit
-/// stays if either says so.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Retention {
-    pub commits: Option<u64>,
-    pub hours: Option<u64>,
+/// How far compaction is behind: 1 where logs have just become large enough to compact.
+#[derive(Clone, Copy)]
+pub(super) struct Pressure(f64);
+
+impl Pressure {
+    /// From here, compaction takes no rest, and has all the cores.
+    const URGENT: f64 = 3.0;
+    /// From here, writes slow down.
+    const TOO_HIGH: f64 = 5.0;
+    /// Many small logs cost far less than their bytes would, so only so many count as 1.
+    const LOGS: u64 = 5 * LOG_COUNT;
+
+    /// That of the slice which is furthest behind.
+    pub fn of<'a>(
+        slices: impl Iterator<Item = &'a Arc<FileSlice>>,
+        settings: &TableSettings,
+    ) -> Self {
+        let share = settings
+            .log_share_millionths
+            .unwrap_or(LOG_SHARE_MILLIONTHS) as f64
+            / 1e6;
+        let logs = (settings.most_logs.max(settings.major_after_commits)).unwrap_or(0);
+        let of_slice = |slice: &Arc<FileSlice>| {
+            let base_bytes = slice.base.as_ref().map_or(0, |base| base.size);
+            let enough_bytes = (base_bytes as f64 * share).max(SMALL_LOG_BYTES as f64);
+            let by_bytes = (slice.bytes() - base_bytes) as f64 / enough_bytes;
+            by_bytes.max(slice.logs.len() as f64 / logs.max(Self::LOGS) as f64)
+        };
+        let slices = slices.filter(|_| settings.auto_compaction);
+        Self(slices.map(of_slice).fold(0.0, f64::max))
+    }
+
+    pub fn is_urgent(self) -> bool {
+        self.0 >= Self::URGENT
+    }
+
+    /// How many times as long as a round of compaction took its loop then rests.
+    pub fn rest(self) -> f64 {
+        (1.5 * (Self::URGENT - self.0)).clamp(0.0, 3.0)
+    }
+
+    /// The same for writes.
+    pub fn slowdown(self) -> f64 {
+        (self.0 - Self::TOO_HIGH).clamp(0.0, 20.0)
+    }
 }
 
 const DEFAULT_COMMITS: usize = 10;
@@ -124,13 +164,11 @@ pub(super) fn tombstones_to_merge(files: &[TombstoneFile]) -> &[TombstoneFile] {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use grebe_hudi::{CommitMetadata, DataFile, InstantTime, Operation};
 
     use super::CompactionKind::*;
     use super::*;
-    use crate::table::Commit;
+    use crate::state::Commit;
 
     const MIB: u64 = 1 << 20;
     const MINUTE: i64 = 60_000;
@@ -193,6 +231,28 @@ mod tests {
                 "{settings:?} {slice:?}"
             );
         }
+    }
+
+    #[test]
+    fn as_logs_grow_compaction_rests_less_and_then_writes_slow_down() {
+        let shares = |logs, log_bytes, settings: &TableSettings| {
+            let pressure = Pressure::of(
+                [Arc::new(slice(100 * MIB, logs, log_bytes))].iter(),
+                settings,
+            );
+            (pressure.rest(), pressure.slowdown())
+        };
+        let default = TableSettings::default();
+        assert_eq!(shares(1, 10 * MIB, &default), (3.0, 0.0));
+        assert_eq!(shares(2, 10 * MIB, &default), (1.5, 0.0));
+        assert_eq!(shares(5, 10 * MIB, &default), (0.0, 0.0));
+        assert_eq!(shares(7, 10 * MIB, &default), (0.0, 2.0));
+        assert_eq!(shares(300, 1, &default), (0.0, 1.0));
+        let off = TableSettings {
+            auto_compaction: false,
+            ..default
+        };
+        assert_eq!(shares(300, 10 * MIB, &off).1, 0.0);
     }
 
     /// One commit each minute, each superseding `bytes`.

@@ -6,34 +6,32 @@ use std::sync::Arc;
 use grebe_base::{Error, Result};
 use grebe_cluster::Share;
 use grebe_hudi::{InstantTime, Restore, Savepoint};
-use grebe_worker::SIDE_FOLDER;
+use grebe_tasks::SIDE_FOLDER;
 
+use super::Services;
 use super::compaction::Priority;
-use crate::Locks;
-use crate::catalog::Event;
-use crate::table::{
-    Baseline, Enactment, Horizon, Saved, Table, TableState, checkpoint_path, data_file_instant,
-    savepoint_path,
-};
-use crate::term::Term;
+use crate::commits::{Proposal, TimelineChange};
+use crate::locks::Locks;
+use crate::state::{Baseline, Horizon, Saved, TableState};
+use crate::table::{Table, checkpoint_path, data_file_instant, savepoint_path};
 
 /// Each is kept in memory with all of its file names.
 const MOST_SAVEPOINTS: usize = 100;
 
-impl Term {
+impl Services {
     /// Of the latest commit, unless another is named.
-    pub(super) async fn create_savepoint(
+    pub async fn create_savepoint(
         self: Arc<Self>,
         table: Arc<Table>,
         commit: Option<InstantTime>,
         user: String,
         comments: String,
     ) -> Result<InstantTime> {
-        let _services = table.services.stop().await;
+        let _services = self.stop(&table).await;
         let _open = table.keep_open().await?;
         // Nothing requested before the commit may complete after the savepoint.
         self.run_plans(&table, Priority::Foreground).await?;
-        let no_writes = self.turn_alone(&table).await?;
+        let no_writes = self.writes.turn_alone(&table).await?;
         let (commit, replay) = {
             let state = table.state.lock();
             let commit = savable_commit(&state, commit)
@@ -48,44 +46,44 @@ impl Term {
                 commit,
                 user,
                 comments,
-                at_unix_millis: self.env.unix_millis(),
+                at_unix_millis: self.term.env.unix_millis(),
             },
         };
         table.put_side_file(&savepoint_path(commit), &saved).await?;
-        let event = |completed| Event::Savepoint { commit, completed };
-        let show = |state: &mut TableState| drop(state.savepoints.insert(commit, Arc::new(saved)));
-        self.enact(&table, event, show).await?;
+        let change = TimelineChange::Savepoint(saved);
+        self.commits.commit(Proposal::new(&table, change)).await?;
         Ok(commit)
     }
 
-    pub(super) async fn delete_savepoint(
+    pub async fn delete_savepoint(
         self: Arc<Self>,
         table: Arc<Table>,
         commit: Option<InstantTime>,
     ) -> Result<InstantTime> {
-        let _tidying = table.services.tidying_turn.lock().await;
+        let _turn = self.cleaning_turn(&table).await;
         let _open = table.keep_open().await?;
         let (commit, completed) = find_savepoint(&table, commit)?;
-        let event = move |_| Event::DeleteSavepoint { commit, completed };
-        let delete = || self.enact(&table, event, |_| {});
-        self.making_room(Share::Most, delete).await?;
+        let change = || TimelineChange::DeleteSavepoint { commit, completed };
+        let delete = || self.commits.commit(Proposal::new(&table, change()));
+        self.term.making_room(Share::Most, delete).await?;
         Ok(commit)
     }
 
     /// Undoes every commit after the savepoint. What came before it stays readable only through
     /// other savepoints.
-    pub(super) async fn restore(
+    pub async fn restore(
         self: Arc<Self>,
         table: Arc<Table>,
         commit: Option<InstantTime>,
         _exclusive: Locks,
     ) -> Result<InstantTime> {
-        let _services = table.services.stop().await;
+        let _services = self.stop(&table).await;
         let _open = table.keep_open().await?;
-        let _no_writes = self.turn_alone(&table).await?;
+        let _no_writes = self.writes.turn_alone(&table).await?;
+        self.commits.publish_backlog(&table).await?;
         let (savepoint, _) = find_savepoint(&table, commit)?;
         let saved = self.restorable(&table, savepoint)?;
-        let requested = self.reserved_time(&table).await?;
+        let requested = self.times.next_reserved(&table).await?;
         let (files, unused) = table.files_outside(&saved).await?;
 
         let (restore, baseline, superseded) = {
@@ -119,24 +117,21 @@ impl Term {
         table
             .put_side_file(&checkpoint_path(requested), &baseline)
             .await?;
-        let show = |state: &mut TableState| {
-            state.set_current(baseline.contents.clone());
-            state.past.restart_from(baseline);
-            state.may_have_garbage = true;
-        };
-        let event = |completed| Event::Restore { restore, completed };
         let columns_then = table.entry().as_of(savepoint);
-        let enactment = Enactment::new(&table, event)
-            .showing(show)
-            .redefining(Some(columns_then));
-        self.enact_together(vec![enactment]).await?;
-        self.forget(&table, superseded);
+        let proposal = Proposal::new(&table, TimelineChange::Restore(restore, baseline));
+        (self.commits.commit(proposal.redefining(columns_then))).await?;
+        self.workers.forget(table.id(), superseded);
         Ok(savepoint)
     }
 
     fn restorable(&self, table: &Table, savepoint: InstantTime) -> Result<Arc<Saved>> {
         let (state, name) = (table.state.lock(), &table.info().name);
-        if state.doubts.repeatable(self.env.unix_millis()).is_some() {
+        if table
+            .late_files
+            .lock()
+            .repeatable(self.term.env.unix_millis())
+            .is_some()
+        {
             return Err(Error::unavailable(format!(
                 "table {name}: a former leader or a failed request may still repeat a commit; try the restore again later"
             )));

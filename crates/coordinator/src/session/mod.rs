@@ -14,19 +14,21 @@ use parking_lot::Mutex;
 
 pub(crate) use self::registry::Sessions;
 pub use self::registry::{LockEntry, TransactionEntry};
-use crate::locks::Held;
+use crate::commits::PositionChange;
+use crate::locks::{Caller, Held, LockMode, LockRequest, Locks};
+use crate::names::TableName;
+use crate::open_write::{Write, WriteTarget};
 use crate::partitions::{PartitionValues, path_of};
+use crate::snapshot::Snapshot;
+use crate::table::TableEntry;
 use crate::transaction::{Mark, Transaction};
-use crate::{
-    Caller, Coordinator, LockMode, LockRequest, Locks, Snapshot, TableEntry, TableName, Write,
-    WriteMode,
-};
+use crate::write::WriteMode;
 
 const MAX_EXPLICIT_LOCKS: usize = 1024;
 
 /// Dropping it frees its locks and rolls its transaction back.
 pub struct ClientSession {
-    coordinator: Coordinator,
+    sessions: Arc<Sessions>,
     shared: Arc<Shared>,
 }
 
@@ -106,7 +108,7 @@ impl Drop for Activity {
 impl Drop for ClientSession {
     fn drop(&mut self) {
         self.close();
-        self.coordinator.sessions().forget(self.id());
+        self.sessions.forget(self.id());
     }
 }
 
@@ -128,14 +130,14 @@ impl ClientSession {
         if !has_state {
             return Ok(None);
         }
-        let term = self.coordinator.term().await?;
+        let leader = self.sessions.leader().await?;
         let mut state = self.shared.state.lock();
-        state.lose_unless_in(Some(term.epoch()));
+        state.lose_unless_in(Some(leader.term.epoch()));
         state.check_nothing_lost()?;
         state
             .transaction
             .iter()
-            .try_for_each(|it| it.proceed(&term))?;
+            .try_for_each(|it| it.proceed(&leader.transactions))?;
         Ok(state.transaction.clone())
     }
 
@@ -151,7 +153,7 @@ impl ClientSession {
 
     /// The statements that wait for locks fail.
     pub fn stop_waiting(&self) {
-        self.coordinator.lock_manager().stop_waiting(self.id());
+        self.sessions.locks.stop_waiting(self.id());
     }
 
     /// Takes the place of the session's earlier lock on that table or partition.
@@ -179,11 +181,11 @@ impl ClientSession {
             },
         };
         let locks = self
-            .coordinator
-            .lock_as(caller, vec![request], Held::BySession)
+            .sessions
+            .lock(caller, vec![request], Held::BySession)
             .await?;
         // It may have been dropped while this waited.
-        self.coordinator.term().await?.table(name)?;
+        self.sessions.leader().await?.directory.table(name)?;
         let mut state = self.shared.state.lock();
         if state.is_closed {
             return state.check_nothing_lost();
@@ -201,7 +203,7 @@ impl ClientSession {
             [] => None,
             _ => self.lockable(name, partition).await?.1,
         };
-        let epoch = self.coordinator.term().await?.epoch();
+        let epoch = self.sessions.leader().await?.term.epoch();
         let mut state = self.shared.state.lock();
         state.lose_unless_in(Some(epoch));
         if let Some(reason) = state.locks_lost.take() {
@@ -229,7 +231,7 @@ impl ClientSession {
         name: &TableName,
         partition: &PartitionValues,
     ) -> Result<(TableName, Option<String>)> {
-        let table = self.coordinator.term().await?.table(name)?.entry();
+        let table = self.sessions.leader().await?.directory.table(name)?.entry();
         let path = (!partition.is_empty()).then(|| path_of(&table.info, partition));
         Ok((table.definition.name.clone(), path.transpose()?))
     }
@@ -242,9 +244,9 @@ impl ClientSession {
 
     pub async fn begin(&self) -> Result<u64> {
         let _activity = Activity::of(&self.shared);
-        let term = self.coordinator.term().await?;
+        let leader = self.sessions.leader().await?;
         let mut state = self.shared.state.lock();
-        state.lose_unless_in(Some(term.epoch()));
+        state.lose_unless_in(Some(leader.term.epoch()));
         // Drivers begin one unasked, so lost locks are left for the next statement to report.
         state.check_transaction()?;
         if let Some(open) = &state.transaction {
@@ -253,8 +255,8 @@ impl ClientSession {
                 open.id
             )));
         }
-        let id = self.coordinator.sessions().next_transaction(term.epoch());
-        state.transaction = Some(Transaction::new(id, term.env.unix_millis()));
+        let id = self.sessions.next_transaction(leader.term.epoch());
+        state.transaction = Some(Transaction::new(id, leader.term.env.unix_millis()));
         Ok(id)
     }
 
@@ -269,21 +271,43 @@ impl ClientSession {
 
     /// Ends the transaction, whatever the outcome.
     pub async fn commit(&self, caller: &Caller) -> Result<()> {
+        self.lock_and_finish(caller, None).await
+    }
+
+    /// As [`Self::commit`], with a source's position in the same decision as the rows.
+    pub async fn commit_at(&self, caller: &Caller, position: PositionChange) -> Result<()> {
+        // A transaction that has run no statement must still decide.
+        if let Err(cause) = self.proceed().await {
+            self.rollback();
+            return Err(cause);
+        }
+        self.lock_and_finish(caller, Some(position)).await
+    }
+
+    async fn lock_and_finish(
+        &self,
+        caller: &Caller,
+        position: Option<PositionChange>,
+    ) -> Result<()> {
         let _activity = Activity::of(&self.shared);
         let requests = self.open_transaction().map(|it| it.lock_requests());
         let locks = self
-            .coordinator
-            .lock(caller, requests.unwrap_or_default())
+            .sessions
+            .lock(caller, requests.unwrap_or_default(), Held::ByStatement)
             .await;
-        self.finish(locks).await.map(drop)
+        self.finish(locks, position).await.map(drop)
     }
 
     /// For a caller that took EXCL_WRITE before the snapshot. Gives each table's instant.
     pub async fn commit_under(&self, locks: Locks) -> Result<Vec<(TableName, Instant)>> {
-        self.finish(Ok(locks)).await
+        self.finish(Ok(locks), None).await
     }
 
-    async fn finish(&self, locks: Result<Locks>) -> Result<Vec<(TableName, Instant)>> {
+    async fn finish(
+        &self,
+        locks: Result<Locks>,
+        position: Option<PositionChange>,
+    ) -> Result<Vec<(TableName, Instant)>> {
         let transaction = {
             let mut state = self.shared.state.lock();
             if let Ok(locks) = &locks {
@@ -300,7 +324,7 @@ impl ClientSession {
             return Ok(Vec::new());
         };
         let rolled_back = format!("transaction {} is rolled back", transaction.id);
-        work.commit(locks.map_err(|error| error.context(rolled_back))?)
+        work.commit(locks.map_err(|error| error.context(rolled_back))?, position)
             .await
     }
 
@@ -330,12 +354,16 @@ impl ClientSession {
 
     /// One snapshot over these tables: the present, or the transaction's with its own writes.
     pub async fn snapshots(&self, names: &[TableName]) -> Result<Vec<Snapshot>> {
-        let Some(transaction) = self.proceed().await? else {
-            return self.coordinator.snapshots(names).await;
+        let transaction = self.proceed().await?;
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let leader = self.sessions.leader().await?;
+        let Some(transaction) = transaction else {
+            return leader.snapshots(names).await;
         };
         let mut snapshots = Vec::new();
-        for name in names {
-            let (_, table) = self.coordinator.loaded(name).await?;
+        for table in leader.open_all(names).await? {
             snapshots.push(transaction.snapshot(&table).await?);
         }
         Ok(snapshots)
@@ -345,19 +373,25 @@ impl ClientSession {
     pub async fn table(&self, name: &TableName) -> Result<Arc<TableEntry>> {
         if let Some(transaction) = self.open_transaction()
             && let Some(write) =
-                transaction.replacing(&*self.coordinator.term().await?.table(name)?)
+                transaction.replacing(&*self.sessions.leader().await?.directory.table(name)?)
         {
             return Ok(Arc::clone(&write.entry));
         }
-        self.coordinator.table(name).await
+        self.sessions.leader().await?.table(name).await
     }
 
     /// In a transaction, committing the write only adds it to that.
-    pub async fn begin_write(&self, table: &Arc<TableEntry>, mode: WriteMode) -> Result<Write> {
+    pub async fn begin_write(&self, target: WriteTarget<'_>, mode: WriteMode) -> Result<Write> {
         let transaction = self.proceed().await?;
-        self.coordinator
-            .begin_write_in(transaction, table, mode)
-            .await
+        let leader = self.sessions.supervisor.leader_with_room().await?;
+        Write::begin(
+            leader,
+            self.sessions.locks.clone(),
+            transaction,
+            target,
+            mode,
+        )
+        .await
     }
 
     /// DDL and table services take effect at once, which a transaction's staged rows would not survive.

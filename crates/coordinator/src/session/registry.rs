@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use grebe_base::{Error, Identity, Result};
+use grebe_base::{Env, Error, Identity, Result};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{ClientSession, Shared, State};
-use crate::locks::Component;
-use crate::{Coordinator, LockMode, TableName};
+use crate::leader::Leader;
+use crate::locks::{Caller, Component, Held, LockManager, LockMode, LockRequest, Locks};
+use crate::names::TableName;
+use crate::supervision::Supervisor;
 
+const LAPSE_CHECKS: Duration = Duration::from_millis(250);
 const DEFAULT_IDLE_LIMIT: Duration = Duration::from_secs(300);
 
 /// Transactions are numbered from a multiple of this in each term, so that an id from an earlier
@@ -20,6 +24,8 @@ const DEFAULT_IDLE_LIMIT: Duration = Duration::from_secs(300);
 const IDS_PER_EPOCH: u64 = 1_000_000;
 
 pub(crate) struct Sessions {
+    pub supervisor: Supervisor,
+    pub locks: LockManager,
     open: Mutex<BTreeMap<u64, Arc<Shared>>>,
     last_session: AtomicU64,
     last_transaction: AtomicU64,
@@ -55,18 +61,46 @@ pub struct TransactionEntry {
     pub host: Arc<str>,
 }
 
-impl Default for Sessions {
-    fn default() -> Self {
-        Self {
+impl Sessions {
+    pub fn start(supervisor: Supervisor, env: &Env) -> Arc<Self> {
+        let sessions = Arc::new(Self {
+            supervisor,
+            locks: LockManager::new(env.clone()),
             open: Mutex::default(),
             last_session: AtomicU64::new(0),
             last_transaction: AtomicU64::new(0),
             idle_limit: Mutex::new(DEFAULT_IDLE_LIMIT),
-        }
+        });
+        env.spawn(Arc::clone(&sessions).keep_ending_lapsed());
+        sessions
     }
-}
 
-impl Sessions {
+    /// Runs until the last term has ended.
+    async fn keep_ending_lapsed(self: Arc<Self>) -> Result<()> {
+        let mut leaders = self.supervisor.leaders.clone();
+        while !matches!(timeout(LAPSE_CHECKS, leaders.changed()).await, Ok(Err(_))) {
+            self.end_lapsed(self.supervisor.current().map(|it| it.term.epoch()));
+        }
+        self.end_lapsed(None);
+        Ok(())
+    }
+
+    pub async fn leader(&self) -> Result<Arc<Leader>> {
+        self.supervisor.leader().await
+    }
+
+    /// The locks count only under the present leader.
+    pub async fn lock(
+        &self,
+        caller: &Caller,
+        requests: Vec<LockRequest>,
+        held: Held,
+    ) -> Result<Locks> {
+        let mut locks = self.locks.acquire(caller, requests, held).await?;
+        locks.epoch = Some(self.leader().await?.term.epoch());
+        Ok(locks)
+    }
+
     pub(super) fn forget(&self, id: u64) {
         self.open.lock().remove(&id);
     }
@@ -82,7 +116,7 @@ impl Sessions {
     }
 
     /// Frees what belongs to an idle session, or to another term than that of `epoch`.
-    pub fn end_lapsed(&self, epoch: Option<u64>) {
+    fn end_lapsed(&self, epoch: Option<u64>) {
         let limit = *self.idle_limit.lock();
         for session in self.all() {
             let mut state = session.state.lock();
@@ -110,9 +144,9 @@ impl State {
     }
 }
 
-impl Coordinator {
-    pub fn open_session(&self, who: &Identity) -> ClientSession {
-        let sessions = self.sessions();
+impl Sessions {
+    pub fn open_session(self: &Arc<Self>, who: &Identity) -> ClientSession {
+        let sessions = Arc::clone(self);
         let shared = Arc::new(Shared {
             id: sessions.last_session.fetch_add(1, Relaxed) + 1,
             who: who.clone(),
@@ -127,29 +161,23 @@ impl Coordinator {
             }),
         });
         sessions.open.lock().insert(shared.id, Arc::clone(&shared));
-        let coordinator = self.clone();
-        ClientSession {
-            coordinator,
-            shared,
-        }
+        ClientSession { sessions, shared }
     }
 
-    /// How long a session may run no statement before its locks and transaction lapse.
     pub fn set_idle_limit(&self, limit: Duration) {
-        *self.sessions().idle_limit.lock() = limit;
+        *self.idle_limit.lock() = limit;
     }
 
-    /// Holders and waiters, in the order of arrival.
-    pub async fn locks(&self) -> Result<Vec<LockEntry>> {
-        let now = self.term().await?.env.unix_millis();
-        let components = self.lock_manager().components();
+    pub async fn lock_entries(&self) -> Result<Vec<LockEntry>> {
+        let now = self.leader().await?.term.env.unix_millis();
+        let components = self.locks.components();
         let mut first_on_table = BTreeMap::new();
         for lock in &components {
             first_on_table
                 .entry((lock.ticket, &lock.table))
                 .or_insert(lock.number);
         }
-        let sessions = self.sessions().open.lock().clone();
+        let sessions = self.open.lock().clone();
         let entry = |lock: &Component| {
             let session = sessions.get(&lock.session);
             let state = session.map(|it| it.state.lock());
@@ -181,9 +209,8 @@ impl Coordinator {
         Ok(components.iter().map(entry).collect())
     }
 
-    /// Oldest first.
     pub async fn transactions(&self) -> Result<Vec<TransactionEntry>> {
-        let now = self.term().await?.env.unix_millis();
+        let now = self.leader().await?.term.env.unix_millis();
         let entry = |session: Arc<Shared>| {
             let state = session.state.lock();
             let transaction = state.transaction.as_ref().filter(|_| !state.is_closed)?;
@@ -196,20 +223,14 @@ impl Coordinator {
                 host: Arc::clone(&session.who.host),
             })
         };
-        let mut entries: Vec<_> = self
-            .sessions()
-            .all()
-            .into_iter()
-            .filter_map(entry)
-            .collect();
+        let mut entries: Vec<_> = self.all().into_iter().filter_map(entry).collect();
         entries.sort_by_key(|entry| entry.id);
         Ok(entries)
     }
 
-    /// Aborts none unless all exist. One whose commit has its locks can no longer be found.
     pub async fn abort_transactions(&self, ids: &[u64]) -> Result<()> {
-        self.term().await?;
-        let open = self.sessions().all().into_iter().filter_map(|session| {
+        self.leader().await?;
+        let open = self.all().into_iter().filter_map(|session| {
             let transaction = session.state.lock().transaction.clone()?;
             Some((transaction.id, session))
         });
@@ -225,7 +246,7 @@ impl Coordinator {
             transaction
                 .ok_or_else(|| not_open(id))?
                 .lose("ABORT TRANSACTIONS named it");
-            self.lock_manager().stop_waiting(session.id);
+            self.locks.stop_waiting(session.id);
         }
         Ok(())
     }

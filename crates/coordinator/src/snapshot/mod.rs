@@ -1,5 +1,7 @@
 //! A table at one moment, and its history up to then.
 
+mod change_feed;
+mod overlay;
 mod read;
 
 use std::collections::BTreeMap;
@@ -10,15 +12,15 @@ use futures::TryStreamExt;
 use grebe_base::{Env, Error, Result};
 use grebe_cluster::Membership;
 use grebe_hudi::{FileSlice, FileView, InstantTime};
-use grebe_worker::TableInfo;
+use grebe_tasks::TableInfo;
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
+pub use self::change_feed::{ChangeFeed, CommitChanges};
+pub(crate) use self::overlay::Overlay;
 pub use self::read::{QueryKind, TableRead};
-use crate::table::{Commit, Past, Pin, Replay, Table};
-use crate::term::Term;
-use crate::transaction::Overlay;
-use crate::{ChangeFeed, TableEntry, TimelineEntry};
+use crate::state::{Commit, Past, Replay, TimelineEntry};
+use crate::table::{Pin, TableEntry, Version};
+use crate::workers::Workers;
 
 /// Nothing tells of another writer's commits, so a watcher looks again after this long.
 const FOLLOWING_PAUSE: Duration = Duration::from_millis(500);
@@ -26,11 +28,9 @@ const FOLLOWING_PAUSE: Duration = Duration::from_millis(500);
 /// Its files are not cleaned while it lives.
 #[derive(Clone)]
 pub struct Snapshot {
-    pub(crate) table: Arc<Table>,
-    pub(crate) view: FileView,
+    pub(crate) version: Version,
+    /// The version's, or in a transaction the one that the table has now.
     entry: Arc<TableEntry>,
-    pin: Arc<Pin>,
-    moment: Moment,
     /// A transaction's own writes.
     overlay: Option<Arc<Overlay>>,
     membership: Arc<Membership>,
@@ -38,98 +38,27 @@ pub struct Snapshot {
     term_ending: CancellationToken,
 }
 
-/// Where a table's history stood.
-#[derive(Clone, Copy)]
-struct Moment {
-    changes: u64,
-    restores: u64,
-    last_completion: Option<InstantTime>,
-    rebucketed: Option<InstantTime>,
-}
-
 impl std::fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.pin.fmt(f)
-    }
-}
-
-impl Term {
-    /// Of every table that Grebe writes, at one moment.
-    pub(crate) fn snapshot_of_all(&self) -> BTreeMap<Uuid, Snapshot> {
-        let mut tables: Vec<_> = self.directory.read().tables.values().cloned().collect();
-        tables.retain(|table| table.is_loaded());
-        let snapshots = self.snapshots_of(tables).into_iter();
-        snapshots.map(|it| (it.table.id(), it)).collect()
-    }
-
-    pub(crate) fn snapshots_of(&self, tables: Vec<Arc<Table>>) -> Vec<Snapshot> {
-        let _whole_decisions = self.showing.read();
-        tables
-            .into_iter()
-            .map(|table| Snapshot::of(self, table))
-            .collect()
+        self.version.pin.fmt(f)
     }
 }
 
 impl Snapshot {
-    pub(crate) fn of(term: &Term, table: Arc<Table>) -> Self {
-        let membership = term.membership();
-        let mut state = table.state.lock();
-        let (entry, latest) = (table.entry(), state.past.latest());
+    pub(crate) fn new(workers: &Workers, version: Version) -> Self {
         Self {
-            view: state.current.view.clone(),
-            pin: Arc::new(table.pin(&mut state, latest)),
-            moment: Moment {
-                changes: *table.changes.borrow(),
-                restores: state.restores,
-                last_completion: state.past.last_completion(),
-                rebucketed: entry.definition.rebucketed,
-            },
-            entry,
+            entry: Arc::clone(&version.entry),
+            version,
             overlay: None,
-            membership,
-            env: term.env.clone(),
-            term_ending: term.ending.clone(),
-            table: Arc::clone(&table),
+            membership: workers.membership(),
+            env: workers.term.env.clone(),
+            term_ending: workers.term.ending.clone(),
         }
     }
 
-    /// The table after its first commit, which is empty.
-    pub(crate) fn at_creation(term: &Term, table: Arc<Table>) -> Result<Self> {
-        let mut snapshot = Self::of(term, Arc::clone(&table));
-        let pin = {
-            let mut state = table.state.lock();
-            (state.past.baseline.commits <= 1).then(|| table.pin(&mut state, 1))
-        };
-        snapshot.pin = Arc::new(pin.ok_or_else(|| {
-            Error::aborted(format!(
-                "table {} was created after the transaction's snapshot, and has been cleaned since",
-                snapshot.entry.info.name
-            ))
-        })?);
-        snapshot.view = FileView::default();
-        Ok(snapshot)
-    }
-
-    /// The same rows, for a later statement of a transaction: with the columns that `table` has now.
-    pub(crate) fn carried_over_to(&self, term: &Term, table: &Arc<Table>) -> Result<Self> {
-        if self.table.state.lock().restores != self.moment.restores {
-            return Err(Error::aborted(format!(
-                "table {} was restored or replaced since the transaction's snapshot",
-                self.entry.info.name
-            )));
-        }
-        if !Arc::ptr_eq(&self.table, table) {
-            let present = Self::of(term, Arc::clone(table));
-            if present.view == self.view {
-                return Ok(present);
-            }
-        }
-        Ok(Self {
-            entry: table.entry(),
-            membership: term.membership(),
-            ..self.clone()
-        })
+    /// The same rows, with these columns.
+    pub(crate) fn defined_by(self, entry: Arc<TableEntry>) -> Self {
+        Self { entry, ..self }
     }
 
     pub(crate) fn overlaid(self, overlay: Arc<Overlay>) -> Self {
@@ -141,7 +70,7 @@ impl Snapshot {
     pub(crate) fn files(&self) -> (&Arc<TableInfo>, &FileView) {
         match &self.overlay {
             Some(overlay) => (&overlay.table, &overlay.view),
-            None => (&self.entry.info, &self.view),
+            None => (&self.entry.info, &self.version.view),
         }
     }
 
@@ -151,19 +80,19 @@ impl Snapshot {
 
     /// The changes after this time are those that the snapshot lacks.
     pub fn last_completion(&self) -> Option<InstantTime> {
-        self.moment.last_completion
+        self.version.last_completion
     }
 
     /// Whether a commit of the table's readable history completed at just that time.
     pub fn has_completion(&self, time: InstantTime) -> bool {
-        self.table.state.lock().past.has_completion(time)
+        self.version.table.state.lock().past.has_completion(time)
     }
 
     /// Ends once a later snapshot may differ, or fail. It keeps no file from the cleaner.
     pub fn watch(&self) -> impl Future<Output = ()> + Send + use<> {
-        let (mut changes, seen) = (self.table.changes.subscribe(), self.moment.changes);
-        let (dropped, ending) = (self.table.dropped.clone(), self.term_ending.clone());
-        let is_followed = self.table.following.is_some();
+        let (mut changes, seen) = (self.version.table.changes.subscribe(), self.version.changes);
+        let (dropped, ending) = (self.version.table.dropped.clone(), self.term_ending.clone());
+        let is_followed = self.version.table.following.is_some();
         async move {
             if is_followed {
                 return tokio::time::sleep(FOLLOWING_PAUSE).await;
@@ -184,13 +113,14 @@ impl Snapshot {
 
     /// Fails if this snapshot does not simply continue the other.
     pub(crate) fn commits_since(&self, earlier: &Self) -> Result<Vec<Arc<Commit>>> {
-        let state = self.table.state.lock();
-        let continues =
-            Arc::ptr_eq(&self.table, &earlier.table) && state.restores == earlier.moment.restores;
+        let state = self.version.table.state.lock();
+        let continues = Arc::ptr_eq(&self.version.table, &earlier.version.table)
+            && state.restores == earlier.version.restores;
         let count = self
+            .version
             .pin
             .commit
-            .checked_sub(earlier.pin.commit)
+            .checked_sub(earlier.version.pin.commit)
             .filter(|_| continues);
         let count = count.ok_or_else(|| {
             let name = &self.entry.info.name;
@@ -198,7 +128,7 @@ impl Snapshot {
                 "table {name} was restored, replaced or changed hands since the snapshot"
             ))
         })?;
-        let commits = state.past.commits_after(earlier.pin.commit);
+        let commits = state.past.commits_after(earlier.version.pin.commit);
         Ok(commits.take(count as usize).cloned().collect())
     }
 
@@ -224,27 +154,25 @@ impl Snapshot {
         check: impl FnOnce(&Past) -> Result<()>,
         early: impl Fn(&Commit) -> bool,
     ) -> Result<(Replay, Pin)> {
-        let mut state = self.table.state.lock();
-        let name = &self.table.info().name;
+        let mut state = self.version.table.state.lock();
+        let name = &self.version.table.info().name;
         check(&state.past).map_err(|error| error.context(format!("table {name}")))?;
-        let oldest = state.past.last_in_a_row(early).min(self.pin.commit);
-        let pin = self.table.pin(&mut state, oldest);
-        Ok((state.past.replay_through(self.pin.commit), pin))
+        let oldest = state.past.last_in_a_row(early).min(self.version.pin.commit);
+        let pin = self.version.table.pin(&mut state, oldest);
+        Ok((state.past.replay_through(self.version.pin.commit), pin))
     }
 
     /// The active timeline as it is now, oldest first, with what is pending.
     pub fn timeline(&self) -> Vec<TimelineEntry> {
-        self.table.state.lock().timeline()
+        self.version.table.timeline()
     }
 
     /// The archived instants, then the active ones.
     pub async fn whole_timeline(&self) -> Result<Vec<TimelineEntry>> {
-        let table = &self.table;
+        let table = &self.version.table;
         let _files_stay = table.history_files.read().await;
-        let (history, active) = {
-            let state = table.state.lock();
-            (state.ledger.history.clone(), state.timeline())
-        };
+        let history = table.state.lock().ledger.history.clone();
+        let active = table.timeline();
         let mut entries = BTreeMap::new();
         let mut archived = history.read(Arc::clone(&table.store), &self.env, None);
         while let Some((instant, content)) = archived.try_next().await? {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use grebe_base::Result;
 use grebe_hudi::{FileSlice, FileView, InstantTime, TableType};
-use grebe_worker::TableInfo;
+use grebe_tasks::TableInfo;
 
-use super::{Snapshot, check_order};
-use crate::table::{Commit, Past, Pin, Replay, Saved};
-use crate::transaction::Overlay;
+use super::{Overlay, Snapshot, check_order};
+use crate::state::{Commit, Past, Replay, Saved};
+use crate::table::Pin;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum QueryKind {
@@ -53,10 +53,10 @@ impl Snapshot {
             table: self.info_for(kind),
             overlay: None,
             commit_times: None,
-            view: self.view.clone(),
+            view: self.version.view.clone(),
             groups: None,
             base_files_only: *kind == QueryKind::ReadOptimized,
-            pin: Arc::clone(&self.pin),
+            pin: Arc::clone(&self.version.pin),
             savepoint: None,
         };
         match *kind {
@@ -69,7 +69,14 @@ impl Snapshot {
                 }
             }
             QueryKind::AsOf(time) => {
-                read.savepoint = self.table.state.lock().savepoints.get(&time).cloned();
+                read.savepoint = self
+                    .version
+                    .table
+                    .state
+                    .lock()
+                    .savepoints
+                    .get(&time)
+                    .cloned();
                 if let Some(saved) = &read.savepoint {
                     read.view = saved.contents.view.clone();
                     return Ok(read);
@@ -104,7 +111,7 @@ impl Snapshot {
     /// With buckets only if the slices to read are sure to lie in those.
     fn info_for(&self, kind: &QueryKind) -> Arc<TableInfo> {
         let is_present = matches!(kind, QueryKind::Snapshot | QueryKind::ReadOptimized)
-            && self.entry.definition.rebucketed == self.moment.rebucketed;
+            && self.entry.definition.rebucketed == self.version.entry.definition.rebucketed;
         let mut info = match kind {
             QueryKind::AsOf(time) => Arc::clone(&self.entry.as_of(*time).info),
             _ => Arc::clone(&self.entry.info),

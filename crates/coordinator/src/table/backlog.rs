@@ -1,136 +1,161 @@
-//! A table's last event, while it is decided but storage has no room to publish it.
+//! A table's decisions that are not yet on its timeline.
 //!
-//! The event is final, so queries see it. Its client is told `UNKNOWN`, since other engines do not.
+//! They are final, so the table's state has them, queries see them, and the next write builds on
+//! them. Each is here for a round trip, or for as long as storage refuses it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use grebe_base::{Error, Result};
+use grebe_base::Result;
 use grebe_cluster::Unpublished;
-use grebe_hudi::{Action, Instant, TIMELINE_FOLDER, list_timeline};
+use grebe_hudi::{Action, Instant};
+use grebe_storage::Upload;
+use grebe_tasks::{InlineFile, TableInfo};
+use parking_lot::Mutex;
 
-use super::{Table, TableState};
 use crate::catalog::{Decision, Event};
-use crate::room::{is_full, refused};
-use crate::term::Term;
 
-pub(crate) fn not_yet_published(cause: &Error) -> Error {
-    Error::unknown(format!(
-        "the change is made, but other engines will see it only when storage has room: {cause}"
-    ))
+/// In the order decided.
+#[derive(Default)]
+pub(crate) struct Backlog(Mutex<Vec<Arc<Decided>>>);
+
+pub(crate) struct Decided {
+    decision: Unpublished<Decision>,
+    /// The table's, as of the decision.
+    pub info: Arc<TableInfo>,
+    /// Locked by whoever is publishing it.
+    pub progress: tokio::sync::Mutex<Progress>,
+    pub inline_files_are_stored: AtomicBool,
+    pub has_failed: AtomicBool,
 }
 
-impl Term {
-    /// The timeline with all that was decided, published now or else left as the backlog.
-    pub(super) async fn decided_timeline(
-        &self,
-        table: &Table,
-        state: &mut TableState,
-    ) -> Result<Vec<Instant>> {
-        let mut timeline = list_timeline(&*table.store).await?;
-        if self.is_fenced() {
-            match self.publish_inherited(table, &timeline, state).await {
-                Ok(true) => return list_timeline(&*table.store).await,
-                Ok(false) => return Ok(timeline),
-                Err(cause) if !is_full(&cause) => return Err(cause),
-                Err(_) => timeline = list_timeline(&*table.store).await?,
-            }
-        }
-        state.is_behind = table.has_backlog();
-        if let Some(event) = table
-            .last_unpublished()
-            .as_deref()
-            .and_then(Decision::event)
-        {
-            list_as_published(&mut timeline, event);
-        }
-        Ok(timeline)
+pub(crate) enum Progress {
+    /// Perhaps with a draft of its completed file.
+    Waiting(Option<Box<dyn Upload>>),
+    Published,
+    /// Its table was closed first.
+    Abandoned,
+}
+
+impl Decided {
+    pub fn new(
+        decision: Unpublished<Decision>,
+        info: Arc<TableInfo>,
+        inline_files_are_stored: bool,
+        draft: Option<Box<dyn Upload>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            decision,
+            info,
+            progress: Progress::Waiting(draft).into(),
+            inline_files_are_stored: inline_files_are_stored.into(),
+            has_failed: (!inline_files_are_stored).into(),
+        })
     }
 
-    pub async fn publish_backlog(&self, table: &Table) -> Result<()> {
-        if !table.has_backlog() {
-            return Ok(());
-        }
-        let _open = table.keep_open().await?;
-        let _turn = table.timeline_turn.lock().await;
-        self.publish_backlog_in_turn(table).await
+    /// `None` for the table's creation.
+    pub fn event(&self) -> Option<&Event> {
+        self.decision.change.event()
     }
 
-    /// The caller has the timeline's turn.
-    pub async fn publish_backlog_in_turn(&self, table: &Table) -> Result<()> {
-        if !table.has_backlog() {
-            return Ok(());
-        }
-        table.check_not_dropped()?;
-        let publish = async {
-            self.fence().await?;
-            if let Some(event) = table
-                .last_unpublished()
-                .as_deref()
-                .and_then(Decision::event)
-            {
-                let doubts = &mut table.state.lock().doubts;
-                doubts.add(event, self.env.unix_millis(), self.paused_node_grace);
-            }
-            table.store.sync_folder(TIMELINE_FOLDER).await?;
-            let timeline = list_timeline(&*table.store).await?;
-            (self.publish_inherited(table, &timeline, &mut TableState::default())).await
-        };
-        Box::pin(publish).await.map_err(refused)?;
-        table.state.lock().is_behind = false;
-        Ok(())
+    /// Whether later commits must wait for it. They pass the table services' events, whose I/O can
+    /// take seconds.
+    pub fn precedes_commits(&self) -> bool {
+        self.event().is_none_or(Event::changes_files)
+    }
+
+    fn unstored_files(&self) -> &[InlineFile] {
+        let event = self
+            .event()
+            .filter(|_| !self.inline_files_are_stored.load(Relaxed));
+        event.map_or(&[], Event::inline_files)
     }
 }
 
-impl Table {
-    pub(super) fn add_to_backlog(&self, decided: Unpublished<Decision>) {
-        self.inherited.lock().unpublished.push(Arc::new(decided));
+impl Backlog {
+    pub fn push(&self, decided: Arc<Decided>) {
+        self.0.lock().push(decided);
     }
 
-    fn has_backlog(&self) -> bool {
-        !self.inherited.lock().unpublished.is_empty()
+    pub fn all(&self) -> Vec<Arc<Decided>> {
+        self.0.lock().clone()
     }
 
-    fn last_unpublished(&self) -> Option<Arc<Decision>> {
-        let inherited = self.inherited.lock();
-        (inherited.unpublished.last()).map(|it| Arc::clone(&it.change))
+    /// Those that the next commit must follow.
+    pub fn commits(&self) -> Vec<Arc<Decided>> {
+        let mut all = self.all();
+        all.retain(|it| it.precedes_commits());
+        all
     }
 
-    /// The content of a commit or a compaction's plan, from the backlog if it is there.
-    pub(super) async fn timeline_file(&self, path: &str) -> Result<Bytes> {
-        let last = self.last_unpublished();
+    pub fn has_failure(&self) -> bool {
+        self.0.lock().iter().any(|it| it.has_failed.load(Relaxed))
+    }
+
+    /// No later leader is given it.
+    pub fn remove(&self, decided: &Arc<Decided>) {
+        decided.decision.mark_published();
+        self.0.lock().retain(|it| !Arc::ptr_eq(it, decided));
+    }
+
+    /// Returns once none is being published.
+    pub(super) async fn abandon(&self) {
+        for decided in self.all() {
+            let mut progress = decided.progress.lock().await;
+            if let Progress::Waiting(_) = *progress {
+                *progress = Progress::Abandoned;
+                self.remove(&decided);
+            }
+        }
+    }
+
+    pub(super) fn unstored_files(&self) -> Vec<InlineFile> {
+        let all = self.0.lock();
+        all.iter()
+            .flat_map(|it| it.unstored_files())
+            .cloned()
+            .collect()
+    }
+
+    /// The content of a commit or a compaction's plan, if it is here.
+    pub fn timeline_file(&self, path: &str) -> Option<Result<Bytes>> {
         let is_at = |instant: &Instant| instant.path() == path;
-        match last.as_deref().and_then(Decision::event) {
-            Some(Event::Commit {
+        self.all().iter().find_map(|it| match it.event()? {
+            Event::Commit {
                 instant, metadata, ..
-            }) if is_at(instant) => metadata.to_avro(instant.action.completes_as()),
-            Some(Event::Commit {
+            } if is_at(instant) => Some(metadata.to_avro(instant.action.completes_as())),
+            Event::Commit {
                 emptying: Some(first),
                 ..
-            }) if is_at(&first.instant) => first.metadata.to_avro(first.instant.action),
-            Some(event @ Event::PlanCompaction { plan, .. })
-                if event.outcome().as_ref().is_some_and(is_at) =>
-            {
-                plan.to_avro()
+            } if is_at(&first.instant) => Some(first.metadata.to_avro(first.instant.action)),
+            event @ Event::PlanCompaction { plan, .. } if is_at(&event.outcome()?) => {
+                Some(plan.to_avro())
             }
-            _ => self.store.get(path).await,
-        }
+            _ => None,
+        })
     }
-}
 
-/// Makes a listing what it will be once `event` is published. Savepoints are not read from it.
-fn list_as_published(timeline: &mut Vec<Instant>, event: &Event) {
-    let mut added = Vec::from_iter(event.outcome().filter(|it| it.action != Action::Savepoint));
-    let mut removed = Vec::new();
-    match event {
-        Event::Commit { emptying, .. } => added.extend(emptying.as_ref().map(|it| it.instant)),
-        Event::RollBack { rollback, .. } => removed.push(rollback.target),
-        Event::Restore { restore, .. } => removed.extend(&restore.undone),
-        Event::Archive { archival, .. } => removed.extend(&archival.instants),
-        _ => {}
+    /// Makes a listing what it will be once all are published. Savepoints are not read from it.
+    pub fn add_to_listing(&self, timeline: &mut Vec<Instant>) {
+        for event in self.all().iter().filter_map(|it| it.event()) {
+            let mut added =
+                Vec::from_iter(event.outcome().filter(|it| it.action != Action::Savepoint));
+            let mut removed = Vec::new();
+            match event {
+                Event::Commit { emptying, .. } => {
+                    added.extend(emptying.as_ref().map(|it| it.instant))
+                }
+                Event::RollBack { rollback, .. } => removed.push(rollback.target),
+                Event::Restore { restore, .. } => removed.extend(&restore.undone),
+                Event::Archive { archival, .. } => removed.extend(&archival.instants),
+                _ => {}
+            }
+            removed.extend(&added);
+            timeline.retain(|listed| removed.iter().all(|it| it.requested != listed.requested));
+            timeline.append(&mut added);
+        }
+        timeline.sort_by_key(|it| it.requested);
     }
-    removed.extend(&added);
-    timeline.retain(|listed| removed.iter().all(|it| it.requested != listed.requested));
-    timeline.append(&mut added);
-    timeline.sort_by_key(|it| it.requested);
 }

@@ -6,10 +6,10 @@ use std::sync::{Arc, OnceLock};
 use grebe_base::Result;
 use grebe_hudi::{CommitMetadata, InstantTime, Operation};
 use grebe_storage::Location;
-use grebe_worker::TableInfo;
+use grebe_tasks::{InlineFile, TableInfo};
 
-use crate::TableDefinition;
 use crate::catalog::{Custody, StoredTable};
+use crate::definition::TableDefinition;
 
 #[derive(Debug)]
 pub struct TableEntry {
@@ -21,10 +21,14 @@ pub struct TableEntry {
 
 impl TableEntry {
     pub(crate) fn new(warehouse: &Location, stored: Arc<StoredTable>) -> Result<Arc<Self>> {
-        Ok(Self::at(stored.folder.location(warehouse)?, stored))
+        Ok(Self::at(
+            stored.folder.location(warehouse)?,
+            stored,
+            Vec::new(),
+        ))
     }
 
-    fn at(location: Location, stored: Arc<StoredTable>) -> Arc<Self> {
+    fn at(location: Location, stored: Arc<StoredTable>, unstored: Vec<InlineFile>) -> Arc<Self> {
         let definition = stored.definition.clone();
         let info = Arc::new(TableInfo {
             id: stored.id,
@@ -34,6 +38,7 @@ impl TableEntry {
             schema: definition.schema.clone(),
             target_file_bytes: definition.settings.target_file_bytes,
             uncommitted: None,
+            unstored,
         });
         Arc::new(Self {
             definition,
@@ -46,7 +51,18 @@ impl TableEntry {
     pub(crate) fn changed(&self, change: impl FnOnce(&mut StoredTable)) -> Arc<Self> {
         let mut stored = StoredTable::clone(&self.stored);
         change(&mut stored);
-        Self::at(self.info.location.clone(), Arc::new(stored))
+        Self::at(
+            self.info.location.clone(),
+            Arc::new(stored),
+            self.info.unstored.clone(),
+        )
+    }
+
+    pub(crate) fn with_unstored(self: Arc<Self>, files: Vec<InlineFile>) -> Arc<Self> {
+        if files.is_empty() && self.info.unstored.is_empty() {
+            return self;
+        }
+        Self::at(self.info.location.clone(), Arc::clone(&self.stored), files)
     }
 
     /// With the columns that it had at `time`.

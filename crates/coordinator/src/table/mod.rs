@@ -1,104 +1,88 @@
-//! One table during a term: its state in memory, and the changes to its timeline.
+//! One table during a term: its state, its files, and the locks that order the work on them.
 
 mod backlog;
-mod contents;
-mod doubts;
-mod enactment;
 mod entry;
-mod load;
-mod past;
+mod late_files;
 mod publish;
-mod reservations;
+mod read_state;
+mod registry;
 mod side_files;
-mod state;
-mod timeline;
-mod times;
+mod sweeping;
+mod version;
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use grebe_base::{Error, Result};
-use grebe_cluster::Unpublished;
-use grebe_hudi::{Action, FileView, TableType};
-use grebe_storage::{Location, Store, Stores};
-use grebe_worker::{TableInfo, open_table_store};
+use grebe_hudi::{Action, FileView, State, Survey, TableType};
+use grebe_storage::Store;
+use grebe_tasks::TableInfo;
 use parking_lot::Mutex;
-use tokio::sync::{OnceCell, RwLock, RwLockReadGuard, watch};
+use tokio::sync::{OnceCell, RwLock, RwLockReadGuard, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-pub(crate) use self::backlog::not_yet_published;
-pub(crate) use self::contents::{Commit, Contents, Superseded, TombstoneChanges};
-pub(crate) use self::enactment::{Enactment, ReadyCommit, Redefinition};
+pub(crate) use self::backlog::{Backlog, Decided, Progress};
 pub use self::entry::TableEntry;
-pub(crate) use self::past::{Baseline, Horizon, Past, Replay};
-pub(crate) use self::publish::{PUBLISH_ATTEMPTS, data_file_instant};
-pub(crate) use self::reservations::Reservations;
+use self::late_files::LateFiles;
+pub(crate) use self::publish::{data_file_instant, path_in};
+pub(crate) use self::registry::{Tables, Versions};
 pub(crate) use self::side_files::{checkpoint_path, inheritance_path, savepoint_path};
-pub use self::state::TimelineEntry;
-pub(crate) use self::state::{Inheritance, Saved, TableState};
-use crate::TableSettings;
-use crate::catalog::{CatalogTable, Decision, Ledger};
-use crate::custody::{Following, contested};
-use crate::services::Services;
-use crate::write::WriteQueue;
+pub(crate) use self::sweeping::is_written_since;
+pub(crate) use self::version::{Pin, Version};
+use crate::definition::TableSettings;
+use crate::state::{TableState, TimelineEntry};
 
 pub(crate) struct Table {
     id: Uuid,
     /// The key of its reserved times.
-    folder: String,
+    pub folder: String,
     /// Replaced only while `state` is locked, so that a snapshot's files fit its definition.
     entry: Mutex<Arc<TableEntry>>,
     pub store: Arc<dyn Store>,
     /// Set while another program may write the table. Its state then never changes: a new `Table`
     /// takes its place.
     pub following: Option<Following>,
+    pub state: Mutex<TableState>,
+    pub loaded: OnceCell<()>,
+    pub backlog: Backlog,
+    pub late_files: Mutex<LateFiles>,
     /// Counts the changes that queries can see.
     pub changes: watch::Sender<u64>,
-    /// What showed that another program has written it. Nothing is written after that.
+    /// Whether `hoodie.properties` is known to keep them out.
+    bars_other_writers: AtomicBool,
+    /// What showed that another program has written it. Nothing is decided after that.
     pub intrusion: Mutex<Option<String>>,
-    pub state: Mutex<TableState>,
-    pub queue: Mutex<WriteQueue>,
-    /// Shared by the writes under way, from their first row on. They take no lock until they commit.
-    pub writers: Arc<RwLock<()>>,
-    /// Held from taking an event's time to showing it, so that the two have one order.
-    pub timeline_turn: tokio::sync::Mutex<()>,
-    /// Lets the writes that need reserved times share one record.
-    reserving_turn: tokio::sync::Mutex<()>,
-    pub services: Services,
+    /// Why it cannot be used in this term.
+    pub failure: OnceLock<Error>,
+    /// Shared by each event, from the taking of its time until it is in `state`.
+    pub deciding: RwLock<()>,
+    /// Ends when the event that was proposed last is in `state`, or has failed.
+    pub last_proposal: tokio::sync::Mutex<Option<oneshot::Receiver<()>>>,
     /// Shared by readers of the archived timeline, whose files an archival may merge away.
     pub history_files: RwLock<()>,
     /// Shared by transactions that read tombstones outside the write queue.
     pub tombstone_files: RwLock<()>,
-    /// What the decision log said of the table when the term began, and the [`backlog`].
-    inherited: Mutex<Inherited>,
-    loaded: OnceCell<()>,
     pub dropped: CancellationToken,
     /// Shared by background work, which holds no statement lock to keep a DROP waiting.
     in_use: RwLock<()>,
 }
 
+#[derive(Clone, Default)]
+pub(crate) struct Following {
+    /// `None` until the table is first used, and for a Hive table.
+    pub survey: Option<Arc<Survey>>,
+    pub shared: Arc<SharedFollowing>,
+}
+
+/// Shared by all the `Table`s that have stood for a followed table.
 #[derive(Default)]
-struct Inherited {
-    ledger: Ledger,
-    unpublished: Vec<Arc<Unpublished<Decision>>>,
-}
-
-/// Keeps the cleaner off the files of a table as it was after one commit, and of all later ones.
-pub(crate) struct Pin {
-    table: Arc<Table>,
-    pub commit: u64,
-}
-
-impl Drop for Pin {
-    fn drop(&mut self) {
-        self.table.state.lock().past.unpin(self.commit);
-    }
-}
-
-impl std::fmt::Debug for Pin {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} after commit {}", self.table.info().name, self.commit)
-    }
+pub(crate) struct SharedFollowing {
+    /// Keeps the registered one from being replaced by a later survey.
+    pub turn: tokio::sync::Mutex<()>,
+    /// Once Grebe writes it, this keeps the cleaner off the files of the queries that began before.
+    pub earlier_readers: Mutex<Option<Pin>>,
 }
 
 pub(crate) fn write_action(table_type: TableType) -> Action {
@@ -108,63 +92,59 @@ pub(crate) fn write_action(table_type: TableType) -> Action {
     }
 }
 
+pub(crate) fn contested(table: &str, evidence: &str) -> Error {
+    Error::invalid(format!(
+        "another program has written to table {table} while Grebe had it ({evidence}), so Grebe only \
+         reads it: stop that program, then DETACH the table and attach it again"
+    ))
+}
+
 impl Table {
-    /// Not usable until it is loaded.
-    pub fn new(
-        stores: &dyn Stores,
-        warehouse: &Location,
-        CatalogTable { stored, ledger }: CatalogTable,
-        unpublished: Vec<Unpublished<Decision>>,
-    ) -> Result<Arc<Self>> {
-        let entry = TableEntry::new(warehouse, stored)?;
-        let store = open_table_store(stores, &entry.info.location)?;
-        let following = entry.is_followed().then(Following::default);
-        let inherited = Inherited {
-            ledger,
-            unpublished: unpublished.into_iter().map(Arc::new).collect(),
-        };
-        Ok(Arc::new(Self::with(entry, store, following, inherited)))
+    /// Not usable until it is loaded, or surveyed.
+    pub fn new(entry: Arc<TableEntry>, store: Arc<dyn Store>) -> Self {
+        Self {
+            id: entry.info.id,
+            folder: entry.stored.folder.key(),
+            following: entry.is_followed().then(Following::default),
+            entry: Mutex::new(entry),
+            store,
+            state: Mutex::default(),
+            loaded: OnceCell::new(),
+            backlog: Backlog::default(),
+            late_files: Mutex::default(),
+            changes: watch::Sender::new(0),
+            bars_other_writers: AtomicBool::new(false),
+            intrusion: Mutex::default(),
+            failure: OnceLock::new(),
+            deciding: RwLock::new(()),
+            last_proposal: tokio::sync::Mutex::default(),
+            history_files: RwLock::new(()),
+            tombstone_files: RwLock::new(()),
+            dropped: CancellationToken::new(),
+            in_use: RwLock::new(()),
+        }
+    }
+
+    /// One that is about to be created, and so has nothing to load.
+    pub fn empty(entry: Arc<TableEntry>, store: Arc<dyn Store>) -> Self {
+        Self {
+            loaded: OnceCell::from(()),
+            bars_other_writers: AtomicBool::new(true),
+            ..Self::new(entry, store)
+        }
     }
 
     /// A followed table, ready to be read.
-    pub fn followed(
+    pub fn surveyed(
         entry: Arc<TableEntry>,
         store: Arc<dyn Store>,
         following: Following,
         state: TableState,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            state: Mutex::new(state),
-            ..Self::with(entry, store, Some(following), Inherited::default())
-        })
-    }
-
-    fn with(
-        entry: Arc<TableEntry>,
-        store: Arc<dyn Store>,
-        following: Option<Following>,
-        inherited: Inherited,
     ) -> Self {
         Self {
-            id: entry.info.id,
-            folder: entry.stored.folder.key(),
-            entry: Mutex::new(entry),
-            store,
-            following,
-            changes: watch::Sender::new(0),
-            intrusion: Mutex::default(),
-            state: Mutex::default(),
-            queue: Mutex::default(),
-            writers: Arc::default(),
-            timeline_turn: tokio::sync::Mutex::new(()),
-            reserving_turn: tokio::sync::Mutex::new(()),
-            services: Services::default(),
-            history_files: RwLock::new(()),
-            tombstone_files: RwLock::new(()),
-            inherited: Mutex::new(inherited),
-            loaded: OnceCell::new(),
-            dropped: CancellationToken::new(),
-            in_use: RwLock::new(()),
+            following: Some(following),
+            state: Mutex::new(state),
+            ..Self::new(entry, store)
         }
     }
 
@@ -176,8 +156,15 @@ impl Table {
         Arc::clone(&self.entry.lock())
     }
 
+    /// Also gives the entry the files that only the backlog has.
     pub fn set_entry(&self, _locked: &mut TableState, entry: Arc<TableEntry>) {
-        *self.entry.lock() = entry;
+        *self.entry.lock() = entry.with_unstored(self.backlog.unstored_files());
+    }
+
+    /// For when the backlog has changed.
+    pub fn refresh_entry(&self) {
+        let mut state = self.state.lock();
+        self.set_entry(&mut state, self.entry());
     }
 
     pub fn info(&self) -> Arc<TableInfo> {
@@ -197,23 +184,37 @@ impl Table {
         self.loaded.initialized()
     }
 
-    /// For whoever will read the files.
-    pub fn pinned_view(self: &Arc<Self>) -> (FileView, Pin) {
-        let mut state = self.state.lock();
-        let latest = state.past.latest();
-        (state.current.view.clone(), self.pin(&mut state, latest))
+    /// The active timeline, by requested time. What is decided but not published is still inflight.
+    pub fn timeline(&self) -> Vec<TimelineEntry> {
+        let (mut entries, backlog) = (self.state.lock().timeline(), self.backlog.all());
+        let unpublished = Vec::from_iter(backlog.iter().filter_map(|it| it.event()?.outcome()));
+        for TimelineEntry { instant, .. } in &mut entries {
+            if instant.completion().is_some()
+                && unpublished.iter().any(|it| it.state == instant.state)
+            {
+                instant.state = State::Inflight;
+            }
+        }
+        entries
     }
 
-    pub fn pin(self: &Arc<Self>, state: &mut TableState, commit: u64) -> Pin {
-        state.past.pin(commit);
-        let table = Arc::clone(self);
-        Pin { table, commit }
+    /// The present, as the table's instants count time.
+    pub fn clock(&self, unix_millis: i64) -> i64 {
+        self.entry.lock().info.config.clock_millis(unix_millis)
+    }
+
+    pub fn bars_other_writers(&self) -> bool {
+        self.bars_other_writers.load(Relaxed)
+    }
+
+    pub fn set_bars_other_writers(&self, bars: bool) {
+        self.bars_other_writers.store(bars, Relaxed);
     }
 
     /// Keeps the table's folder from being deleted.
     pub async fn keep_open(&self) -> Result<RwLockReadGuard<'_, ()>> {
         let guard = self.in_use.read().await;
-        self.check_not_dropped()?;
+        self.check_writable()?;
         Ok(guard)
     }
 
@@ -231,8 +232,13 @@ impl Table {
         }
     }
 
-    pub fn check_not_dropped(&self) -> Result<()> {
+    pub fn check_not_failed(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
         self.check_no_intrusion()?;
+        self.check_not_failed()?;
         if self.dropped.is_cancelled() {
             return Err(Error::not_found(format!(
                 "table {} was dropped",
@@ -246,8 +252,6 @@ impl Table {
     pub async fn close(&self) {
         self.dropped.cancel();
         drop(self.in_use.write().await);
-        // Nobody is left to publish these, and they must not stay in every checkpoint.
-        let unpublished = std::mem::take(&mut self.inherited.lock().unpublished);
-        unpublished.iter().for_each(|it| it.mark_published());
+        self.backlog.abandon().await;
     }
 }

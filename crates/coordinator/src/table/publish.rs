@@ -1,7 +1,6 @@
 //! Putting a decision on a table's timeline. Doing so twice in a row does no harm.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use grebe_base::Result;
@@ -10,17 +9,14 @@ use grebe_hudi::{
     partition_metadata, replace_properties, split_path,
 };
 use grebe_storage::Upload;
-use grebe_worker::TableInfo;
+use grebe_tasks::{InlineFile, TableInfo};
 
+use super::Table;
 use super::side_files::savepoint_path;
-use super::{Saved, Table};
 use crate::catalog::{Emptying, Event, savepoint_instant};
+use crate::state::Saved;
 
-pub(crate) const PUBLISH_ATTEMPTS: u32 = 4;
-
-type Draft = Option<Box<dyn Upload>>;
-
-pub(super) fn path_in(state: State, instant: Instant) -> String {
+pub(crate) fn path_in(state: State, instant: Instant) -> String {
     Instant { state, ..instant }.path()
 }
 
@@ -31,30 +27,12 @@ pub(crate) fn data_file_instant(path: &str) -> Option<InstantTime> {
 }
 
 impl Table {
-    /// A commit's completed file, written but not shown, so that this can run beside the decision.
-    pub(super) fn draft<'a>(&'a self, event: &Event) -> impl Future<Output = Draft> + use<'a> {
-        let commit = match event {
-            Event::Commit {
-                instant, metadata, ..
-            } => Some((*instant, Arc::clone(metadata))),
-            _ => None,
-        };
-        async move {
-            let (instant, metadata) = commit?;
-            if !self.store.location().is_local() {
-                return None;
-            }
-            let content = metadata.to_avro(instant.action.completes_as()).ok()?;
-            self.store.prepare_put(&instant.path(), content).await
-        }
-    }
-
-    /// `info` is the table's as of the event.
-    pub(super) async fn publish(
+    /// `info` is the table's as of the event. A commit's inline files are on storage already.
+    pub(crate) async fn publish(
         &self,
         event: &Event,
         info: &TableInfo,
-        draft: Draft,
+        draft: Option<Box<dyn Upload>>,
     ) -> Result<()> {
         let location = &info.location;
         let content = match event {
@@ -63,6 +41,7 @@ impl Table {
                 metadata,
                 properties,
                 emptying,
+                ..
             } => {
                 if let Some(emptying) = emptying {
                     self.publish_emptying(emptying, metadata).await?;
@@ -117,6 +96,11 @@ impl Table {
         }
     }
 
+    pub async fn put_inline_files(&self, files: &[InlineFile]) -> Result<()> {
+        let files = files.iter().map(|it| (it.path.clone(), it.content.clone()));
+        self.store.put_unordered(files.collect()).await
+    }
+
     /// Once no reader has a file to look for, the partitions become those of the `next` commit.
     async fn publish_emptying(&self, emptying: &Emptying, next: &CommitMetadata) -> Result<()> {
         let instant = emptying.instant;
@@ -125,11 +109,10 @@ impl Table {
         self.store.delete(&emptying.old_markers).await?;
         let partitions: BTreeSet<_> = next.stats.iter().map(|it| &it.partition).collect();
         let markers = (partitions.iter()).map(|it| partition_metadata(it, instant.requested));
-        self.store.put_all(markers.collect()).await
+        self.store.put_unordered(markers.collect()).await
     }
 
-    pub(super) async fn publish_properties(&self, owner: &str) -> Result<()> {
-        let info = self.info();
+    pub(crate) async fn publish_properties(&self, info: &TableInfo, owner: &str) -> Result<()> {
         let properties = info.config.to_properties(&info.schema, owner)?;
         self.store
             .put_if_absent(PROPERTIES_PATH, properties)
@@ -151,8 +134,8 @@ impl Table {
         self.store.put_all(vec![requested, inflight]).await
     }
 
-    pub async fn delete_echo(&self, echo: &Instant) -> Result<()> {
-        self.store.delete(&pending_paths(echo)).await
+    pub async fn delete_leftover(&self, pending: &Instant) -> Result<()> {
+        self.store.delete(&pending_paths(pending)).await
     }
 
     async fn undo_write(&self, rollback: &Rollback) -> Result<()> {

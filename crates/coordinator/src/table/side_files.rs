@@ -6,7 +6,7 @@
 use grebe_base::Result;
 use grebe_cluster::{read_versioned, versioned};
 use grebe_hudi::InstantTime;
-use grebe_worker::SIDE_FOLDER;
+use grebe_tasks::SIDE_FOLDER;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -21,7 +21,7 @@ pub(crate) fn savepoint_path(commit: InstantTime) -> String {
     format!("{SIDE_FOLDER}/savepoints/{commit}")
 }
 
-/// `time` is that of the claim.
+/// `time` is when Grebe took the table over.
 pub(crate) fn inheritance_path(time: InstantTime) -> String {
     format!("{SIDE_FOLDER}/inherited/{time}")
 }
@@ -31,7 +31,20 @@ impl Table {
         self.store.put(path, versioned(content)?).await
     }
 
-    pub(super) async fn read_side_file<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+    pub async fn read_side_file<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         read_versioned(&*self.store, path).await
+    }
+
+    /// A failure is only logged: Hudi ignores these files, and the next takeover clears them.
+    pub async fn delete_side_files(&self) {
+        let delete = async {
+            let files = self.store.list(SIDE_FOLDER).await?.into_iter();
+            self.store
+                .delete(&Vec::from_iter(files.map(|it| it.path)))
+                .await
+        };
+        if let Err(cause) = delete.await {
+            tracing::warn!(%cause, table = self.info().name, "cannot delete a detached table's side files");
+        }
     }
 }

@@ -4,21 +4,24 @@
 //! undo. A query sees the transaction's own writes as an overlay on the snapshot.
 
 mod commit;
-mod overlay;
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-pub(crate) use self::overlay::Overlay;
-use crate::table::Table;
-use crate::term::Term;
-use crate::write::{Changes, Staged, replaced_in_transaction};
-use crate::{LockRequest, Overwrite, Snapshot, TableName, WriteMode, WriteOutcome};
+use crate::locks::LockRequest;
+use crate::names::TableName;
+use crate::services::Services;
+use crate::snapshot::{Overlay, Snapshot};
+use crate::table::{Table, Tables, Versions};
+use crate::times::Times;
+use crate::workers::Workers;
+use crate::write::{
+    Changes, Overwrite, Staged, WriteMode, WriteOutcome, Writes, replaced_in_transaction,
+};
 
 /// Each write costs its workers a job, so this many small ones in a row are joined.
 const WRITES_TO_JOIN: usize = 32;
@@ -39,11 +42,18 @@ enum State {
     Lost(String),
 }
 
+/// What the transactions of one term work with.
+pub(crate) struct Transactions {
+    pub workers: Arc<Workers>,
+    pub tables: Arc<Tables>,
+    pub times: Arc<Times>,
+    pub writes: Arc<Writes>,
+    pub services: Arc<Services>,
+}
+
 pub(crate) struct Work {
-    term: Arc<Term>,
-    /// Every table that there was at the first statement.
-    existing: BTreeSet<Uuid>,
-    snapshots: BTreeMap<Uuid, Snapshot>,
+    context: Arc<Transactions>,
+    versions: Arc<Versions>,
     written: BTreeMap<Uuid, Written>,
 }
 
@@ -82,21 +92,13 @@ impl Transaction {
     }
 
     /// Takes the snapshot if this is the first statement, and fails if the transaction is lost.
-    pub fn proceed(&self, term: &Arc<Term>) -> Result<()> {
-        self.lose_unless_in(Some(term.epoch()));
+    pub fn proceed(&self, context: &Arc<Transactions>) -> Result<()> {
+        self.lose_unless_in(Some(context.workers.term.epoch()));
         let mut state = self.state.lock();
         if matches!(*state, State::Fresh) {
-            let existing = term
-                .directory
-                .read()
-                .tables
-                .values()
-                .map(|it| it.id())
-                .collect();
             *state = State::Open(Work {
-                existing,
-                term: Arc::clone(term),
-                snapshots: term.snapshot_of_all(),
+                context: Arc::clone(context),
+                versions: context.tables.snapshot(),
                 written: BTreeMap::new(),
             });
         }
@@ -125,7 +127,7 @@ impl Transaction {
     }
 
     pub fn lose_unless_in(&self, epoch: Option<u64>) {
-        let is_stale = |work: &mut Work| Ok(Some(work.term.epoch()) != epoch);
+        let is_stale = |work: &mut Work| Ok(Some(work.context.workers.term.epoch()) != epoch);
         if self.with_work(is_stale).unwrap_or(false) {
             self.lose("the leader changed");
         }
@@ -164,7 +166,7 @@ impl Transaction {
             Ok(written.and_then(|it| it.writes.first().cloned()))
         };
         let first = self.with_work(first).ok().flatten();
-        first.filter(|it| it.replaced.is_some())
+        first.filter(|it| it.redefinition.is_some())
     }
 
     pub fn undo_to(&self, mark: Mark) {
@@ -179,9 +181,9 @@ impl Transaction {
         if let Some(write) = self.replacing(table) {
             return Err(replaced_in_transaction(&write.entry));
         }
-        let (term, snapshot, written) = self.with_work(|work| {
+        let (context, snapshot, written) = self.with_work(|work| {
             let written = work.written.get(&table.id()).cloned();
-            Ok((Arc::clone(&work.term), work.snapshot(table)?, written))
+            Ok((Arc::clone(&work.context), work.snapshot(table)?, written))
         })?;
         let Some(Written { writes, overlay }) = written else {
             return Ok(snapshot);
@@ -190,8 +192,9 @@ impl Transaction {
             return Ok(snapshot.overlaid(overlay));
         }
         // A query that is cancelled must not leave workers adding to a job that was discarded.
-        let making = Overlay::new(Arc::clone(&term), snapshot.clone(), writes.clone());
-        let overlay = Arc::new(term.run(making).await?);
+        let (workers, times) = (Arc::clone(&context.workers), Arc::clone(&context.times));
+        let making = Overlay::new(workers, times, snapshot.clone(), writes.clone());
+        let overlay = Arc::new(context.workers.term.run(making).await?);
         self.with_work(|work| {
             let is_last =
                 |it: &Written| it.writes.last().map(Arc::as_ptr) == writes.last().map(Arc::as_ptr);
@@ -210,8 +213,8 @@ impl Transaction {
         if write.left_out.is_some() {
             let snapshot = self.snapshot(&table).await?;
             let (info, view) = snapshot.files();
-            write = write.completed(info, view).await?;
-        } else if write.mode != WriteMode::Merge && write.replaced.is_none() {
+            write = write.completed(&[], info, view).await?;
+        } else if write.mode != WriteMode::Merge && write.redefinition.is_none() {
             let snapshot = self.snapshot(&table).await?;
             let (_, view) = snapshot.files();
             let overwritten = Changes::of(&table, view, &[&write])?.overwritten;
@@ -220,7 +223,7 @@ impl Transaction {
         }
         let small = self.with_work(|work| {
             let snapshot = work.snapshot(&table)?;
-            if !Arc::ptr_eq(&snapshot.table, &table) {
+            if !Arc::ptr_eq(&snapshot.version.table, &table) {
                 return Err(Error::aborted(format!(
                     "another program has written table {} since the transaction's snapshot",
                     write.entry.info.name
@@ -288,21 +291,24 @@ impl Transaction {
 }
 
 impl Work {
-    /// A table that Grebe created later was empty. Any other that the snapshot lacks, such as one
-    /// that is followed, is taken as it is at its first use.
-    fn snapshot(&mut self, table: &Arc<Table>) -> Result<Snapshot> {
-        let entry = table.entry();
-        let is_new =
-            !(self.existing.contains(&table.id()) || entry.is_attached() || entry.is_followed());
-        let snapshot = match self.snapshots.entry(table.id()) {
-            Entry::Occupied(taken) => taken.into_mut(),
-            Entry::Vacant(place) if is_new => {
-                place.insert(Snapshot::at_creation(&self.term, Arc::clone(table))?)
+    /// With the columns that `table` has now. A followed table is taken as it is at its first use.
+    fn snapshot(&self, table: &Arc<Table>) -> Result<Snapshot> {
+        let mut version = self.versions.of(table);
+        if version.table.state.lock().restores != version.restores {
+            return Err(Error::aborted(format!(
+                "table {} was restored or replaced since the transaction's snapshot",
+                version.entry.info.name
+            )));
+        }
+        // A followed table that has been surveyed again or taken over, but has the same files.
+        if !Arc::ptr_eq(&version.table, table) {
+            let present = table.version();
+            if present.view == version.view {
+                self.versions.replace(present.clone());
+                version = present;
             }
-            Entry::Vacant(place) => place.insert(Snapshot::of(&self.term, Arc::clone(table))),
-        };
-        *snapshot = snapshot.carried_over_to(&self.term, table)?;
-        Ok(snapshot.clone())
+        }
+        Ok(Snapshot::new(&self.context.workers, version).defined_by(table.entry()))
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use grebe_cluster::Membership;
 use grebe_hudi::FileView;
-use grebe_worker::{Run, WorkerId};
+use grebe_tasks::{Run, WorkerId};
 
 /// For each worker. The chance that so many draws all miss one is under 1 in 2,000.
 const DRAWS: usize = 8;

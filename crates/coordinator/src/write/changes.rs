@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use grebe_base::Result;
 use grebe_hudi::{Action, FileSlice, FileView, Operation};
-use grebe_worker::{Run, TABLE_WIDE_LANE, TableInfo};
+use grebe_tasks::{Run, TABLE_WIDE_LANE, TableInfo};
 
 use super::staged::Staged;
 use super::{Overwrite, WriteMode};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use grebe_base::{Env, Error, Result};
 use grebe_hudi::{FileSlice, bucket_file_id, bucket_of, new_file_id};
-use grebe_worker::{GroupChanges, Run, TableInfo, Unplaced};
+use grebe_tasks::{GroupChanges, Run, TableInfo, Unplaced};
 
 use super::balance::Balance;
 use super::placing::Placed;

@@ -1,43 +1,52 @@
-//! One instant for one or more staged writes: begin, place, write, commit.
+//! One instant in each of some tables, for one or more staged writes.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures::future::{OptionFuture, join};
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_hudi::{
-    Action, CommitMetadata, FileView, Instant, PARTITION_METADATA, TableType, WriteStat,
-    begin_files, file_path, partition_metadata,
-};
-use grebe_worker::{GroupOverlay, RebucketTask, ServiceTask, TableInfo, Uncommitted, WriteTask};
+use grebe_hudi::{Instant, State};
 
-use super::balance::Balance;
-use super::changes::Changes;
-use super::groups::{Assigner, GroupWork, successor_id};
-use super::placing::{PlacedRows, Placer};
-use super::staged::Staged;
-use super::{Producers, WriteOutcome};
-use crate::partitions::{ancestors, may_nest};
-use crate::table::{ReadyCommit, Table, TableEntry, TombstoneChanges};
-use crate::tasks::{SMALL_TASKS_AT_ONCE, all};
+use super::attempt::Attempt;
+use super::staged::{Redefinition, Staged};
+use super::{WriteOutcome, Writes};
+use crate::commits::{Definition, PositionChange, Proposal, Publication};
+use crate::table::Table;
 use crate::term::Term;
+
+/// A write that storage or a worker failed is tried under this many instants.
+pub(super) const ATTEMPTS: usize = 3;
 
 /// The writes that share one table's instant. The queue keeps others off their partitions.
 pub(crate) struct TableWrites<'a> {
     pub table: &'a Arc<Table>,
     pub writes: Vec<&'a Staged>,
+    /// Set if they create the table.
+    pub first_commit: Option<Instant>,
 }
 
-impl TableWrites<'_> {
-    /// The write that replaces the table. A transaction keeps none from before it.
-    pub fn replacing(&self) -> Option<&Staged> {
+impl<'a> TableWrites<'a> {
+    pub fn new(table: &'a Arc<Table>, writes: Vec<&'a Staged>) -> Self {
+        let first_commit = None;
+        Self {
+            table,
+            writes,
+            first_commit,
+        }
+    }
+
+    /// The write that gives the table another definition. A transaction keeps none from before it.
+    pub fn redefining(&self) -> Option<&Staged> {
         let first = self.writes.first().copied();
-        first.filter(|it| it.replaced.is_some())
+        first.filter(|it| it.redefinition.is_some())
     }
 }
 
-/// The instants that are rolled back unless they commit.
-pub(super) type Pending<'a> = Vec<(&'a Arc<Table>, Instant)>;
+/// An instant that is rolled back unless it commits.
+pub(super) struct Begun<'a> {
+    pub table: &'a Arc<Table>,
+    pub instant: Instant,
+    /// The data files that it may have stored. `None` if it has left storage alone.
+    pub files: Option<Vec<String>>,
+}
 
 pub(crate) struct Failure {
     pub cause: Error,
@@ -54,252 +63,118 @@ impl From<Error> for Failure {
     }
 }
 
-impl Term {
+/// A write's attempts. Each has new instants, since a reader that lists storage would find a failed
+/// task's files if its instant ever completed.
+#[derive(Default)]
+pub(crate) struct Attempts(Vec<Error>);
+
+impl Attempts {
+    pub fn begin(&mut self, term: &Term) -> Result<()> {
+        match term.leads() {
+            true => Ok(()),
+            false => Err(self.0.pop().unwrap_or_else(Term::ended)),
+        }
+    }
+
+    /// Gives the failure back, unless another attempt is to follow.
+    pub fn fail(&mut self, Failure { cause, may_retry }: Failure) -> Result<()> {
+        if !may_retry || self.0.len() + 1 == ATTEMPTS {
+            return Err(cause);
+        }
+        self.0.push(cause);
+        Ok(())
+    }
+}
+
+impl Writes {
     /// An instant in each table, in the order of their ids, which are all decided together.
-    pub(crate) async fn write_instants(
-        self: &Arc<Self>,
+    pub async fn write_instants(
+        &self,
         parts: &[TableWrites<'_>],
-    ) -> Result<Vec<WriteOutcome>, Failure> {
+        position: Option<PositionChange>,
+    ) -> Result<(Vec<WriteOutcome>, Publication), Failure> {
         let mut kept_open = Vec::new();
         for part in parts {
             kept_open.push(part.table.keep_open().await?);
             (part.writes.iter()).try_for_each(|write| write.check_columns())?;
+            self.commits.retry_failed_commits(part.table).await?;
         }
-        let mut pending = Vec::new();
-        let committed = async {
-            let (mut commits, mut outcomes) = (Vec::new(), Vec::new());
+        let mut begun = Vec::new();
+        let decided = async {
+            let (mut proposals, mut outcomes) = (Vec::new(), Vec::new());
             for part in parts {
-                let (commit, outcome) = match part.replacing() {
-                    Some(it) => Box::pin(self.write_replacement(part, it, &mut pending)).await?,
-                    None => self.write_files(part, &mut pending).await?,
-                };
-                commits.push(commit);
+                let (proposal, outcome) = self.propose(part, &mut begun).await?;
+                proposals.push(proposal);
                 outcomes.push(outcome);
             }
-            for (outcome, instant) in outcomes
-                .iter_mut()
-                .zip(self.commit_together(commits).await?)
-            {
-                outcome.instant = Some(instant);
+            let decided = self.commits.decide(proposals, position).await?;
+            for (outcome, time) in outcomes.iter_mut().zip(decided.times) {
+                (outcome.instant.iter_mut()).for_each(|it| it.state = State::Completed(time));
             }
-            Ok(outcomes)
+            Ok((outcomes, decided.publication))
         };
-        let cause: Error = match committed.await {
-            Ok(outcomes) => return Ok(outcomes),
+        let cause: Error = match decided.await {
+            Ok(decided) => return Ok(decided),
             Err(cause) => cause,
         };
         // If even a rollback fails, another attempt would only leave one more instant pending.
         let mut may_retry = cause.kind() == ErrorKind::Unavailable;
         if cause.kind() != ErrorKind::Unknown {
-            for (table, instant) in pending {
-                may_retry &= self.roll_back_eventually(table, instant).await;
+            let is_new = parts.iter().any(|it| it.first_commit.is_some());
+            for begun in begun {
+                may_retry &= self.take_back(begun, is_new).await;
             }
         }
         Err(Failure { cause, may_retry })
     }
 
-    /// Adds the instant to `pending` even if it fails.
-    pub(super) async fn write_files<'a>(
-        self: &Arc<Self>,
-        part: &TableWrites<'a>,
-        pending: &mut Pending<'a>,
-    ) -> Result<(ReadyCommit, WriteOutcome)> {
-        let (table, writes, replacing) = (part.table, &part.writes, part.replacing());
-        // It ends here: with no other reference to the view, the commit changes it in place.
-        let (view, _pin) = table.pinned_view();
-        let changes = Changes::of(table, &view, writes)?;
-        let mut attempt = Attempt {
-            term: self,
-            table,
-            entry: replacing.map_or_else(|| table.entry(), |it| Arc::clone(&it.entry)),
-            marks_partitions: !replacing.is_some_and(Staged::changes_config),
-            instant: self.request(table, changes.action).await?,
-            rows: PlacedRows::new(self),
-            view,
-            changes,
-        };
-        let written = attempt.write().await;
-        pending.push((table, attempt.instant));
-        let (mut metadata, outcome) = written?;
-        Producers::add_to(
-            &mut metadata,
-            writes.iter().filter_map(|it| it.sequenced.as_ref()),
-        )?;
-        Ok((ReadyCommit::new(table, attempt.instant, metadata), outcome))
-    }
-}
-
-struct Attempt<'a> {
-    term: &'a Term,
-    table: &'a Table,
-    entry: Arc<TableEntry>,
-    /// The marker of another kind of partition could hide the present ones from Spark.
-    marks_partitions: bool,
-    instant: Instant,
-    rows: PlacedRows,
-    view: FileView,
-    changes: Changes,
-}
-
-impl Attempt<'_> {
-    async fn write(&mut self) -> Result<(CommitMetadata, WriteOutcome)> {
-        let config = &self.entry.info.config;
-        // Only placing shows whether a group must be replaced, and so which action this is.
-        let may_replace = config.table_type == TableType::MergeOnRead
-            && (config.buckets.is_some() || self.entry.is_attached());
-        let (mut outcome, mut tombstones) = Default::default();
-        let begin = OptionFuture::from((!may_replace).then(|| self.begin()));
-        let (begun, work) = join(begin, self.place(&mut outcome, &mut tombstones)).await;
-        begun.transpose()?;
-        let work = work?;
-        if work.iter().any(|group| group.replaces) {
-            self.instant.action = Action::ReplaceCommit;
-            let pending = &mut self.table.state.lock().pending;
-            pending.insert(self.instant.requested, self.instant);
-        }
-        if may_replace {
-            self.begin().await?;
-        }
-        self.term.env.fault_point("commit.placed");
-        if self.marks_partitions {
-            self.mark_new_partitions(&work).await?;
-        }
-
-        let mut metadata = self.entry.new_commit(self.changes.operation.clone());
-        let overwritten = self.changes.overwritten.iter();
-        let overwritten: Vec<_> = overwritten.flat_map(|it| self.view.slices_in(it)).collect();
-        outcome.rows_replaced = overwritten.iter().map(|slice| slice.live_rows).sum();
-        let rewritten = work.iter().filter(|it| it.replaces).map(|it| &it.slice);
-        metadata.replace(overwritten.into_iter().chain(rewritten));
-        let tasks = (0..)
-            .zip(work)
-            .map(|(number, group)| self.write_group(number, group));
-        metadata.stats = all(tasks.collect(), SMALL_TASKS_AT_ONCE).await?.concat();
-        self.term.env.fault_point("commit.written");
-
-        tombstones.cleared = (self.table.state.lock().tombstone_lanes())
-            .filter(|lane| self.changes.overwritten.contains(*lane))
-            .map(str::to_owned)
-            .collect();
-        tombstones.add_to(&mut metadata)?;
-        Ok((metadata, outcome))
-    }
-
-    async fn begin(&self) -> Result<()> {
-        let Instant {
-            requested, action, ..
-        } = self.instant;
-        let files = begin_files(
-            requested,
-            action,
-            &self.changes.operation,
-            &self.term.mark(),
-        )?;
-        self.table.store.put_all(files).await?;
-        self.term.env.fault_point("commit.begun");
-        Ok(())
-    }
-
-    async fn place(
+    async fn propose<'a>(
         &self,
-        outcome: &mut WriteOutcome,
-        tombstones: &mut TombstoneChanges,
-    ) -> Result<Vec<GroupWork>> {
-        let placer = Placer {
-            term: self.term,
-            table: self.table,
-            info: Arc::clone(&self.entry.info),
-            view: &self.view,
-            membership: &self.rows.membership,
-            instant: self.instant.requested,
-            job: self.rows.job,
-            previews: false,
+        part: &TableWrites<'a>,
+        begun: &mut Vec<Begun<'a>>,
+    ) -> Result<(Proposal, WriteOutcome)> {
+        let (commit, outcome) = match part.redefining() {
+            Some(it) if matches!(it.redefinition, Some(Redefinition::Replace { .. })) => {
+                Box::pin(self.write_replacement(part, it, begun)).await?
+            }
+            _ => Attempt::run(self, part, begun).await?,
         };
-        let mut assigner = Assigner {
-            table: &self.entry.info,
-            env: &self.term.env,
-            group_rows: self.rows.membership.group_rows,
-            balance: Balance::new(&self.rows.membership, &self.view),
+        let definition = match (part.first_commit, part.redefining()) {
+            (Some(first_commit), _) => Definition::New { first_commit },
+            (None, Some(write)) => Definition::Changed(Arc::clone(&write.entry)),
+            (None, None) => Definition::Same,
         };
-        let mut work = Vec::new();
-        for mut placed in placer.place(&self.changes).await? {
-            outcome.rows_ignored += placed.placement.ignored;
-            tombstones.added.extend(placed.placement.tombstones.take());
-            work.extend(assigner.assign(placed)?);
-        }
-        Ok(work)
+        Ok((
+            Proposal {
+                definition,
+                ..commit.propose(part.table)
+            },
+            outcome,
+        ))
     }
 
-    async fn write_group(&self, number: u32, group: GroupWork) -> Result<Vec<WriteStat>> {
-        let env = &self.term.env;
-        if !group.replaces {
-            let owner = self.rows.membership.owner(&group.slice.file_id)?;
-            let owner = self.term.worker(owner)?;
-            let task = WriteTask {
-                table: Arc::clone(&self.entry.info),
-                instant: self.instant.requested,
-                number,
-                slice: group.slice,
-                changes: group.changes,
-                new_rows: group.new_rows,
-            };
-            return Ok(vec![
-                env.spawn(async move { owner.write(task).await }).await?,
-            ]);
+    /// Says whether that is done.
+    async fn take_back(
+        &self,
+        Begun {
+            table,
+            instant,
+            files,
+        }: Begun<'_>,
+        is_new: bool,
+    ) -> bool {
+        match files {
+            None => {
+                table.state.lock().pending.remove(&instant.requested);
+                true
+            }
+            // It stays pending, as no rollback can be decided before the table exists.
+            Some(files) if is_new => table.store.delete(&files).await.is_ok(),
+            files => {
+                self.commits
+                    .roll_back_eventually(table, instant, files)
+                    .await
+            }
         }
-        let changes = group.changes.clone();
-        let new_rows = group.new_rows.as_ref().map_or(0, |run| run.row_count());
-        let file_id = group.slice.file_id.clone();
-        let task = ServiceTask::Rebucket(self.replacement(number, group));
-        let mut stats = self.term.write_at_owner(file_id, task).await?;
-        for stat in &mut stats {
-            stat.inserts = changes.inserts + new_rows;
-            (stat.updates, stat.deletes) = (changes.updates, changes.deletes);
-        }
-        Ok(stats)
-    }
-
-    /// Writes the group, with its changes laid over it, as a new one.
-    fn replacement(&self, number: u32, group: GroupWork) -> RebucketTask {
-        let (info, slice) = (&self.entry.info, group.slice);
-        let overlay = GroupOverlay {
-            number,
-            changes: group.changes,
-            new_rows: group.new_rows,
-        };
-        let in_partition = BTreeMap::from([(slice.file_id.clone(), overlay)]);
-        let uncommitted = Uncommitted {
-            time: self.instant.requested,
-            groups: BTreeMap::from([(slice.partition.clone(), in_partition)]),
-        };
-        RebucketTask {
-            table: Arc::new(TableInfo {
-                uncommitted: Some(Arc::new(uncommitted)),
-                ..TableInfo::clone(info)
-            }),
-            instant: self.instant.requested,
-            first_number: number,
-            file_ids: vec![successor_id(&self.term.env, info, &slice)],
-            inputs: vec![slice],
-        }
-    }
-
-    /// Spark skips a folder without partition metadata, and looks no deeper than one with it.
-    async fn mark_new_partitions(&self, work: &[GroupWork]) -> Result<()> {
-        let written = work.iter().map(|group| group.slice.partition.as_str());
-        let new: BTreeSet<_> = written.filter(|it| !self.view.has_partition(it)).collect();
-        if new.is_empty() {
-            return Ok(());
-        }
-        if may_nest(&self.entry.info) {
-            // A write that was rolled back may have left one in a folder above.
-            let above = new.iter().flat_map(|partition| ancestors(partition));
-            let stale: BTreeSet<_> = above.map(|it| file_path(it, PARTITION_METADATA)).collect();
-            self.table.store.delete(&Vec::from_iter(stale)).await?;
-        }
-        let metadata = new
-            .iter()
-            .map(|it| partition_metadata(it, self.instant.requested));
-        self.table.store.put_all(metadata.collect()).await
     }
 }

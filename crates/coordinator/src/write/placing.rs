@@ -5,26 +5,23 @@ use std::sync::Arc;
 use grebe_base::Result;
 use grebe_cluster::Membership;
 use grebe_hudi::{FileSlice, FileView, InstantTime};
-use grebe_worker::{
-    CurrentSlice, PlaceRequest, Placement, ServiceOutput, ServiceTask, TableInfo, WorkerId,
-};
+use grebe_tasks::{CurrentSlice, PlaceRequest, Placement, Preview, TableInfo, WorkerId};
 use uuid::Uuid;
 
 use super::changes::{Changes, slices_of};
 use crate::table::Table;
-use crate::tasks::{SMALL_TASKS_AT_ONCE, all};
-use crate::term::Term;
+use crate::times::Times;
+use crate::workers::{SMALL_TASKS_AT_ONCE, Workers, all};
 
 pub(crate) struct Placer<'a> {
-    pub term: &'a Term,
+    pub times: &'a Times,
     pub table: &'a Table,
     pub info: Arc<TableInfo>,
     pub view: &'a FileView,
-    pub membership: &'a Membership,
+    pub rows: &'a PlacedRows,
     pub instant: InstantTime,
-    pub job: Uuid,
-    /// Nothing is written, not even tombstones.
-    pub previews: bool,
+    /// As [`PlaceRequest::inline_bytes`]. `None` for a preview, which makes no tombstone file.
+    pub inline_bytes: Option<u64>,
 }
 
 /// One lane's placement, and the slices that it numbers.
@@ -43,14 +40,12 @@ impl Placer<'_> {
                 Some((owner, _)) => owner,
                 None => self.worker_in_turn(request.number)?,
             };
-            let (placer, previews) = (self.term.worker(placer)?, self.previews);
-            let placement = self.term.env.spawn(async move {
-                if !previews {
-                    return placer.place(request).await;
-                }
-                match placer.service(ServiceTask::Preview(request)).await? {
-                    ServiceOutput::Placed(placement) => Ok(placement),
-                    _ => Err(ServiceOutput::unexpected()),
+            let (workers, previews) = (&self.rows.workers, self.inline_bytes.is_none());
+            let placer = workers.channel(placer)?;
+            let placement = workers.term.env.spawn(async move {
+                match previews {
+                    true => placer.run(Preview(request)).await,
+                    false => placer.place(request).await,
                 }
             });
             let placement = placement.await?;
@@ -62,8 +57,9 @@ impl Placer<'_> {
 
     /// Consecutive lanes go to consecutive workers, from one that differs with each write.
     fn worker_in_turn(&self, lane: u32) -> Result<&WorkerId> {
-        let first = self.membership.owner(&self.job.to_string())?;
+        let first = self.rows.membership.owner(&self.rows.job.to_string())?;
         let mut in_turn = self
+            .rows
             .membership
             .workers
             .iter()
@@ -73,7 +69,7 @@ impl Placer<'_> {
     }
 
     fn requests(&self, changes: &Changes) -> Result<Vec<PlaceRequest>> {
-        let expired_through = self.term.tombstones_expired_through(self.table);
+        let expired_through = self.times.tombstones_expired_through(self.table);
         let state = self.table.state.lock();
         let compacting = state.compacting_groups();
         let with_owner = |slice: &Arc<FileSlice>| -> Result<(WorkerId, CurrentSlice)> {
@@ -84,7 +80,7 @@ impl Placer<'_> {
                     || (state.current.view.slice(&slice.partition, &slice.file_id))
                         .is_some_and(|latest| latest.base != slice.base),
             };
-            Ok((self.membership.owner(&slice.file_id)?.clone(), current))
+            Ok((self.rows.membership.owner(&slice.file_id)?.clone(), current))
         };
         let mut requests = Vec::new();
         for (number, (lane, staged)) in (0..).zip(&changes.lanes) {
@@ -94,7 +90,7 @@ impl Placer<'_> {
             let tombstones = state.current.tombstones.get(lane).filter(|_| stays(lane));
             let tombstones = tombstones.into_iter().flatten();
             requests.push(PlaceRequest {
-                job: self.job,
+                job: self.rows.job,
                 table: Arc::clone(&self.info),
                 instant: self.instant,
                 lane: lane.clone(),
@@ -105,6 +101,7 @@ impl Placer<'_> {
                     .collect(),
                 tombstones_expired_through: expired_through,
                 overwrites: changes.overrules(lane),
+                inline_bytes: self.inline_bytes.unwrap_or(0),
             });
         }
         Ok(requests)
@@ -113,17 +110,17 @@ impl Placer<'_> {
 
 /// The job under which workers hold placed rows, until this is dropped.
 pub(crate) struct PlacedRows {
-    term: Arc<Term>,
+    workers: Arc<Workers>,
     pub job: Uuid,
     pub membership: Arc<Membership>,
 }
 
 impl PlacedRows {
-    pub fn new(term: &Arc<Term>) -> Self {
+    pub fn new(workers: &Arc<Workers>) -> Self {
         Self {
-            term: Arc::clone(term),
-            job: term.env.new_uuid(),
-            membership: term.membership(),
+            workers: Arc::clone(workers),
+            job: workers.term.env.new_uuid(),
+            membership: workers.membership(),
         }
     }
 }
@@ -131,6 +128,6 @@ impl PlacedRows {
 impl Drop for PlacedRows {
     fn drop(&mut self) {
         let holders = self.membership.workers.iter().cloned();
-        self.term.discard(self.job, holders);
+        self.workers.discard(self.job, holders);
     }
 }

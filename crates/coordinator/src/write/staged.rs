@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_worker::{Change, Run, StageReceipt, StageRequest, WorkerId};
-use tokio::sync::OwnedRwLockReadGuard;
+use grebe_hudi::ColumnChange;
+use grebe_tasks::{Change, Run, StageReceipt, StageRequest, WorkerId};
 use uuid::Uuid;
 
-use super::producers::Sequenced;
+use super::instant::ATTEMPTS;
 use super::queue::Scope;
-use super::{ATTEMPTS, Overwrite, WriteMode};
-use crate::partitions::{claim_folders, may_nest};
+use super::{Overwrite, WriteMode};
+use crate::catalog::Sequenced;
+use crate::locks::{LockMode, LockRequest};
+use crate::partitions::{add_folders, may_nest};
 use crate::table::{Table, TableEntry};
-use crate::term::Term;
-use crate::{LockMode, LockRequest};
+use crate::workers::Workers;
 
 const MAX_PARTITIONS_PER_WRITE: usize = 10_000;
 
@@ -41,15 +42,27 @@ impl Segment {
     }
 }
 
+/// How a write changes its table's definition, and from what.
+#[derive(Clone)]
+pub(crate) enum Redefinition {
+    Replace {
+        old: Arc<TableEntry>,
+    },
+    AddColumns {
+        old: Arc<TableEntry>,
+        changes: Vec<ColumnChange>,
+    },
+}
+
 pub(crate) struct Staged {
-    pub term: Arc<Term>,
+    pub workers: Arc<Workers>,
     pub table: Arc<Table>,
     /// The rows have its columns.
     pub entry: Arc<TableEntry>,
-    /// What the table was, if `entry` is to take its place.
-    pub replaced: Option<Arc<TableEntry>>,
+    /// Set if `entry` is to become the table's.
+    pub redefinition: Option<Redefinition>,
     pub mode: WriteMode,
-    pub sequenced: Option<Sequenced>,
+    pub sequenced: Vec<Sequenced>,
     /// For a partial upsert, the user's columns that keep their values.
     pub left_out: Option<Vec<usize>>,
     /// Those that get rows.
@@ -62,8 +75,6 @@ pub(crate) struct Staged {
     kept: Option<Vec<(Change, RecordBatch)>>,
     /// Staging again failed partway.
     is_partial: bool,
-    /// A share of the table's `writers`.
-    writer: Arc<OwnedRwLockReadGuard<()>>,
 }
 
 impl Drop for Staged {
@@ -74,21 +85,19 @@ impl Drop for Staged {
 
 impl Staged {
     pub fn new(
-        term: Arc<Term>,
+        workers: Arc<Workers>,
         table: Arc<Table>,
         entry: Arc<TableEntry>,
         mode: WriteMode,
-        writer: Arc<OwnedRwLockReadGuard<()>>,
     ) -> Self {
         Self {
-            kept: (term.membership().workers.len() > 1).then(Vec::new),
-            term,
+            kept: (workers.membership().workers.len() > 1).then(Vec::new),
+            workers,
             table,
             entry,
             mode,
-            writer,
-            replaced: None,
-            sequenced: None,
+            redefinition: None,
+            sequenced: Vec::new(),
             left_out: None,
             partitions: BTreeSet::new(),
             rows: 0,
@@ -101,11 +110,9 @@ impl Staged {
 
     /// A write like this one, for rows that workers will stage by themselves.
     pub(super) fn without_rows(&self) -> Self {
-        let (term, table) = (Arc::clone(&self.term), Arc::clone(&self.table));
-        let (entry, writer) = (Arc::clone(&self.entry), Arc::clone(&self.writer));
-        let mut empty = Self::new(term, table, entry, self.mode.clone(), writer);
-        empty.replaced.clone_from(&self.replaced);
-        (empty.kept, empty.sequenced) = (None, self.sequenced.clone());
+        let (workers, table) = (Arc::clone(&self.workers), Arc::clone(&self.table));
+        let mut empty = Self::new(workers, table, Arc::clone(&self.entry), self.mode.clone());
+        (empty.kept, empty.redefinition) = (None, self.redefinition.clone());
         empty
     }
 
@@ -139,11 +146,15 @@ impl Staged {
     }
 
     pub fn check_columns(&self) -> Result<()> {
-        match &self.replaced {
-            None if self.table.info().schema != self.entry.info.schema => {
-                Err(columns_changed(&self.entry))
+        let present = self.table.entry();
+        match &self.redefinition {
+            None if present.info.schema != self.entry.info.schema => Err(columns_changed(&present)),
+            Some(Redefinition::AddColumns { old, .. })
+                if present.info.schema != old.info.schema =>
+            {
+                Err(columns_changed(&present))
             }
-            Some(old) if self.table.entry().definition != old.definition => {
+            Some(Redefinition::Replace { old }) if present.definition != old.definition => {
                 Err(Error::aborted(format!(
                     "table {} was altered or replaced while these rows were to replace it; nothing was written",
                     old.info.name
@@ -154,12 +165,12 @@ impl Staged {
     }
 
     /// Refuses a partition whose folder would lie in another's.
-    pub fn claim_folders(&self) -> Result<()> {
+    pub fn add_folders(&self) -> Result<()> {
         if !may_nest(&self.entry.info) || self.changes_config() {
             return Ok(());
         }
-        let claimed = claim_folders(&mut self.table.state.lock().folders, &self.partitions);
-        claimed.map_err(|error| error.context(format!("table {}", self.entry.info.name)))
+        let added = add_folders(&mut self.table.state.lock().folders, &self.partitions);
+        added.map_err(|error| error.context(format!("table {}", self.entry.info.name)))
     }
 
     /// By lane, in arrival order.
@@ -186,7 +197,7 @@ impl Staged {
 
     /// A worker that only drains still has its rows, so a larger write is tried as it is.
     pub async fn replace_lost_holders(&mut self) -> Result<()> {
-        let membership = self.term.membership();
+        let membership = self.workers.membership();
         let is_held = |segment: &Segment| membership.workers.contains(&segment.holder);
         if !self.is_partial && self.segments.iter().all(is_held) {
             return Ok(());
@@ -210,12 +221,12 @@ impl Staged {
 
     fn discard_segments(&mut self) {
         for segment in self.segments.drain(..) {
-            self.term.discard(segment.job, [segment.holder]);
+            self.workers.discard(segment.job, [segment.holder]);
         }
     }
 
     fn open_segment(&mut self, after: Option<WorkerId>) -> Result<()> {
-        let (job, membership) = (self.term.env.new_uuid(), self.term.membership());
+        let (job, membership) = (self.workers.term.env.new_uuid(), self.workers.membership());
         let workers = &membership.workers;
         let holder = match workers.iter().position(|it| Some(it) == after.as_ref()) {
             Some(at) => &workers[(at + 1) % workers.len()],
@@ -264,13 +275,13 @@ impl Staged {
                 first_row: self.rows,
             };
             let may_move = segment.lanes.is_empty() && attempt < ATTEMPTS;
-            let holder = self.term.worker(&segment.holder);
+            let holder = self.workers.channel(&segment.holder);
             match async { holder?.stage(request, rows.clone()).await }.await {
                 Err(cause) if may_move && cause.kind() == ErrorKind::Unavailable => {}
                 outcome => return outcome,
             }
             let failed = self.segments.remove(last);
-            self.term.discard(failed.job, [failed.holder.clone()]);
+            self.workers.discard(failed.job, [failed.holder.clone()]);
             self.open_segment(Some(failed.holder))?;
             attempt += 1;
         }
@@ -283,7 +294,7 @@ impl Staged {
 
     pub fn lock_requests(&self) -> Vec<LockRequest> {
         let (mode, partitions) = match &self.mode {
-            _ if self.replaced.is_some() => (LockMode::Exclusive, None),
+            _ if self.redefinition.is_some() => (LockMode::Exclusive, None),
             WriteMode::Merge => (LockMode::SharedWrite, self.scope()),
             WriteMode::Overwrite(Overwrite::Written) if self.is_by_partition() => {
                 (LockMode::ExclWrite, Some(self.lanes.clone()))

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use grebe_base::{ErrorKind, Result};
-use grebe_coordinator::{Alteration, Change, QueryKind, WriteMode};
+use grebe_coordinator::{Alteration, Change, QueryKind, WriteMode, WriteTarget};
 use grebe_hudi::{ColumnChange, PROPERTIES_PATH, Place, TableType};
 
 use crate::faults::CRASHES;
@@ -141,7 +141,7 @@ fn rows_that_were_staged_for_other_columns_are_not_written() {
         let coordinator = subject.lake.coordinator();
         let table = coordinator.table(&table_name()).await.unwrap();
         let mut write = coordinator
-            .begin_write(&table, WriteMode::Merge)
+            .begin_write(WriteTarget::Table(&table), WriteMode::Merge)
             .await
             .unwrap();
         write

@@ -8,7 +8,7 @@ use grebe_hudi::TableType;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::lake::{Lake, Machine, ScanOptions, slices};
+use crate::lake::{Lake, Machine, ScanOptions, let_background_work_run, slices};
 use crate::model::{Edit, Statement, upserts};
 use crate::rows::{Row, Shape, TABLE_TYPES, row};
 use crate::subject::Subject;
@@ -55,6 +55,7 @@ async fn lived_in() -> (Machine, Vec<Row>) {
     subject.lake.compact(true).await.unwrap();
     subject.write([Edit::Upsert(row(1, 'a', 2))]).await;
     subject.lake.clean(1).await.unwrap();
+    subject.lake = subject.lake.restart().await;
     for ts in 3..9 {
         let changed = (10 * ts..10 * ts + 5).map(|id| Edit::Upsert(row(id, 'a', ts)));
         subject
@@ -62,9 +63,8 @@ async fn lived_in() -> (Machine, Vec<Row>) {
             .await;
     }
     let rows = subject.lake.rows().await.unwrap();
-    let machine = subject.lake.machine.clone();
-    subject.lake.node.shutdown().await;
-    (machine, rows)
+    let_background_work_run().await;
+    (subject.lake.machine.fork(0), rows)
 }
 
 /// Reads the table in each way, has it rewritten, and reads what was written.
@@ -94,11 +94,12 @@ fn a_flipped_bit_changes_no_answer() {
         }
         files
     });
-    let kinds: [(&str, &str); 7] = [
+    let kinds: [(&str, &str); 8] = [
         ("part=a/", ".parquet"),
         (".log.", ""),
         ("/tombstones/", ""),
-        ("grebe/checkpoints/", ""),
+        (".aux/grebe/checkpoints/", ""),
+        (".grebe/checkpoints/", ""),
         ("/timeline/", ".deltacommit"),
         ("/history/", ".parquet"),
         ("/decisions/", ""),

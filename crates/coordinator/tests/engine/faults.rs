@@ -1,13 +1,13 @@
 //! A crash or an I/O error at every disk operation of each kind of work.
 
 use grebe_base::{ErrorKind, Result};
-use grebe_coordinator::TimelineEntry;
+use grebe_coordinator::{TimelineEntry, WriteTarget};
 use grebe_hudi::{Action, InstantTime, State, TableType};
 use grebe_storage::testing::{Fault, SimulatedDisk};
 
 use crate::lake::{Lake, Machine, caller, let_background_work_run, yield_times};
-use crate::model::{Edit, Model, Scope, Statement};
-use crate::rows::{KeyKind, Shape, row, table_name};
+use crate::model::{Edit, Model, Scope, Statement, upserts};
+use crate::rows::{KeyKind, Shape, new_column, row, table_name};
 use crate::seeds;
 use crate::subject::Subject;
 use crate::trials::{at_every_step, run_alone};
@@ -48,6 +48,10 @@ macro_rules! scenarios {
 
 scenarios! {
     create_table: MergeOnRead, Simple, NoTable, Work::CreateTable;
+    create_with_rows: MergeOnRead, Simple, NoTable, Work::CreateWith(few_rows());
+    create_with_many_rows: CopyOnWrite, Simple, NoTable, Work::CreateWith(many_rows());
+    add_column_with_rows: MergeOnRead, Simple, Filled, Work::AddColumnWith(few_rows());
+    large_upsert: MergeOnRead, Simple, Filled, Work::Write(many_rows());
     first_write: MergeOnRead, Simple, Empty, upsert();
     upsert_on_merge_on_read: MergeOnRead, Simple, Filled, upsert();
     upsert_on_copy_on_write: CopyOnWrite, TableWide, Filled, upsert();
@@ -58,9 +62,20 @@ scenarios! {
     drop_table: MergeOnRead, Simple, Filled, Work::DropTable;
 }
 
+const NEW_COLUMN: &str = "extra";
+
+fn few_rows() -> Statement {
+    upserts([row(1, 'a', 6), row(5, 'a', 6), row(3, 'c', 6)])
+}
+
+/// Too many to travel in their decision.
+fn many_rows() -> Statement {
+    let rows = (0..800).map(|id| Edit::Upsert(row(id, 'a', 6)));
+    Statement::Blind(rows.chain([Edit::DeleteEvent(row(5, 'b', 6))]).collect())
+}
+
 fn upsert() -> Work {
-    let rows = [row(1, 'a', 6), row(5, 'a', 6), row(3, 'c', 6)];
-    Work::Write(Statement::Blind(rows.map(Edit::Upsert).into()))
+    Work::Write(few_rows())
 }
 
 fn upsert_one() -> Work {
@@ -92,6 +107,8 @@ enum Start {
 #[derive(Clone, Debug)]
 enum Work {
     CreateTable,
+    CreateWith(Statement),
+    AddColumnWith(Statement),
     Write(Statement),
     Compact,
     DropTable,
@@ -152,6 +169,12 @@ impl Scenario {
         let outcome = match &self.work {
             Work::CreateTable => coordinator.create_table(&spec).await.map(drop),
             Work::Write(statement) => lake.execute(statement).await.map(drop),
+            Work::CreateWith(rows) => lake.write_to(WriteTarget::New(&spec), rows).await.map(drop),
+            Work::AddColumnWith(rows) => {
+                let table = coordinator.table(&table_name()).await.unwrap();
+                let target = WriteTarget::Widened(&table, vec![new_column(NEW_COLUMN)]);
+                lake.write_to(target, rows).await.map(drop)
+            }
             Work::Compact => lake.compact(true).await.map(drop),
             Work::DropTable => coordinator.drop_table(&caller(), &table_name()).await,
         };
@@ -290,14 +313,22 @@ impl Scenario {
                 let slices = subject.lake.slices().await;
                 slices.iter().all(|slice| slice.logs.is_empty())
             }
-            Work::Write(statement) => {
+            Work::CreateWith(_) if !exists => false,
+            Work::Write(statement)
+            | Work::CreateWith(statement)
+            | Work::AddColumnWith(statement) => {
+                subject.lake.settle().await;
                 let timeline = subject.lake.snapshot().await.timeline();
                 let is_new = |entry: &&TimelineEntry| {
                     matches!(entry.instant.state, State::Completed(_))
                         && entry.instant.action != Action::Rollback
                         && Some(entry.instant.requested) > self.last_instant
                 };
-                let new = timeline.iter().filter(is_new).map(|entry| entry.instant);
+                let new = timeline
+                    .iter()
+                    .skip(1)
+                    .filter(is_new)
+                    .map(|entry| entry.instant);
                 let new: Vec<_> = new.collect();
                 assert!(new.len() <= 1, "committed twice: {new:?}");
                 if let Some(&instant) = new.first() {
@@ -306,6 +337,14 @@ impl Scenario {
                 !new.is_empty()
             }
         };
+        match self.work {
+            Work::CreateWith(_) => assert_eq!(exists, happened, "a table without its rows"),
+            Work::AddColumnWith(_) => {
+                let table = subject.lake.snapshot().await.table().clone();
+                assert_eq!(table.info.schema.index_of(NEW_COLUMN).is_some(), happened);
+            }
+            _ => {}
+        }
         assert!(
             expected.is_none_or(|expected| expected == happened),
             "happened: {happened}"

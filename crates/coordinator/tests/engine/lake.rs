@@ -10,7 +10,7 @@ use grebe_base::{Env, Identity, ManualClock, Result};
 use grebe_coordinator::{
     Caller, Change, ClientSession, CompactionKind, Coordinator, DEFAULT_DATABASE, LockMode,
     LockRequest, MIN_MEMORY_BYTES, Node, NodeOptions, Overwrite, QueryKind, Snapshot, TableEntry,
-    TableName, TableRead, Write, WriteMode, WriteOutcome,
+    TableName, TableRead, Write, WriteMode, WriteOutcome, WriteTarget,
 };
 use grebe_hudi::{FileSlice, State};
 use grebe_storage::testing::SimulatedDisk;
@@ -65,8 +65,14 @@ impl Machine {
         }
     }
 
+    /// With its tables loaded, so that a test's faults and counts meet only its own work.
     pub async fn boot(&self) -> Result<Lake> {
-        self.boot_in(WAREHOUSE).await
+        let lake = self.boot_in(WAREHOUSE).await?;
+        for table in lake.coordinator().tables(DEFAULT_DATABASE).await? {
+            // A table that is damaged says so again when the test uses it.
+            let _ = lake.coordinator().snapshot(&table.definition.name).await;
+        }
+        Ok(lake)
     }
 
     /// Any warehouse may attach the tables of the usual one.
@@ -143,12 +149,24 @@ impl Lake {
             }
         };
         let table = coordinator.table(&table_name()).await?;
-        let mut write = coordinator.begin_write(&table, mode_of(statement)).await?;
+        let mut write = coordinator
+            .begin_write(WriteTarget::Table(&table), mode_of(statement))
+            .await?;
         send(&mut write, &table, statement).await?;
         match locks {
             Some(locks) => write.commit_under(locks).await,
             None => write.commit(&caller).await,
         }
+    }
+
+    pub async fn write_to(
+        &self,
+        target: WriteTarget<'_>,
+        statement: &Statement,
+    ) -> Result<WriteOutcome> {
+        (staged(self.coordinator(), target, statement).await?)
+            .commit(&caller())
+            .await
     }
 
     pub fn session(&self) -> ClientSession {
@@ -165,7 +183,9 @@ impl Lake {
     ) -> Result<()> {
         let _running = session.enter().await?;
         let table = self.coordinator().table(table).await?;
-        let mut write = session.begin_write(&table, mode_of(statement)).await?;
+        let mut write = session
+            .begin_write(WriteTarget::Table(&table), mode_of(statement))
+            .await?;
         send(&mut write, &table, statement).await?;
         write.commit(&Caller::new(session.id())).await.map(drop)
     }
@@ -192,7 +212,9 @@ impl Lake {
         let coordinator = self.coordinator();
         eventually("the node is ready", async || coordinator.is_ready()).await;
         for table in coordinator.tables(DEFAULT_DATABASE).await.unwrap() {
-            let write = coordinator.begin_write(&table, WriteMode::Merge).await;
+            let write = coordinator
+                .begin_write(WriteTarget::Table(&table), WriteMode::Merge)
+                .await;
             drop(write.unwrap());
         }
     }
@@ -287,6 +309,16 @@ pub async fn send(write: &mut Write, table: &TableEntry, statement: &Statement) 
         write.push(change, batch).await?;
     }
     Ok(())
+}
+
+pub async fn staged(
+    coordinator: &Coordinator,
+    target: WriteTarget<'_>,
+    statement: &Statement,
+) -> Result<Write> {
+    let mut write = coordinator.begin_write(target, mode_of(statement)).await?;
+    let table = Arc::clone(write.table());
+    send(&mut write, &table, statement).await.map(|()| write)
 }
 
 pub async fn yield_times(count: u32) {

@@ -16,7 +16,9 @@ mod faults;
 mod full_disk;
 mod lake;
 mod large_writes;
+mod layers;
 mod model;
+mod one_decision;
 mod ownership;
 mod partial_upserts;
 mod producers;
@@ -33,7 +35,6 @@ mod tended;
 mod transaction_faults;
 mod transactions;
 mod trials;
-mod unused_tables;
 
 use std::ops::Range;
 

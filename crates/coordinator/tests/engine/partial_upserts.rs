@@ -1,7 +1,7 @@
 //! Upserts that leave columns out.
 
 use grebe_base::{ErrorKind, Result};
-use grebe_coordinator::{Change, ClientSession, WriteMode};
+use grebe_coordinator::{Change, ClientSession, WriteMode, WriteTarget};
 
 use crate::lake::{Lake, caller};
 use crate::model::upserts;
@@ -16,7 +16,9 @@ async fn patch(lake: &Lake, session: &ClientSession, columns: &[&str], rows: &[R
         .iter()
         .map(|name| batch.schema().index_of(name).unwrap())
         .collect();
-    let mut write = session.begin_write(&table, WriteMode::Merge).await?;
+    let mut write = session
+        .begin_write(WriteTarget::Table(&table), WriteMode::Merge)
+        .await?;
     write
         .push(Change::Patch, batch.project(&columns).unwrap())
         .await?;

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use grebe_base::Result;
-use grebe_coordinator::{Change, WriteMode, WriteOutcome};
+use grebe_coordinator::{Change, WriteMode, WriteOutcome, WriteTarget};
 use grebe_hudi::TableType;
 
 use crate::faults::CRASHES;
@@ -25,9 +25,9 @@ async fn send(lake: &Lake, producer: &str, sequence: u64) -> Result<WriteOutcome
     let table = lake.coordinator().table(&table_name()).await?;
     let mut write = lake
         .coordinator()
-        .begin_write(&table, WriteMode::Merge)
+        .begin_write(WriteTarget::Table(&table), WriteMode::Merge)
         .await?;
-    write.from_producer(producer, sequence)?;
+    write.from_producer(producer, sequence..=sequence)?;
     let part = if sequence.is_multiple_of(2) { 'a' } else { 'b' };
     write
         .push(
@@ -48,7 +48,10 @@ async fn ids(lake: &Lake) -> Vec<i64> {
 }
 
 async fn last_of(lake: &Lake, producer: &str) -> Option<u64> {
-    let state = lake.coordinator().producer(&table_name(), producer).await;
+    let state = lake
+        .coordinator()
+        .producer(&table_name(), producer, 0)
+        .await;
     state.unwrap().map(|state| state.sequence)
 }
 

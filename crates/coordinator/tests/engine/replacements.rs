@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use grebe_base::{ErrorKind, Result};
-use grebe_coordinator::{ClientSession, Overwrite, QueryKind, TableDefinition, WriteMode};
+use grebe_coordinator::{
+    ClientSession, Overwrite, QueryKind, TableDefinition, WriteMode, WriteTarget,
+};
 use grebe_hudi::{PARTITION_METADATA, PROPERTIES_PATH, TableType, file_path, split_path};
 use grebe_storage::testing::Fault;
 
@@ -56,7 +58,9 @@ fn definition(shape: Shape) -> TableDefinition {
 async fn replace(session: &ClientSession, shape: Shape) -> Result<()> {
     let table = session.table(&table_name()).await?;
     let mode = WriteMode::Overwrite(Overwrite::Definition(Arc::new(definition(shape))));
-    let mut write = session.begin_write(&table, mode).await?;
+    let mut write = session
+        .begin_write(WriteTarget::Table(&table), mode)
+        .await?;
     send(&mut write, &table, &upserts(new_rows())).await?;
     write.commit(&caller()).await.map(drop)
 }
@@ -203,7 +207,10 @@ fn what_was_meant_for_the_old_table_is_refused() {
         reader.begin().await.unwrap();
         reader.snapshots(&[table_name()]).await.unwrap();
         let table = coordinator.table(&table_name()).await.unwrap();
-        let mut write = (coordinator.begin_write(&table, WriteMode::Merge).await).unwrap();
+        let mut write = (coordinator
+            .begin_write(WriteTarget::Table(&table), WriteMode::Merge)
+            .await)
+            .unwrap();
         (send(&mut write, &table, &upserts([row(9, 'z', 9)])).await).unwrap();
 
         lake.savepoint().await.unwrap();

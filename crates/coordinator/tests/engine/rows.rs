@@ -207,3 +207,11 @@ pub fn stored_rows(batch: &RecordBatch) -> impl Iterator<Item = Stored> {
         }
     })
 }
+
+pub fn new_column(name: &str) -> grebe_hudi::ColumnChange {
+    grebe_hudi::ColumnChange::Add {
+        path: vec![name.to_owned()],
+        kind: arrow::datatypes::DataType::Int64,
+        place: grebe_hudi::Place::Last,
+    }
+}

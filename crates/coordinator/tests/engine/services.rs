@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use grebe_base::ErrorKind;
-use grebe_coordinator::{Change, CompactionKind, CompactionState, QueryKind, WriteMode};
+use grebe_coordinator::{
+    Change, CompactionKind, CompactionState, QueryKind, WriteMode, WriteTarget,
+};
 use grebe_hudi::{Action, Operation, TableType};
 
 use crate::lake::{Lake, ScanOptions, caller, eventually, slices, yield_times};
@@ -23,7 +25,7 @@ async fn begin_upsert(lake: &Lake, row: Row) -> grebe_coordinator::Write {
     let table = lake.coordinator().table(&table_name()).await.unwrap();
     let mut write = lake
         .coordinator()
-        .begin_write(&table, WriteMode::Merge)
+        .begin_write(WriteTarget::Table(&table), WriteMode::Merge)
         .await
         .unwrap();
     write

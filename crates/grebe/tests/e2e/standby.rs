@@ -154,26 +154,20 @@ async fn each_connection_keeps_its_session_and_hears_of_its_end() {
 async fn an_ingest_that_is_cut_at_the_standby_fails_at_the_leader() {
     let mut cluster = Cluster::start(LONG_LEASE).await;
     let client = cluster.leader.client().await;
-    // The ingest creates its table first, and drops it again only if it fails.
+    // The query follows the rows to the leader. The table has no key, so each commit would show.
     let open = async |standby: &Server| {
         let ingest = OpenIngest::start(standby, "fresh").await;
-        until("the table", async || has_table(&client, "fresh").await).await;
+        assert!(!has_table(&standby.client().await, "fresh").await);
         ingest
     };
-    let undone = async || until("its undoing", async || !has_table(&client, "fresh").await).await;
     for reason in [Reason::CANCEL, Reason::NO_ERROR] {
-        let mut ingest = open(&cluster.standby).await;
-        ingest.body.send_reset(reason);
-        undone().await;
+        open(&cluster.standby).await.body.send_reset(reason);
     }
     let mut ingest = open(&cluster.standby).await;
     ingest.body.send_trailers(http::HeaderMap::new()).unwrap();
-    undone().await;
     open(&cluster.standby).await.connection.abort();
-    undone().await;
     let _ingest = open(&cluster.standby).await;
     cluster.standby.stop("KILL").await;
-    undone().await;
 
     cluster.standby.resume();
     let mut ingest = open(&cluster.standby).await;

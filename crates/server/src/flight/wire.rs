@@ -67,18 +67,18 @@ impl Message {
 }
 
 #[derive(Clone)]
-struct Passenger(Arc<Mutex<Option<Messages>>>);
+struct PendingMessages(Arc<Mutex<Option<Messages>>>);
 
 pub fn reply_with(messages: Messages) -> Response<Replies<FlightData>> {
     let mut response = Response::new(stream::empty().boxed());
-    (response.extensions_mut()).insert(Passenger(Arc::new(Mutex::new(Some(messages)))));
+    (response.extensions_mut()).insert(PendingMessages(Arc::new(Mutex::new(Some(messages)))));
     response
 }
 
 /// Gives a response from [`reply_with`] its messages, and leaves any other as it is.
 pub fn with_messages(mut response: axum::response::Response) -> axum::response::Response {
-    let passenger = response.extensions_mut().remove::<Passenger>();
-    if let Some(messages) = passenger.and_then(|it| it.0.lock().take()) {
+    let pending = response.extensions_mut().remove::<PendingMessages>();
+    if let Some(messages) = pending.and_then(|it| it.0.lock().take()) {
         *response.body_mut() = axum::body::Body::new(Frames {
             messages: Some(messages),
             unsent: Vec::new().into_iter(),

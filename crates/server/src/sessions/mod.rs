@@ -17,16 +17,16 @@ use std::sync::{Arc, Weak};
 
 use grebe_base::{Env, Error, Identity, Result};
 use grebe_sql::Engine;
-use parking_lot::Mutex;
-
-use crate::auth::{Gate, SessionToken};
-use crate::limits;
 pub use handles::{Answer, Handles, RECEIPT_MARK};
 pub(crate) use markers::Markers;
-use resolve::Claims;
+use parking_lot::Mutex;
+use resolve::SessionHeaders;
 pub use resolve::{ConnectionSessions, OnlyInOpenSession, names_session, with_session};
 pub use runner::{Job, Parameters, Runner};
 use statements::Statements;
+
+use crate::auth::{Gate, SessionToken};
+use crate::limits;
 
 /// With the user's name, so that one user's cookie or token means nothing to another.
 type SessionKey = (Arc<str>, u128);
@@ -123,8 +123,8 @@ impl Sessions {
         u128::from_le_bytes(self.env.random_bytes())
     }
 
-    fn start(self: &Arc<Self>, claims: &Claims, id: u128) -> Result<Arc<Session>> {
-        let who = &claims.who;
+    fn start(self: &Arc<Self>, headers: &SessionHeaders, id: u128) -> Result<Arc<Session>> {
+        let who = &headers.who;
         let (mut open, key) = (self.open.lock(), (who.user.clone(), id));
         if let Some(started_meanwhile) = open.get(&key).and_then(Weak::upgrade) {
             return Ok(started_meanwhile);
@@ -136,19 +136,19 @@ impl Sessions {
             )));
         }
         let sql = self.engine.session_for(who.clone());
-        let subject = markers::Subject::new(who, id, claims.agent.as_bytes());
+        let subject = markers::Subject::new(who, id, headers.agent.as_bytes());
         let session = Arc::new(Session {
             who: who.clone(),
             runner: Runner::new(sql.clone(), subject, self.markers.clone(), self.env.clone()),
             handles: Handles::new(self.env.clone()),
             statements: Statements::new(sql.clone(), &self.env),
-            agent: claims.agent.clone(),
+            agent: headers.agent.clone(),
             id,
             first_options: sql.options(),
             sql,
             all: self.clone(),
         });
-        if (claims.token.as_ref()).is_some_and(|it| it.session == id && it.is_manual) {
+        if (headers.token.as_ref()).is_some_and(|it| it.session == id && it.is_manual) {
             session.runner.note_manual();
         }
         open.insert(key, Arc::downgrade(&session));

@@ -28,7 +28,7 @@ const NO_SESSION_YET: &str = "new";
 pub struct OnlyInOpenSession;
 
 /// What a call says of its session.
-pub(super) struct Claims {
+pub(super) struct SessionHeaders {
     pub who: Identity,
     cookie: Option<String>,
     pub token: Option<SessionToken>,
@@ -36,7 +36,7 @@ pub(super) struct Claims {
     is_handshake: bool,
 }
 
-impl Claims {
+impl SessionHeaders {
     fn of(request: &Request) -> Result<Self> {
         let agent = request.headers().get(USER_AGENT);
         Ok(Self {
@@ -80,83 +80,83 @@ impl ConnectionSessions {
         kept.joined.clear();
     }
 
-    fn open(&self, claims: &Claims) -> Result<Arc<Session>> {
-        let cookie = claims.cookie.as_ref();
+    fn open(&self, headers: &SessionHeaders) -> Result<Arc<Session>> {
+        let cookie = headers.cookie.as_ref();
         let named = cookie.and_then(|it| u128::from_str_radix(it, 16).ok());
-        let session = match named.or(claims.token.as_ref().map(|it| it.session)) {
-            Some(id) => self.all.find(&claims.who, id),
+        let session = match named.or(headers.token.as_ref().map(|it| it.session)) {
+            Some(id) => self.all.find(&headers.who, id),
             None => {
                 let own = &self.state.lock().own;
                 own.iter()
-                    .find(|it| it.who.user == claims.who.user)
+                    .find(|it| it.who.user == headers.who.user)
                     .cloned()
             }
         };
         session.ok_or_else(session_ended)
     }
 
-    async fn resolve(&self, claims: &Claims) -> Result<Arc<Session>> {
+    async fn resolve(&self, headers: &SessionHeaders) -> Result<Arc<Session>> {
         self.all.markers.catch_up().await?;
         let mut kept = self.state.lock();
-        let session = match self.named(claims, &mut kept)? {
+        let session = match self.named(headers, &mut kept)? {
             Some(session) => session,
-            None => self.own(claims, &mut kept)?,
+            None => self.own(headers, &mut kept)?,
         };
-        if claims.cookie.is_some() || claims.token.is_some() {
+        if headers.cookie.is_some() || headers.token.is_some() {
             session.runner.note_named();
         }
         Ok(session)
     }
 
     /// Going on in silence, with settings lost, could send a write to the wrong database.
-    fn named(&self, claims: &Claims, kept: &mut Kept) -> Result<Option<Arc<Session>>> {
-        let (all, who) = (&self.all, &claims.who);
-        if claims.is_handshake {
-            return Ok(Some(kept.join(all.start(claims, all.new_id())?)));
+    fn named(&self, headers: &SessionHeaders, kept: &mut Kept) -> Result<Option<Arc<Session>>> {
+        let (all, who) = (&self.all, &headers.who);
+        if headers.is_handshake {
+            return Ok(Some(kept.join(all.start(headers, all.new_id())?)));
         }
-        if let Some(cookie) = claims.cookie.as_ref().filter(|it| *it != NO_SESSION_YET) {
+        if let Some(cookie) = headers.cookie.as_ref().filter(|it| *it != NO_SESSION_YET) {
             if let Ok(id) = u128::from_str_radix(cookie, 16) {
                 if let Some(session) = all.find(who, id) {
                     return Ok(Some(kept.join(session)));
                 }
                 if all.markers.has(who, id) {
-                    return Ok(Some(kept.join(all.start(claims, id)?)));
+                    return Ok(Some(kept.join(all.start(headers, id)?)));
                 }
             }
             if kept.mourned.replace(cookie.clone()).as_ref() != Some(cookie) {
                 return Err(session_ended());
             }
-            return self.of_token(claims, kept, false);
+            return self.of_token(headers, kept, false);
         }
-        self.of_token(claims, kept, true)
+        self.of_token(headers, kept, true)
     }
 
     fn of_token(
         &self,
-        claims: &Claims,
+        headers: &SessionHeaders,
         kept: &mut Kept,
         warn: bool,
     ) -> Result<Option<Arc<Session>>> {
-        let (all, who, Some(token)) = (&self.all, &claims.who, &claims.token) else {
+        let (all, who, Some(token)) = (&self.all, &headers.who, &headers.token) else {
             return Ok(None);
         };
         if let Some(session) = all.find(who, token.session) {
             return Ok(Some(kept.join(session)));
         }
-        let session = kept.join(all.start(claims, token.session)?);
+        let session = kept.join(all.start(headers, token.session)?);
         match warn && token.has_settings && !all.markers.has(who, token.session) {
             true => Err(session_ended()),
             false => Ok(Some(session)),
         }
     }
 
-    fn own(&self, claims: &Claims, kept: &mut Kept) -> Result<Arc<Session>> {
-        let (all, who) = (&self.all, &claims.who);
+    fn own(&self, headers: &SessionHeaders, kept: &mut Kept) -> Result<Arc<Session>> {
+        let (all, who) = (&self.all, &headers.who);
         let place = kept.own.iter().position(|it| it.who.user == who.user);
         let earlier = place.map(|place| kept.own.swap_remove(place));
         let session = match earlier.and_then(|it| it.unless_outdated(who)) {
             Some(session) => session,
-            None => all.start(claims, all.new_id())?,
+            None => all.start(headers, all.new_id())?,
         };
         kept.own.push(Arc::clone(&session));
         Ok(session)
@@ -182,17 +182,17 @@ impl Kept {
 /// A layer that puts the call's [`Session`] among its extensions.
 pub async fn with_session(mut request: Request, next: Next) -> Response {
     let connection = request.extensions_mut().remove::<Arc<ConnectionSessions>>();
-    let claims = Claims::of(&request);
+    let headers = SessionHeaders::of(&request);
     let is_only_in_open = request.extensions().get::<OnlyInOpenSession>().is_some();
     let resolved = async move {
         let connection = connection.ok_or_else(|| Error::internal("the call has no connection"))?;
-        let claims = claims?;
+        let headers = headers?;
         match is_only_in_open {
-            true => Ok((connection.open(&claims)?, claims)),
-            false => Ok((connection.resolve(&claims).await?, claims)),
+            true => Ok((connection.open(&headers)?, headers)),
+            false => Ok((connection.resolve(&headers).await?, headers)),
         }
     };
-    let (session, claims) = match resolved.await {
+    let (session, headers) = match resolved.await {
         Ok(resolved) => resolved,
         Err(error) => return to_status(error).into_http(),
     };
@@ -200,13 +200,13 @@ pub async fn with_session(mut request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
 
     let (cookie, token) = (format!("{:032x}", session.id), session.token());
-    if claims.cookie.as_ref() != Some(&cookie)
+    if headers.cookie.as_ref() != Some(&cookie)
         && let Ok(header) = HeaderValue::try_from(format!("{COOKIE_NAME}={cookie}"))
     {
         response.headers_mut().insert(SET_COOKIE, header);
     }
-    if (claims.is_handshake || claims.token.is_none_or(|held| !held.stands_for(&token)))
-        && let Some(header) = session.all.gate.authorization(&claims.who, &token)
+    if (headers.is_handshake || headers.token.is_none_or(|held| !held.stands_for(&token)))
+        && let Some(header) = session.all.gate.authorization(&headers.who, &token)
     {
         response.headers_mut().insert(AUTHORIZATION, header);
     }

@@ -16,7 +16,7 @@ use grebe_worker::Worker;
 use parking_lot::Mutex;
 
 use super::Plan;
-use super::crew::is_scan;
+use super::participants::is_scan;
 use super::task::{Task, TaskExec};
 use crate::hive::HiveScanExec;
 use crate::optimizer::FenceExec;

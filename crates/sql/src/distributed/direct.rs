@@ -20,7 +20,7 @@ use tonic::Streaming;
 
 use super::channels::OFFER_ACTION;
 use super::codec::{Codec, travels};
-use super::crew::Crew;
+use super::participants::Participants;
 use super::{Dispatcher, subqueries};
 use crate::error::Classify;
 
@@ -69,15 +69,15 @@ impl Dispatcher {
             return Ok(None);
         }
         let plan = self.runtime.physical_plan(&self.state, &logical).await?;
-        let crew = Crew::of(&plan, &self.workers.roster().membership).classify()?;
-        if crew.workers.is_empty() || !travels(&plan, &self.state.task_ctx()) {
+        let participants = Participants::of(&plan, &self.workers.roster().membership).classify()?;
+        if participants.workers.is_empty() || !travels(&plan, &self.state.task_ctx()) {
             return Ok(None);
         }
         let codec = Codec(Arc::clone(&self.worker));
         let schema = protobuf::Schema::try_from(schema).map_err(DataFusionError::from);
         let schema = schema.classify()?;
-        let offers = crew.workers.iter().map(async |worker| {
-            let share = crew.share(&plan, worker).classify()?;
+        let offers = participants.workers.iter().map(async |worker| {
+            let share = participants.share(&plan, worker).classify()?;
             let plan = physical_plan_to_bytes_with_extension_codec(share, &codec).classify()?;
             let schema = schema.clone();
             make_offer(self.workers.link(worker)?, Offer { plan, schema }).await

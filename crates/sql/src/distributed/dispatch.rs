@@ -22,8 +22,8 @@ use grebe_rpc::RemoteWorkers;
 use grebe_worker::{Worker, WorkerId};
 
 use super::channels::count_tasks;
-use super::crew::Crew;
 use super::host::cluster_state;
+use super::participants::Participants;
 use super::stages::Stager;
 use super::{Plan, subqueries};
 use crate::error::Classify;
@@ -195,8 +195,8 @@ impl Dispatcher {
         let whole = self.runtime.physical_plan(state, plan).await?;
         let mut members = Membership::clone(&self.workers.roster().membership);
         members.workers.retain(|it| !attempt.shunned.contains(it));
-        let crew = Crew::of(&whole, &Arc::new(members)).classify()?;
-        if crew.workers.is_empty() {
+        let participants = Participants::of(&whole, &Arc::new(members)).classify()?;
+        if participants.workers.is_empty() {
             return Ok(Staged {
                 whole,
                 divided: None,
@@ -204,8 +204,8 @@ impl Dispatcher {
                 context: state.task_ctx(),
             });
         }
-        let workers = crew.workers.clone();
-        let stager = Stager::new(crew, state, attempt.measured, &self.env).classify()?;
+        let workers = participants.workers.clone();
+        let stager = Stager::new(participants, state, attempt.measured, &self.env).classify()?;
         Ok(Staged {
             divided: Some(stager.stage(Arc::clone(&whole)).await.classify()?),
             whole,

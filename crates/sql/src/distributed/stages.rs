@@ -28,13 +28,13 @@ use http::{HeaderMap, HeaderName};
 use super::Plan;
 use super::channels::url_of;
 use super::codec::travels;
-use super::crew::{Crew, is_scan, scans_of};
 use super::host::BATCH_ROWS_HEADER;
+use super::participants::{Participants, is_scan, scans_of};
 use super::task::TaskExec;
 
 /// Stages the plans of one attempt at a query.
 pub(super) struct Stager {
-    crew: Arc<Crew>,
+    participants: Arc<Participants>,
     state: SessionState,
     /// What the staged plans run under.
     pub context: Arc<TaskContext>,
@@ -43,11 +43,16 @@ pub(super) struct Stager {
 }
 
 impl Stager {
-    /// The crew must not be empty.
-    pub fn new(crew: Crew, state: &SessionState, measured: bool, env: &Env) -> Result<Self> {
-        let (crew, mut state) = (Arc::new(crew), state.clone());
-        let tasks = crew.workers.len();
-        let urls = crew.workers.iter().map(|worker| url_of(worker));
+    /// The participants must not be empty.
+    pub fn new(
+        participants: Participants,
+        state: &SessionState,
+        measured: bool,
+        env: &Env,
+    ) -> Result<Self> {
+        let (participants, mut state) = (Arc::new(participants), state.clone());
+        let tasks = participants.workers.len();
+        let urls = participants.workers.iter().map(|worker| url_of(worker));
         let urls = urls.collect::<Result<Vec<_>>>()?;
         let config = state.config_mut();
         let batch_rows = (
@@ -61,7 +66,7 @@ impl Stager {
             let wanted = DesiredTaskCountEventResponse::desired(tasks);
             is_scan(event.plan).then_some(Ok(wanted))
         });
-        let owners = Arc::clone(&crew);
+        let owners = Arc::clone(&participants);
         config.set_distributed_scale_up_leaf_node_handler(move |event: ScaleUpLeafNodeEvent| {
             let divisible = is_scan(event.plan) && event.task_count == tasks;
             divisible.then(|| divide(event.plan, &owners).map(ScaleUpLeafNodeEventResponse::new))
@@ -71,7 +76,7 @@ impl Stager {
             Some(Ok(RouteTasksEventResponse::new(urls.collect())))
         });
         Ok(Self {
-            crew,
+            participants,
             context: state.task_ctx(),
             state,
             measured,
@@ -116,8 +121,8 @@ impl Stager {
 
     /// The result has one stream.
     async fn send(&self, plan: Plan) -> Result<Plan> {
-        let staged = match &self.crew.workers[..] {
-            [owner] => self.one_task(self.crew.share(&plan, owner)?)?,
+        let staged = match &self.participants.workers[..] {
+            [owner] => self.one_task(self.participants.share(&plan, owner)?)?,
             _ => self.many_tasks(plan).await?,
         };
         let guarded = staged.transform_up(|node| match node.is_network_boundary() {
@@ -173,8 +178,11 @@ impl Stager {
     }
 }
 
-fn divide(scan: &Plan, crew: &Crew) -> Result<Plan> {
-    let shares = crew.workers.iter().map(|worker| crew.share(scan, worker));
+fn divide(scan: &Plan, participants: &Participants) -> Result<Plan> {
+    let shares = participants
+        .workers
+        .iter()
+        .map(|worker| participants.share(scan, worker));
     let shares = shares.collect::<Result<Vec<_>>>()?;
     let divided = DistributedLeafExec::try_new(Arc::clone(scan), shares)?;
     Ok(Arc::new(divided))

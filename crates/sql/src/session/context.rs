@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use grebe_base::{Error, Identity, Result};
-use grebe_coordinator::{Activity, Caller, ClientSession, TableEntry, Write, WriteMode};
+use grebe_coordinator::{Activity, Caller, ClientSession, Write, WriteMode, WriteTarget};
 use tokio::sync::MutexGuard;
 
 use super::Session;
@@ -42,8 +42,8 @@ impl Session {
 }
 
 impl Context<'_> {
-    pub async fn begin_write(&self, table: &Arc<TableEntry>, mode: WriteMode) -> Result<Write> {
-        let write = self.client.begin_write(table, mode).await?;
+    pub async fn begin_write(&self, target: WriteTarget<'_>, mode: WriteMode) -> Result<Write> {
+        let write = self.client.begin_write(target, mode).await?;
         // Or a write that was meant for a transaction could commit by itself.
         if self.client.transaction() != self.transaction {
             return Err(Error::aborted(

@@ -10,7 +10,7 @@ use grebe_coordinator::Locks;
 
 use super::Context;
 use crate::catalog::workers;
-use crate::plan::{Claims, Snapshots, with_values};
+use crate::plan::{Snapshots, WantedLocks, with_values};
 use crate::prepared::{Action, Arguments, Planned, Tables};
 use crate::runtime::Batches;
 use crate::{Engine, Output, write};
@@ -23,7 +23,7 @@ const MAX_ROWS_WITH_PARTITIONS: usize = 256;
 pub(crate) struct Execution<'a> {
     pub context: &'a Context<'a>,
     pub tables: &'a Tables,
-    pub claims: Claims,
+    pub wanted: WantedLocks,
     pub locks: Option<Locks>,
     pub input: Input,
 }
@@ -93,38 +93,38 @@ impl<'a> Execution<'a> {
     ) -> Result<Option<Self>> {
         let (engine, tables) = (context.engine, &planned.tables);
         let runtime = &engine.runtime;
-        let mut claims = Claims::new(tables, context.transaction.is_some());
+        let mut wanted = WantedLocks::new(tables, context.transaction.is_some());
         if whole_tables {
-            claims.widen_all();
+            wanted.widen_all();
         }
         if let Action::Write(write) = &planned.action {
-            write.add_claims(&mut claims, arguments, context.transaction.is_some());
+            write.add_locks(&mut wanted, arguments, context.transaction.is_some());
         }
         let mut query = planned.action.query().cloned();
-        if let Some(plan) = query.take_if(|_| claims.has_partitions()) {
+        if let Some(plan) = query.take_if(|_| wanted.has_partitions()) {
             let plan = query.insert(runtime.stop_the_clock(plan)?);
             if arguments.rows > MAX_ROWS_WITH_PARTITIONS {
-                claims.widen_all();
+                wanted.widen_all();
             }
             for row in 0..arguments.rows {
-                if claims.has_partitions() {
-                    claims.add_scans(runtime, with_values(plan, &arguments.row(row)?)?)?;
+                if wanted.has_partitions() {
+                    wanted.add_scans(runtime, with_values(plan, &arguments.row(row)?)?)?;
                 }
             }
-            claims.add_present(engine).await?;
+            wanted.add_present(engine).await?;
         }
         for attempt in 1.. {
             if attempt > TRIES_WITH_PARTITIONS {
-                claims.widen_all();
+                wanted.widen_all();
             }
-            let locks = match claims.requests() {
+            let locks = match wanted.requests() {
                 requests if requests.is_empty() => None,
                 requests => Some(engine.coordinator.lock(&context.caller, requests).await?),
             };
             let Some(snapshots) = Snapshots::take(context.client, tables).await? else {
                 break;
             };
-            if claims.confirm(runtime, &snapshots)? {
+            if wanted.confirm(runtime, &snapshots)? {
                 let input = Input {
                     engine: engine.clone(),
                     query,
@@ -134,7 +134,7 @@ impl<'a> Execution<'a> {
                 return Ok(Some(Self {
                     context,
                     tables,
-                    claims,
+                    wanted,
                     locks,
                     input,
                 }));

@@ -5,15 +5,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::future::try_join;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, TryStreamExt};
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_coordinator::{Alteration, Change, Overwrite, TableEntry, TableName, WriteMode};
-use grebe_hudi::InstantTime;
+use grebe_coordinator::{Change, Overwrite, TableEntry, TableName, WriteMode, WriteTarget};
 
+use super::invalid;
 use super::new_columns::additions;
-use super::new_table::NewTable;
 use super::options::{Manner, Options, check_agrees};
-use super::{invalid, spool};
 use crate::runtime::Batches;
 use crate::session::Context;
 
@@ -74,18 +72,12 @@ pub(crate) async fn ingest(
         ErrorKind::NotFound => target.if_missing == IfMissing::Create,
         _ => false,
     };
-    let new_table = (target.if_missing == IfMissing::Create)
-        .then(|| NewTable::expect(context.engine, context.caller, &options.spec.name));
     let mut attempt = 1;
-    let written = loop {
-        match write_or_create(context, &target, &options, new_table.as_ref(), &mut rows).await {
+    loop {
+        match write_or_create(context, &target, &options, &mut rows).await {
             Err(error) if is_race(&error) && !rows.is_begun && attempt < ATTEMPTS => attempt += 1,
-            outcome => break outcome,
+            outcome => return outcome,
         }
-    };
-    match new_table {
-        Some(table) => table.settle(written).await,
-        None => written,
     }
 }
 
@@ -93,28 +85,31 @@ async fn write_or_create(
     context: &Context<'_>,
     target: &IngestTarget,
     options: &Options,
-    new_table: Option<&NewTable>,
     rows: &mut Rows,
 ) -> Result<u64> {
-    let (engine, name) = (context.engine, &options.spec.name);
+    let name = &options.spec.name;
     match (context.client.table(name).await, target.if_exists) {
         (Ok(table), IfExists::Append) => append(context, table, options, rows).await,
         (Ok(table), IfExists::Replace) => replace(context, &table, options, rows).await,
         (Ok(_), IfExists::Fail) => Err(Error::already_exists(format!(
             "table {name} already exists"
         ))),
-        (Err(error), _) => {
-            let new_table = new_table
-                .filter(|_| error.kind() == ErrorKind::NotFound)
-                .ok_or(error)?;
-            let (entry, _) = engine.coordinator.create_table(&options.spec).await?;
-            new_table.created(&entry);
-            // Another client may write to the table before these rows have all arrived.
-            let mode = match options.overwrite || target.if_exists == IfExists::Replace {
+        (Err(error), _)
+            if error.kind() != ErrorKind::NotFound || target.if_missing == IfMissing::Fail =>
+        {
+            Err(error)
+        }
+        (Err(_), if_exists) => {
+            // Another client may create the table before these rows have all arrived.
+            let target = match if_exists {
+                IfExists::Fail => WriteTarget::New(&options.spec),
+                IfExists::Append | IfExists::Replace => WriteTarget::NewOrSame(&options.spec),
+            };
+            let mode = match options.overwrite || if_exists == IfExists::Replace {
                 true => WriteMode::Overwrite(Overwrite::Table),
                 false => WriteMode::Merge,
             };
-            load(context, &entry, mode, Change::Upsert, rows).await
+            load(context, target, mode, Change::Upsert, rows).await
         }
     }
 }
@@ -142,19 +137,31 @@ async fn replace(
         true => Overwrite::Table,
         false => Overwrite::Definition(Arc::new(definition)),
     });
-    load(context, table, mode, Change::Upsert, rows).await
+    load(
+        context,
+        WriteTarget::Table(table),
+        mode,
+        Change::Upsert,
+        rows,
+    )
+    .await
 }
 
 async fn append(
     context: &Context<'_>,
-    mut table: Arc<TableEntry>,
+    table: Arc<TableEntry>,
     options: &Options,
     rows: &mut Rows,
 ) -> Result<u64> {
     check_agrees(&table, &options.spec)?;
     let partial = options.manner.partial;
+    let mut target = WriteTarget::Table(&table);
     if options.manner.add_columns {
-        table = add_columns(context, table, partial, rows).await?;
+        let changes = additions(&table.definition.schema, &rows.schema);
+        if !changes.is_empty() {
+            context.client.check_unwritten(&table.definition.name)?;
+            target = WriteTarget::Widened(&table, changes);
+        }
     }
     let mode = match options.overwrite {
         true => WriteMode::Overwrite(Overwrite::Table),
@@ -165,57 +172,21 @@ async fn append(
     } else {
         Change::Upsert
     };
-    load(context, &table, mode, change, rows).await
-}
-
-/// The table changes only once all the rows have arrived and are valid.
-async fn add_columns(
-    context: &Context<'_>,
-    table: Arc<TableEntry>,
-    partial: bool,
-    rows: &mut Rows,
-) -> Result<Arc<TableEntry>> {
-    let (engine, name) = (context.engine, &table.definition.name);
-    let changes = additions(&table.definition.schema, &rows.schema);
-    if changes.is_empty() {
-        return Ok(table);
-    }
-    context.client.check_unwritten(name)?;
-    let mut wider = table.definition.clone();
-    let now = InstantTime::from_unix_millis(wider.config.clock_millis(engine.env.unix_millis()))?;
-    let evolved = wider.schema.evolve(&wider.config, &changes, now);
-    (wider.schema, _) = evolved.map_err(|error| error.context(format_args!("table {name}")))?;
-    let arriving = std::mem::replace(&mut rows.batches, stream::empty().boxed());
-    rows.is_begun = true;
-    rows.batches = spool::receive(engine, &wider, partial, &rows.schema, arriving).await?;
-    rows.is_begun = false;
-
-    let comments = Vec::new();
-    let change = Alteration::Columns { changes, comments };
-    let altered = (engine
-        .coordinator
-        .alter_table(&context.caller, name, change))
-    .await;
-    let table = engine.coordinator.table(name).await?;
-    match altered {
-        // Unless another client added the same columns first.
-        Err(error) if !additions(&table.definition.schema, &rows.schema).is_empty() => Err(error),
-        _ => Ok(table),
-    }
+    load(context, target, mode, change, rows).await
 }
 
 /// These rows depend on no snapshot, so the lock waits until a slow client has sent them all.
 async fn load(
     context: &Context<'_>,
-    table: &Arc<TableEntry>,
+    target: WriteTarget<'_>,
     mode: WriteMode,
     change: Change,
     rows: &mut Rows,
 ) -> Result<u64> {
+    let mut write = context.begin_write(target, mode).await?;
     if rows.schema.fields().is_empty() {
-        return Err(invalid(table, "the rows have no columns"));
+        return Err(invalid(write.table(), "the rows have no columns"));
     }
-    let mut write = context.begin_write(table, mode).await?;
     rows.is_begun = true;
     let mut next = Some(RecordBatch::new_empty(Arc::clone(&rows.schema)));
     while let Some(batch) = next {

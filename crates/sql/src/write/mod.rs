@@ -11,12 +11,10 @@ mod merge_scope;
 mod modify;
 mod modify_query;
 mod new_columns;
-mod new_table;
 mod options;
 mod partitions;
 mod plan;
 mod runs;
-mod spool;
 mod steps;
 mod values;
 
@@ -24,17 +22,15 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef};
+pub(crate) use create::create_table;
+pub(crate) use fit::fit;
 use grebe_base::{Error, Result};
 use grebe_coordinator::TableEntry;
 use grebe_hudi::IS_DELETED;
-
-pub(crate) use create::create_table;
-pub(crate) use fit::fit;
 pub(crate) use ingest::ingest;
 pub use ingest::{IfExists, IfMissing, IngestTarget};
 pub(crate) use insert::InsertPlan;
 pub(crate) use modify::ModifyPlan;
-pub(crate) use new_table::Creators;
 pub(crate) use options::{ADD_COLUMNS, Manner, PARTIAL, truth};
 pub(crate) use partitions::{folder_of, partition_filter};
 pub(crate) use plan::WritePlan;

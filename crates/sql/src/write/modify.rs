@@ -42,8 +42,8 @@ impl ModifyPlan {
         parameter_rows: Range<usize>,
         write: &mut Write,
     ) -> Result<bool> {
-        let (claims, name) = (&execution.claims, &self.table.definition.name);
-        let is_confined = execution.context.transaction.is_none() && !claims.is_whole(name);
+        let (wanted, name) = (&execution.wanted, &self.table.definition.name);
+        let is_confined = execution.context.transaction.is_none() && !wanted.is_whole(name);
         for row in parameter_rows {
             let mut batches = execution.input.rows(row).await?;
             let mut last = Vec::new();
@@ -55,7 +55,7 @@ impl ModifyPlan {
                     for (change, rows) in step.changes(&self.table, &batch)? {
                         if is_confined && change == Change::Upsert {
                             let partitions = partitions_of(&self.table, &rows)?;
-                            if !partitions.iter().all(|path| claims.covers(name, path)) {
+                            if !partitions.iter().all(|path| wanted.covers(name, path)) {
                                 return Ok(false);
                             }
                         }

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 use grebe_base::{Error, Result};
-use grebe_coordinator::{ClientSession, TableEntry, Write, WriteMode, WriteOutcome};
+use grebe_coordinator::{ClientSession, TableEntry, Write, WriteMode, WriteOutcome, WriteTarget};
 
 use super::{InsertPlan, ModifyPlan};
 use crate::Output;
-use crate::plan::{Claims, Snapshots};
+use crate::plan::{Snapshots, WantedLocks};
 use crate::prepared::Arguments;
 use crate::session::Execution;
 
@@ -52,15 +52,15 @@ impl WritePlan {
     }
 
     /// What it must lock beyond what its query reads.
-    pub fn add_claims(&self, claims: &mut Claims, arguments: &Arguments, in_transaction: bool) {
+    pub fn add_locks(&self, wanted: &mut WantedLocks, arguments: &Arguments, in_transaction: bool) {
         let Self::Insert(insert) = self else {
             return;
         };
         let name = &insert.table.definition.name;
         if insert.overwrite.is_some() {
-            claims.add(name, insert.folder.clone());
+            wanted.add(name, insert.folder.clone());
         } else if insert.reads_own_rows && arguments.rows > 1 && !in_transaction {
-            claims.hold_for_writing(name);
+            wanted.hold_for_writing(name);
         }
     }
 
@@ -131,7 +131,9 @@ impl WritePlan {
         rows: Range<usize>,
     ) -> Result<Option<Output>> {
         let context = execution.context;
-        let mut write = context.begin_write(self.table(), self.mode()).await?;
+        let mut write = context
+            .begin_write(WriteTarget::Table(self.table()), self.mode())
+            .await?;
         if !self.stage(&execution, rows, &mut write).await? {
             return Ok(None);
         }
@@ -162,14 +164,21 @@ impl WritePlan {
             };
             // The transaction's snapshot is later than the one that the locks were checked against.
             if rows.start == 0
-                && !(execution.claims).confirm(&context.engine.runtime, &snapshots)?
+                && !(execution.wanted).confirm(&context.engine.runtime, &snapshots)?
             {
                 return Ok(None);
             }
             execution.input.snapshots = snapshots;
             let mut write = match own {
-                Some(own) => own.begin_write(self.table(), self.mode()).await?,
-                None => context.begin_write(self.table(), self.mode()).await?,
+                Some(own) => {
+                    own.begin_write(WriteTarget::Table(self.table()), self.mode())
+                        .await?
+                }
+                None => {
+                    context
+                        .begin_write(WriteTarget::Table(self.table()), self.mode())
+                        .await?
+                }
             };
             if !self.stage(execution, rows, &mut write).await? {
                 return Ok(None);

@@ -14,15 +14,14 @@ use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 use url::{Host, Url};
 
 use super::CloudOptions;
-use super::requests::RequestCounter;
+use super::requests::Connector;
 use crate::location::{BucketUrl, Service};
 
 /// A key, even in base64, is longer.
 const MAX_PATH_BYTES: usize = 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A commit waits for these retries, and its caller can retry too.
+/// Only for a failure that S3 reports inside a 200. Every other has been through `retry`.
 const RETRY: RetryConfig = RetryConfig {
     backoff: BackoffConfig {
         init_backoff: Duration::from_millis(50),
@@ -55,34 +54,43 @@ const AZURE_ROLE_VARIABLES: [&str; 5] = [
 pub(super) fn client(
     url: &BucketUrl,
     options: &CloudOptions,
-    counter: RequestCounter,
+    connector: Connector,
 ) -> Result<Box<dyn ObjectStore>> {
     let built = match url.service {
-        Service::S3 => (s3(options)?.with_bucket_name(url.bucket))
+        Service::S3 => (s3(options, url.bucket)?.with_bucket_name(url.bucket))
             .with_retry(RETRY)
-            .with_http_connector(counter)
+            .with_http_connector(connector)
             .build()
             .map(|it| Box::new(it) as _),
         Service::Gcs => (gcs(options)?.with_bucket_name(url.bucket))
             .with_retry(RETRY)
-            .with_http_connector(counter)
+            .with_http_connector(connector)
             .build()
             .map(|it| Box::new(it) as _),
         Service::Azure { account } => (azure(options, account)?.with_container_name(url.bucket))
             .with_retry(RETRY)
-            .with_http_connector(counter)
+            .with_http_connector(connector)
             .build()
             .map(|it| Box::new(it) as _),
     };
     built.map_err(|cause| Error::invalid(options.redact(&cause.to_string())))
 }
 
-fn s3(options: &CloudOptions) -> Result<AmazonS3Builder> {
+fn s3(options: &CloudOptions, bucket: &str) -> Result<AmazonS3Builder> {
     let s3 = &options.s3;
     let mut builder = AmazonS3Builder::new().with_client_options(http(&s3.endpoint, options)?);
     if let Some(endpoint) = &s3.endpoint {
-        builder = builder.with_endpoint(endpoint);
+        builder = builder.with_endpoint(match s3.virtual_hosts {
+            true => endpoint.replacen("://", &format!("://{bucket}."), 1),
+            false => endpoint.clone(),
+        });
     }
+    if let Some(key) = &s3.sse_kms_key {
+        builder = builder.with_sse_kms_encryption(plain_word("KMS key", key)?);
+    }
+    builder = builder
+        .with_virtual_hosted_style_request(s3.virtual_hosts)
+        .with_request_payer(s3.requester_pays);
     if let Some(region) = &s3.region {
         builder = builder.with_region(plain_word("region", region)?);
     }
@@ -118,10 +126,18 @@ fn gcs(options: &CloudOptions) -> Result<GoogleCloudStorageBuilder> {
                 "the service account must be the name of a file, and not the key itself",
             ))
         }
+        Some(path) if is_a_users_login(path) => Ok(builder.with_application_credentials(path)),
         Some(path) => Ok(builder.with_service_account_path(path)),
         None if options.instance_role => Ok(builder),
         None => Err(no_credentials("GOOGLE_APPLICATION_CREDENTIALS")),
     }
+}
+
+/// As `gcloud auth application-default login` stores it. The builder reports a file that is neither.
+fn is_a_users_login(path: &str) -> bool {
+    let json = std::fs::read(path).ok();
+    let json = json.and_then(|it| serde_json::from_slice::<serde_json::Value>(&it).ok());
+    json.is_some_and(|it| it["type"] == "authorized_user")
 }
 
 fn azure(options: &CloudOptions, account: Option<&str>) -> Result<MicrosoftAzureBuilder> {
@@ -138,12 +154,38 @@ fn azure(options: &CloudOptions, account: Option<&str>) -> Result<MicrosoftAzure
     match (&azure.access_key, &azure.sas_token) {
         (Some(key), _) => Ok(builder.with_access_key(key.expose())),
         (None, Some(token)) => Ok(builder.with_config(AzureConfigKey::SasKey, token.expose())),
+        (None, None) if azure.client_secret.is_some() => service_principal(builder, options),
         (None, None) if options.instance_role => Ok(role_settings(&AZURE_ROLE_VARIABLES)
             .fold(builder, |it, (key, value)| it.with_config(key, value))),
         (None, None) => Err(no_credentials(
-            "AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN",
+            "AZURE_STORAGE_KEY, AZURE_STORAGE_SAS_TOKEN or AZURE_CLIENT_SECRET",
         )),
     }
+}
+
+fn service_principal(
+    builder: MicrosoftAzureBuilder,
+    options: &CloudOptions,
+) -> Result<MicrosoftAzureBuilder> {
+    let azure = &options.azure;
+    let (Some(id), Some(secret), Some(tenant)) =
+        (&azure.client_id, &azure.client_secret, &azure.tenant_id)
+    else {
+        return Err(Error::invalid(
+            "a service principal needs AZURE_CLIENT_ID and AZURE_TENANT_ID with its secret",
+        ));
+    };
+    let builder = builder.with_client_secret_authorization(
+        id,
+        secret.expose(),
+        plain_word("tenant id", tenant)?,
+    );
+    // The secret goes there, so it is held to the rules of an endpoint.
+    http(&azure.authority_host, options)?;
+    Ok(match &azure.authority_host {
+        Some(host) => builder.with_authority_host(host.trim_end_matches('/')),
+        None => builder,
+    })
 }
 
 fn no_credentials(variables: &str) -> Error {
@@ -172,7 +214,7 @@ fn role_settings<Key: FromStr>(variables: &[&str]) -> impl Iterator<Item = (Key,
 fn http(endpoint: &Option<String>, options: &CloudOptions) -> Result<ClientOptions> {
     let client = ClientOptions::new()
         .with_connect_timeout(CONNECT_TIMEOUT)
-        .with_timeout(REQUEST_TIMEOUT);
+        .with_timeout_disabled();
     let Some(endpoint) = endpoint else {
         return Ok(client);
     };

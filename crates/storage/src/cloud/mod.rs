@@ -4,10 +4,11 @@
 //! scratch folder and no syncs. They have no locks.
 
 mod connect;
-mod full;
 mod options;
 mod redact;
+mod refusals;
 mod requests;
+mod retry;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -17,16 +18,18 @@ use std::collections::HashMap;
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 
-use grebe_base::{Env, Error, Result};
+use bytes::Bytes;
+use futures::FutureExt;
+use grebe_base::{Env, Error, ErrorKind, Result};
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
+pub use options::{AzureOptions, CloudOptions, GcsOptions, S3Options, Secret};
 use parking_lot::Mutex;
+use requests::{Connector, RequestCounter};
+use store::CloudStore;
 
 use crate::location::{BucketUrl, Service};
 use crate::{Location, Store, Stores};
-pub use options::{AzureOptions, CloudOptions, GcsOptions, S3Options, Secret};
-use requests::RequestCounter;
-use store::CloudStore;
 
 /// Some services answer a bad signature with the whole request, spelled out in hexadecimal.
 const MAX_CAUSE_CHARS: usize = 600;
@@ -40,17 +43,36 @@ struct Bucket {
 
 impl Bucket {
     fn failed(&self, verb: &str, place: &Location, cause: &object_store::Error) -> Error {
-        let mut text = cause.to_string();
-        // The HTTP client says "error sending request", and keeps the reason at the chain's end.
-        let chain = std::iter::successors(Some(cause as &dyn std::error::Error), |it| it.source());
-        let reason = chain.last().map(ToString::to_string);
-        if let Some(reason) = reason.filter(|it| !text.contains(it)) {
-            text = format!("{text}: {reason}");
-        }
-        let kind = full::kind_of_failure(&text);
+        let (kind, text) = match causes(cause).find_map(|it| it.downcast_ref::<Error>()) {
+            Some(judged) => (judged.kind(), judged.to_string()),
+            None => (ErrorKind::Unavailable, with_root_cause(cause)),
+        };
         let text = self.options.redact(&text);
         let text: String = text.chars().take(MAX_CAUSE_CHARS).collect();
         Error::new(kind, format!("cannot {verb} {place}: {text}"))
+    }
+}
+
+type Cause = dyn std::error::Error + 'static;
+
+fn causes(error: &Cause) -> impl Iterator<Item = &Cause> {
+    std::iter::successors(Some(error), |it| it.source())
+}
+
+/// Whether `retry` has given up on the request, so that another would only wait as long.
+fn is_judged(error: &Cause) -> bool {
+    causes(error).any(|it| it.is::<Error>())
+}
+
+/// The HTTP client says "error sending request", and keeps the reason at the chain's end.
+fn with_root_cause(error: &Cause) -> String {
+    let (text, root) = (
+        error.to_string(),
+        causes(error).last().map(ToString::to_string),
+    );
+    match root.filter(|it| !text.contains(it)) {
+        Some(root) => format!("{text}: {root}"),
+        None => text,
     }
 }
 
@@ -70,6 +92,14 @@ pub fn memory_bucket(env: &Env) -> Result<Arc<dyn Store>> {
     });
     let root = Location::parse("s3://memory")?;
     Ok(Arc::new(CloudStore { bucket, root }))
+}
+
+/// A store with just this file.
+pub fn file_in_memory(env: &Env, path: &str, content: Bytes) -> Result<Arc<dyn Store>> {
+    let store = memory_bucket(env)?;
+    let put = store.put(path, content).now_or_never();
+    put.ok_or_else(|| Error::internal("a put into memory waits"))??;
+    Ok(store)
 }
 
 /// Opens the URLs of buckets itself, and passes the other locations on.
@@ -104,7 +134,8 @@ impl CloudStores {
         if let Some(bucket) = buckets.get(url.origin) {
             return Ok(Arc::clone(bucket));
         }
-        let objects = connect::client(url, &self.options, self.requests.clone());
+        let (counter, env) = (self.requests.clone(), self.env.clone());
+        let objects = connect::client(url, &self.options, Connector { counter, env });
         let bucket = Arc::new(Bucket {
             objects: objects.map_err(|error| error.context(url.origin))?,
             options: Arc::clone(&self.options),

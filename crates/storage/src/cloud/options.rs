@@ -23,12 +23,17 @@ pub struct S3Options {
     pub access_key_id: Option<String>,
     pub secret_access_key: Option<Secret>,
     pub session_token: Option<Secret>,
+    /// New objects are encrypted with this key of the Key Management Service.
+    pub sse_kms_key: Option<String>,
+    /// The bucket's name goes in the host name, and not in the path.
+    pub virtual_hosts: bool,
+    pub requester_pays: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct GcsOptions {
     pub endpoint: Option<String>,
-    /// The path of a service account's JSON key.
+    /// The path of a service account's JSON key, or of a user's login.
     pub service_account_file: Option<String>,
 }
 
@@ -39,6 +44,12 @@ pub struct AzureOptions {
     pub account: Option<String>,
     pub access_key: Option<Secret>,
     pub sas_token: Option<Secret>,
+    /// These three name a service principal.
+    pub client_id: Option<String>,
+    pub client_secret: Option<Secret>,
+    pub tenant_id: Option<String>,
+    /// Where it logs in, outside Azure's public cloud.
+    pub authority_host: Option<String>,
 }
 
 impl CloudOptions {
@@ -47,6 +58,7 @@ impl CloudOptions {
             &self.s3.secret_access_key,
             &self.s3.session_token,
             &self.azure.access_key,
+            &self.azure.client_secret,
         ];
         // The rest of a SAS token says what it allows and until when, which explains a refusal.
         let signature = self.azure.sas_token.iter().map(|token| {

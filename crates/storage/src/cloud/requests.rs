@@ -1,13 +1,14 @@
-//! Counts HTTP requests below the client's retries and paging, as the service bills them.
+//! Sends the client's HTTP requests, and counts them as the service bills them.
 //!
 //! Only here are the tokens of an instance role or a service account seen, so here they are taken
 //! out of a refusal that repeats them. And only here is a request already signed, so here a
-//! put's [`Permit`] is checked.
+//! put's [`Permit`](crate::Permit) is checked.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
+use grebe_base::Env;
 use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
@@ -15,7 +16,6 @@ use object_store::client::{
 };
 
 use super::redact::redact;
-use crate::Permit;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -53,44 +53,42 @@ impl RequestCounter {
     }
 }
 
-impl HttpConnector for RequestCounter {
+#[derive(Clone, Debug)]
+pub(super) struct Connector {
+    pub counter: RequestCounter,
+    pub env: Env,
+}
+
+impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(CountingClient {
+        Ok(HttpClient::new(Sender {
             client: ReqwestConnector::default().connect(options)?,
-            counter: self.clone(),
+            connector: self.clone(),
         }))
     }
 }
 
 #[derive(Debug)]
-struct CountingClient {
+struct Sender {
     client: HttpClient,
-    counter: RequestCounter,
+    connector: Connector,
 }
 
 #[async_trait]
-impl HttpService for CountingClient {
+impl HttpService for Sender {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let refused = |cause| HttpError::new(HttpErrorKind::Unknown, cause);
-        Permit::current().check().map_err(refused)?;
+        let Connector { counter, env } = &self.connector;
         let execute = |request: HttpRequest| {
-            self.counter.0[Kind::of(&request) as usize].fetch_add(1, Ordering::Relaxed);
+            counter.0[Kind::of(&request) as usize].fetch_add(1, Ordering::Relaxed);
             self.client.execute(request)
         };
         let tokens = ["x-amz-security-token", "authorization"];
         let tokens = tokens.map(|name| request.headers().get(name).cloned());
-        let response = super::full::send(request, execute).await?;
-        if response.status().as_u16() < 300 {
-            return Ok(response);
-        }
         let [session, authorization] = tokens.each_ref().map(|it| it.as_ref()?.to_str().ok());
         let bearer = authorization.and_then(|it| it.strip_prefix("Bearer "));
-        let (head, body) = response.into_parts();
-        let text = body.bytes().await?;
-        let text = redact(
-            &String::from_utf8_lossy(&text),
-            session.into_iter().chain(bearer),
-        );
-        Ok(HttpResponse::from_parts(head, text.into()))
+        let hide_tokens = |text: &str| redact(text, session.into_iter().chain(bearer));
+        let sent = super::retry::send(request, env, execute, hide_tokens).await;
+        // The client does not repeat a request that fails in this way.
+        sent.map_err(|cause| HttpError::new(HttpErrorKind::Unknown, cause))
     }
 }

@@ -6,17 +6,20 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Error, Result};
-use object_store::Error as Cause;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectStoreExt, PutMode, coalesce_ranges};
+use object_store::{Error as Cause, GetOptions, ObjectStoreExt, PutMode};
 
 use super::Bucket;
 use super::upload::CloudUpload;
+use crate::location::Service;
 use crate::store::runs_by_folder;
 use crate::{FileInfo, Location, Store, Upload};
 
 /// Reading this much that nobody wants is cheaper than another request.
 const MAX_GAP_BYTES: u64 = 256 << 10;
+/// A longer GET gains nothing, and has more to repeat if it fails.
+const MAX_MERGED_BYTES: u64 = 8 << 20;
+const REQUESTS_AT_ONCE: usize = 10;
 const CREATE_ATTEMPTS: u32 = 4;
 
 #[derive(Debug)]
@@ -54,6 +57,20 @@ impl Object {
     }
 }
 
+/// Sorted ranges that do not overlap, of which one covers each of these.
+fn merge(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.sort_unstable_by_key(|it| it.start);
+    ranges.dedup_by(|next, last| {
+        let is_near = next.start <= last.end.saturating_add(MAX_GAP_BYTES);
+        let joins = next.start < last.end || (is_near && next.end - last.start <= MAX_MERGED_BYTES);
+        if joins {
+            last.end = last.end.max(next.end);
+        }
+        joins
+    });
+    ranges
+}
+
 impl CloudStore {
     fn object(&self, path: &str) -> Result<Object> {
         Object::at(self.root.join(path)?)
@@ -84,6 +101,7 @@ impl CloudStore {
             Err(cause) => {
                 // The client reports a range that starts past the end like any other failure.
                 if matches!(cause, Cause::Generic { .. })
+                    && !super::is_judged(&cause)
                     && let Ok(Some(size)) = self.head(object).await
                 {
                     object.check_range(&range, size)?;
@@ -131,10 +149,26 @@ impl Store for CloudStore {
             let size = self.head(&object).await?.ok_or_else(|| object.missing())?;
             (empty.iter()).try_for_each(|range| object.check_range(range, size))?;
         }
-        let fetch = |range| self.get_range(&object, range);
-        let mut parts = (coalesce_ranges(&wanted, fetch, MAX_GAP_BYTES).await?).into_iter();
-        let part = |range: &Range<u64>| (!range.is_empty()).then(|| parts.next()).flatten();
-        Ok((ranges.iter().map(part).map(Option::unwrap_or_default)).collect())
+        let merged = merge(wanted);
+        let fetches = stream::iter(merged.clone()).map(|range| self.get_range(&object, range));
+        let fetched: Vec<_> = fetches.buffered(REQUESTS_AT_ONCE).try_collect().await?;
+        let part = |range: &Range<u64>| {
+            let at = merged
+                .partition_point(|it| it.start <= range.start)
+                .checked_sub(1)?;
+            let within = |offset: u64| (offset - merged[at].start) as usize;
+            let part = fetched[at].get(within(range.start)..within(range.end))?;
+            Some(fetched[at].slice_ref(part))
+        };
+        let part = |range: &Range<u64>| {
+            if range.is_empty() {
+                Some(Bytes::new())
+            } else {
+                part(range)
+            }
+        };
+        let parts: Option<_> = ranges.iter().map(part).collect();
+        parts.ok_or_else(|| Error::unavailable(format!("a read of {} came short", object.place)))
     }
 
     async fn size(&self, path: &str) -> Result<Option<u64>> {
@@ -199,6 +233,44 @@ impl Store for CloudStore {
             }
         }
         files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        Ok(files)
+    }
+
+    /// A hierarchical namespace in Azure has real folders, which only a listing by levels shows.
+    async fn list_with_empty_folders(&self) -> Result<Vec<FileInfo>> {
+        let mut files = self.list("").await?;
+        if !matches!(
+            self.root.bucket_url().map(|it| it.service),
+            Some(Service::Azure { .. })
+        ) {
+            return Ok(files);
+        }
+        let root = Object::at(self.root.clone())?.key;
+        let list = async |folder: Path| {
+            let listed = self.bucket.objects.list_with_delimiter(Some(&folder)).await;
+            Result::<_>::Ok((
+                folder,
+                listed.map_err(|cause| self.bucket.failed("list", &self.root, &cause))?,
+            ))
+        };
+        let mut level = vec![root.clone()];
+        while !level.is_empty() {
+            let listings = stream::iter(std::mem::take(&mut level)).map(list);
+            let mut listings = listings.buffered(REQUESTS_AT_ONCE).boxed();
+            while let Some((folder, listed)) = listings.try_next().await? {
+                if folder != root && listed.objects.is_empty() && listed.common_prefixes.is_empty()
+                {
+                    let path = folder.as_ref()[root.as_ref().len()..].trim_start_matches('/');
+                    files.push(FileInfo {
+                        path: path.to_owned(),
+                        size: 0,
+                    });
+                }
+                level.extend(listed.common_prefixes);
+            }
+        }
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        files.dedup_by(|a, b| a.path == b.path);
         Ok(files)
     }
 

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use grebe_base::{Env, Error, Result};
 
 use crate::{FileInfo, Location, NameFilter, Store, Stores, Upload};
@@ -28,13 +29,39 @@ tokio::task_local! {
     static PERMIT: Permit;
 }
 
-/// The right to change storage. Once a check has failed, every later one must.
+/// The right to change storage.
 #[derive(Clone, Default)]
-pub struct Permit(Option<Arc<dyn Fn() -> Result<()> + Send + Sync>>);
+pub struct Permit {
+    check: Option<Arc<dyn Fn() -> Result<()> + Send + Sync>>,
+    renewal: Option<Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>>,
+}
 
 impl Permit {
+    /// Once `check` has failed, it must fail for good, unless there is a [`Self::renewed_by`].
     pub fn new(check: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
-        Self(Some(Arc::new(check)))
+        Self {
+            check: Some(Arc::new(check)),
+            renewal: None,
+        }
+    }
+
+    /// A change whose check fails waits for `renewal`, and is then checked once more.
+    #[must_use]
+    pub fn renewed_by(
+        self,
+        renewal: impl Fn() -> BoxFuture<'static, ()> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            renewal: Some(Arc::new(renewal)),
+            ..self
+        }
+    }
+
+    pub(crate) async fn wait(&self) -> Result<()> {
+        if let Some(renewal) = self.renewal.as_ref().filter(|_| self.check().is_err()) {
+            renewal().await;
+        }
+        self.check()
     }
 
     /// That of the put which this task is making. Outside a fenced store, it always holds.
@@ -43,7 +70,7 @@ impl Permit {
     }
 
     pub fn check(&self) -> Result<()> {
-        self.0.as_ref().map_or(Ok(()), |check| check())
+        self.check.as_ref().map_or(Ok(()), |check| check())
     }
 
     /// The same, but void once the second value is dropped. A put goes on in another thread or
@@ -51,11 +78,18 @@ impl Permit {
     fn while_awaited(self) -> (Self, impl Send) {
         let caller = Arc::new(());
         let awaited = Arc::downgrade(&caller);
+        let renewal = self.renewal.clone();
         let check = move || match awaited.strong_count() {
             0 => Err(Error::unavailable("the write was given up")),
             _ => self.check(),
         };
-        (Self::new(check), caller)
+        (
+            Self {
+                renewal,
+                ..Self::new(check)
+            },
+            caller,
+        )
     }
 
     async fn cover<T>(self, put: impl Future<Output = Result<T>>) -> Result<T> {
@@ -81,13 +115,13 @@ struct Fenced<T: ?Sized> {
 }
 
 impl<T: ?Sized> Fenced<T> {
-    fn permit(&self) -> Result<Permit> {
+    async fn permit(&self) -> Result<Permit> {
         let permit = (self.issue)()?;
-        permit.check().map(|()| permit)
+        permit.wait().await.map(|()| permit)
     }
 
-    fn permitted(&self) -> Result<&T> {
-        self.permit().map(|_| &*self.inner)
+    async fn permitted(&self) -> Result<&T> {
+        self.permit().await.map(|_| &*self.inner)
     }
 }
 
@@ -158,50 +192,50 @@ impl Store for Fenced<dyn Store> {
     }
 
     async fn upload(&self, path: &str) -> Result<Box<dyn Upload>> {
-        let permit = self.permit()?;
+        let permit = self.permit().await?;
         Ok(self.fence(self.inner.upload(path).await?, path, permit))
     }
 
     async fn prepare_put(&self, path: &str, content: Bytes) -> Option<Box<dyn Upload>> {
-        let permit = self.permit().ok()?;
+        let permit = self.permit().await.ok()?;
         Some(self.fence(self.inner.prepare_put(path, content).await?, path, permit))
     }
 
     async fn put_all(&self, files: Vec<(String, Bytes)>) -> Result<()> {
-        self.permit()?.cover(self.inner.put_all(files)).await
+        self.permit().await?.cover(self.inner.put_all(files)).await
     }
 
     async fn put_if_absent(&self, path: &str, content: Bytes) -> Result<bool> {
-        let permit = self.permit()?;
+        let permit = self.permit().await?;
         permit.cover(self.inner.put_if_absent(path, content)).await
     }
 
     async fn delete(&self, paths: &[String]) -> Result<()> {
-        self.permitted()?.delete(paths).await
+        self.permitted().await?.delete(paths).await
     }
 
     async fn delete_in_order(&self, paths: &[String]) -> Result<()> {
-        self.permitted()?.delete_in_order(paths).await
+        self.permitted().await?.delete_in_order(paths).await
     }
 
     async fn delete_all(&self) -> Result<()> {
-        self.permitted()?.delete_all().await
+        self.permitted().await?.delete_all().await
     }
 
     async fn sweep_scratch(&self) -> Result<()> {
-        self.permitted()?.sweep_scratch().await
+        self.permitted().await?.sweep_scratch().await
     }
 
     async fn cancel_puts(&self, is_stale: &NameFilter<'_>) -> Result<()> {
-        self.permitted()?.cancel_puts(is_stale).await
+        self.permitted().await?.cancel_puts(is_stale).await
     }
 
     async fn try_lock(&self, path: &str) -> Result<Option<Box<dyn Send + Sync>>> {
-        self.permitted()?.try_lock(path).await
+        self.permitted().await?.try_lock(path).await
     }
 
     async fn try_lock_shared(&self, path: &str) -> Result<Option<Box<dyn Send + Sync>>> {
-        self.permitted()?.try_lock_shared(path).await
+        self.permitted().await?.try_lock_shared(path).await
     }
 }
 

@@ -9,15 +9,14 @@ use std::sync::Arc;
 
 use grebe_base::Env;
 use parking_lot::Mutex;
+use process::Process;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+use tree::{NodeId, Tree};
 
 use crate::Stores;
-pub use crate::cloud::memory_bucket;
 use crate::disk::Sharing;
 use crate::local::LocalStores;
-use process::Process;
-use tree::{NodeId, Tree};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {

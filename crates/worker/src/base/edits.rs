@@ -5,11 +5,11 @@ use arrow::compute::{filter_record_batch, interleave, is_null};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::Result;
+use grebe_tasks::Batches;
 use roaring::RoaringBitmap;
 
 use crate::batches::{OrInternal, batch_bytes};
 use crate::index::BaseIndex;
-use crate::protocol::Batches;
 
 /// Changed rows are held in memory up to this size. Later ones move to the end of the file.
 const IN_PLACE_BYTES: usize = 32 << 20;

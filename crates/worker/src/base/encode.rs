@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use grebe_base::Result;
+use grebe_tasks::{KEY_COLUMN, SEQUENCE_COLUMN};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding, Type as Physical};
@@ -19,7 +20,6 @@ use super::chunk::Chunk;
 use super::constant::constant_chunk;
 use super::values::{are_mostly_distinct, only_value};
 use crate::batches::OrInternal;
-use crate::table::{KEY_COLUMN, SEQUENCE_COLUMN};
 
 /// Small pages and dictionaries keep down what a lookup of one row must decompress.
 pub(super) const PAGE_ROWS: usize = 4096;

@@ -17,4 +17,3 @@ mod write;
 pub(crate) use edits::{Edits, Replacements};
 pub(crate) use encode::encoded_row_bytes;
 pub(crate) use read::{BATCH_ROWS, BaseFile};
-pub(crate) use write::Attempts;

@@ -10,6 +10,7 @@ use grebe_hudi::{
     COMMIT_TIME, ColumnMapping, DataFile, InstantTime, KeyFilter, PageChecksums, StoredRows,
     file_path,
 };
+use grebe_tasks::{COMMIT_TIME_COLUMN, TableInfo};
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
@@ -22,7 +23,6 @@ use super::decode::{FetchedRows, StoredRowGroup};
 use crate::cache::{Item, Key};
 use crate::scan::RowGroupFilter;
 use crate::source::Source;
-use crate::table::{COMMIT_TIME_COLUMN, TableInfo};
 use crate::worker::Worker;
 
 pub(crate) const BATCH_ROWS: usize = 8192;

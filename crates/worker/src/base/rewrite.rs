@@ -12,15 +12,16 @@ use async_stream::try_stream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use grebe_base::{Error, Result};
 use grebe_hudi::{FileSlice, KeyFilter, file_path};
+use grebe_tasks::TableInfo;
 
 use super::BaseFile;
 use super::edits::{Edits, InPlace};
 use super::row_group::{Rewrite, RowGroup};
-use super::write::{Attempts, BaseWriter, ROW_GROUP_BYTES, ROW_GROUP_ROWS};
+use super::write::{BaseWriter, ROW_GROUP_BYTES, ROW_GROUP_ROWS};
 use crate::batches::{OrInternal, RepeatedText, bundle};
+use crate::delivery::Delivery;
 use crate::index::{BaseIndex, IndexEntries};
 use crate::memory::Reservation;
-use crate::table::TableInfo;
 use crate::worker::Worker;
 use crate::write::WrittenFile;
 
@@ -33,7 +34,7 @@ impl Worker {
         slice: &FileSlice,
         name: &str,
         edits: Edits<'_>,
-        attempts: Attempts,
+        delivery: &Delivery,
     ) -> Result<WrittenFile> {
         let old = match &slice.base {
             Some(base) => Some(self.open_base(table, &slice.partition, base).await?),
@@ -66,7 +67,7 @@ impl Worker {
             .unwrap_or_else(|| KeyFilter::with_capacity(rows + rows / 4 + 64));
 
         let path = file_path(&slice.partition, name);
-        let upload = self.store(table)?.upload(&path).await?;
+        let upload = self.new_file(table, &path, delivery).await?;
         let (mut writer, encoder) = BaseWriter::new(table, upload)?;
         let rewrite = Arc::new(Rewrite {
             table: Arc::clone(table),
@@ -107,7 +108,7 @@ impl Worker {
             return Err(Error::internal(cause));
         }
         self.env.fault_point("worker.finish");
-        let size = writer.finish(&filter, attempts).await?;
+        let size = writer.finish(&filter).await?;
 
         if let Some(old_index) = old_index {
             let mut room = Reservation::new(&self.memory);

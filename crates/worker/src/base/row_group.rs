@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, StringArray};
 use grebe_base::Result;
+use grebe_tasks::{FILE_NAME_COLUMN, KEY_COLUMN, TableInfo};
 
 use super::chunk::Chunk;
 use super::decode::StoredRowGroup;
@@ -11,7 +12,6 @@ use super::edits::InPlace;
 use super::encode::{Encoder, PAGE_ROWS};
 use crate::batches::{OrInternal, RepeatedText, concat, take_rows, text_column};
 use crate::index::{BaseIndex, IndexEntries, KeyHasher};
-use crate::table::{FILE_NAME_COLUMN, KEY_COLUMN, TableInfo};
 
 /// A row group on its way to the file.
 #[derive(Default)]

@@ -5,25 +5,17 @@ use std::sync::Arc;
 use grebe_base::Result;
 use grebe_hudi::{KeyFilter, PageChecksums, parquet_schema, schema_footer};
 use grebe_storage::Upload;
+use grebe_tasks::TableInfo;
 use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
 
 use super::chunk::Chunk;
 use super::encode::Encoder;
 use crate::batches::OrInternal;
-use crate::table::TableInfo;
 
 /// Small row groups let a rewrite copy most of a file, and bound what is decoded at once.
 pub(super) const ROW_GROUP_ROWS: usize = 32_768;
 pub(super) const ROW_GROUP_BYTES: usize = 10 << 20;
-
-/// How often a file of one name may be written. Only a major compaction is tried again under the
-/// same instant.
-#[derive(Clone, Copy)]
-pub(crate) enum Attempts {
-    One,
-    Many,
-}
 
 pub(super) struct BaseWriter {
     file: SerializedFileWriter<Vec<u8>>,
@@ -64,17 +56,14 @@ impl BaseWriter {
         self.upload.write(encoded.into()).await
     }
 
-    /// Gives the file's size, once it is durable.
-    pub async fn finish(mut self, keys: &KeyFilter, attempts: Attempts) -> Result<u64> {
+    /// Gives the file's size, once it is delivered.
+    pub async fn finish(mut self, keys: &KeyFilter) -> Result<u64> {
         for entry in keys.to_footer() {
             self.file.append_key_value_metadata(entry);
         }
         let rest = self.checksums.seal(self.file.into_inner().or_internal()?)?;
         self.upload.write(rest.into()).await?;
-        match attempts {
-            Attempts::One => self.upload.finish_unique().await,
-            Attempts::Many => self.upload.finish().await,
-        }
+        self.upload.finish().await
     }
 }
 

@@ -14,8 +14,8 @@ use arrow::compute::filter_record_batch;
 use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_hudi::{FileSlice, InstantTime, META_COLUMNS};
+use grebe_tasks::{Batches, COMMIT_TIME_COLUMN, ChangeRequest, KEY_COLUMN, SEQUENCE_COLUMN};
 use hashbrown::HashSet;
-use serde::{Deserialize, Serialize};
 
 pub use self::image::json_rows;
 pub use self::pair::change_schema;
@@ -23,22 +23,11 @@ use self::pair::{KEY, Pairs, Side, version_rows};
 use crate::base::BATCH_ROWS;
 use crate::batches::{OrInternal, bundle, concat, text_column};
 use crate::memory::Reservation;
-use crate::protocol::Batches;
 use crate::scan::ScanRequest;
-use crate::table::{COMMIT_TIME_COLUMN, KEY_COLUMN, SEQUENCE_COLUMN, TableInfo};
 use crate::worker::Worker;
 
 /// Rows become JSON this many bytes at a time.
 const IMAGE_BATCH_BYTES: usize = 256 << 10;
-
-/// The file groups of one lane that one commit wrote or replaced.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ChangeRequest {
-    pub table: Arc<TableInfo>,
-    pub instant: InstantTime,
-    pub before: Vec<Arc<FileSlice>>,
-    pub after: Vec<Arc<FileSlice>>,
-}
 
 impl Worker {
     /// One row of [`change_schema`] for each key that the commit changed.

@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{Array, RecordBatch, UInt32Array};
 use grebe_base::{Error, Result};
 use grebe_hudi::{FileSlice, file_path};
+use grebe_tasks::{OrderingKey, TableInfo};
 
 use super::slots::Slots;
 use super::{KeyHasher, KeyId, Keys};
 use crate::base::BaseFile;
 use crate::batches::text_column;
 use crate::cache::{Item, Key};
-use crate::ordering::{OrderingKey, Orderings};
-use crate::table::TableInfo;
+use crate::ordering::Orderings;
 use crate::worker::Worker;
 
 /// Keys and ordering values by row number.

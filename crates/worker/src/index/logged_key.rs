@@ -1,8 +1,7 @@
 //! Hudi's rule for one key: fold its log records, then compare the survivor with the base row.
 
+use grebe_tasks::OrderingKey;
 use hashbrown::HashMap;
-
-use crate::ordering::OrderingKey;
 
 /// A row's number in its slice, and its ordering value.
 pub(super) type Row = (u32, OrderingKey);

@@ -6,13 +6,16 @@ use arrow::array::StringArray;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::Result;
 use grebe_hudi::FileSlice;
+use grebe_tasks::{CurrentSlice, Hit, LookupRequest, OrderingKey, TableInfo};
 use roaring::RoaringBitmap;
 
 use super::{KeyId, Keys, MergedView};
-use crate::ordering::OrderingKey;
-use crate::protocol::{CurrentSlice, Hit, LookupRequest};
-use crate::table::TableInfo;
 use crate::worker::Worker;
+
+/// Opening a small slice is mostly waiting for storage, so more are opened at once than there are
+/// cores. Their size bounds the memory that this takes.
+const SLICES_AT_ONCE: u64 = 64;
+const BYTES_AT_ONCE: u64 = 8 << 20;
 
 impl Worker {
     pub(crate) async fn look_up_keys(
@@ -29,8 +32,11 @@ impl Worker {
             let hits = async move { worker.hits_in(&table, &slice, &keys).await };
             self.env.spawn(hits)
         };
+        let largest = request.slices.iter().map(|it| it.slice.bytes()).max();
+        let fitting = BYTES_AT_ONCE / largest.unwrap_or(0).max(BYTES_AT_ONCE / SLICES_AT_ONCE);
+        let at_once = self.env.parallelism().max(fitting as usize);
         let lookups = stream::iter(request.slices).map(look_up);
-        lookups.buffered(self.env.parallelism()).try_collect().await
+        lookups.buffered(at_once).try_collect().await
     }
 
     async fn hits_in(

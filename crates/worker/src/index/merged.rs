@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use grebe_base::{Error, Result};
 use grebe_hudi::{DataFile, FileSlice, file_path};
+use grebe_tasks::TableInfo;
 use hashbrown::HashMap;
 use roaring::RoaringBitmap;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -17,7 +18,6 @@ use super::logged_key::{Layers, LoggedKey, row_of, stack};
 use super::records::{Kind, Records};
 use crate::cache::{Item, Key};
 use crate::memory::Reservation;
-use crate::table::TableInfo;
 use crate::worker::Worker;
 
 /// A data block, and the numbers of its rows.

@@ -8,13 +8,13 @@ use grebe_base::Result;
 use grebe_hudi::{
     BlockContent, DataFile, DecodedBlock, FileSlice, IS_DELETED, OPERATION, StoredRows, file_path,
 };
+use grebe_tasks::TableInfo;
 
 use super::logged_key::{DELETE, LoggedKey, Row};
 use super::{BaseIndex, IndexEntries, Keys};
 use crate::batches::{OrInternal, text_column};
 use crate::ordering::Orderings;
 use crate::stage::positional_batch;
-use crate::table::TableInfo;
 use crate::worker::Worker;
 
 pub(crate) struct Records {

@@ -7,11 +7,11 @@ use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::compute::interleave;
 use grebe_base::{Error, Result};
 use grebe_hudi::{FileSlice, file_path};
+use grebe_tasks::TableInfo;
 use hashbrown::HashMap;
 
 use crate::batches::OrInternal;
 use crate::index::MergedView;
-use crate::table::TableInfo;
 use crate::worker::Worker;
 
 /// Rows of one file, in the table's types.

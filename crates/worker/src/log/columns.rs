@@ -9,12 +9,12 @@ use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use grebe_base::{Error, Result};
 use grebe_hudi::{BlockContent, ColumnMapping, FileSlice, StoredRows, file_path};
+use grebe_tasks::TableInfo;
 
 use super::LogBlock;
 use crate::batches::OrInternal;
 use crate::cache::{Item, Key};
 use crate::index::BlockRows;
-use crate::table::TableInfo;
 use crate::worker::Worker;
 
 /// The columns of a block that a mapping reads.

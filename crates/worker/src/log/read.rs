@@ -8,9 +8,9 @@ use grebe_hudi::{
     file_path,
 };
 use grebe_storage::Store;
+use grebe_tasks::TableInfo;
 
 use crate::cache::{Item, Key};
-use crate::table::TableInfo;
 use crate::worker::Worker;
 
 /// Most blocks come whole with the read that finds their length.
@@ -54,7 +54,8 @@ impl Worker {
         }
         let path = file_path(partition, &log.name);
         let load = async {
-            let directory = LogDirectory::read(&*self.store(table)?, &path, log.size).await?;
+            let directory =
+                LogDirectory::read(&*self.store_of(table, &path)?, &path, log.size).await?;
             let bytes = directory.memory_bytes();
             Ok((directory, bytes))
         };
@@ -94,7 +95,7 @@ impl Worker {
             ErrorKind::InvalidArgument => cause.context(format_args!("{}/{path}", table.location)),
             _ => table.damaged(path, format!("block at byte {offset}: {cause}")),
         };
-        let store = self.store(table)?;
+        let store = self.store_of(table, path)?;
         let first_end = log_size.min(offset + FIRST_READ_BYTES);
         let mut bytes = read_committed(&*store, path, offset..first_end).await?;
         let stored_bytes = block_len(&bytes).map_err(damaged)?;

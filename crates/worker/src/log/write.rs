@@ -9,13 +9,13 @@ use grebe_hudi::{
     log_file_name,
 };
 use grebe_storage::Upload;
+use grebe_tasks::{Batches, TableInfo};
 
 use super::LogBlock;
 use crate::batches::{bundle, bundle_bytes, pick_rows, text_column};
 use crate::cache::{Item, Key};
+use crate::delivery::Delivery;
 use crate::place::positions_of;
-use crate::protocol::Batches;
-use crate::table::TableInfo;
 use crate::worker::Worker;
 use crate::write::WrittenFile;
 
@@ -40,6 +40,7 @@ impl<'a> LogWriter<'a> {
         slice: &Arc<FileSlice>,
         instant: InstantTime,
         number: u32,
+        delivery: &Delivery,
     ) -> Result<Self> {
         let name = log_file_name(&slice.file_id, number, instant);
         let path = file_path(&slice.partition, &name);
@@ -51,7 +52,7 @@ impl<'a> LogWriter<'a> {
                 slice: Arc::clone(slice),
                 instant,
             }),
-            upload: worker.store(table)?.upload(&path).await?,
+            upload: worker.new_file(table, &path, delivery).await?,
             file: WrittenFile {
                 name,
                 size: 0,
@@ -86,7 +87,7 @@ impl<'a> LogWriter<'a> {
                 .await?;
         }
         self.worker.env.fault_point("worker.finish");
-        self.file.size = self.upload.finish_unique().await?;
+        self.file.size = self.upload.finish().await?;
         Ok(self.file)
     }
 

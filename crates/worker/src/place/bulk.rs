@@ -9,11 +9,11 @@ use arrow::array::{Array, AsArray, StringArray};
 use arrow::compute::concat;
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::Result;
+use grebe_tasks::{PlaceRequest, Run, TABLE_WIDE_LANE};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{ROUTING_BYTES, ROUTING_ROWS};
 use crate::batches::{OrInternal, bundle, bundle_bytes};
-use crate::protocol::{PlaceRequest, Run, TABLE_WIDE_LANE};
 use crate::stage::{Intent, StagedRows};
 use crate::worker::Worker;
 

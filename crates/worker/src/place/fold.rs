@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringBuilder};
 use grebe_base::{Error, Result};
+use grebe_tasks::{OrderingKey, PlaceRequest, TABLE_WIDE_LANE};
 use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 
 use crate::index::{KeyHasher, KeyId, Keys};
-use crate::ordering::{OrderingKey, Orderings};
-use crate::protocol::{PlaceRequest, TABLE_WIDE_LANE};
+use crate::ordering::Orderings;
 use crate::stage::{Intent, StagedRows};
 
 /// A staged row that may decide its key's fate.

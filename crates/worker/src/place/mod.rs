@@ -18,6 +18,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::Result;
 use grebe_hudi::TableType;
+use grebe_tasks::{BucketRows, Hit, LookupRequest, PlaceRequest, Placement, Run, Unplaced};
 
 use self::fold::Fold;
 use self::route::{Router, Target};
@@ -25,7 +26,7 @@ pub(crate) use self::route::{as_new_rows, positions_of};
 use self::verdict::Verdicts;
 use crate::base::encoded_row_bytes;
 use crate::batches::{bundle, bundle_bytes, concat, take_rows};
-use crate::protocol::{BucketRows, Hit, LookupRequest, PlaceRequest, Placement, Run, Unplaced};
+use crate::delivery::Delivery;
 use crate::stage::StagedRows;
 use crate::worker::Worker;
 
@@ -185,7 +186,10 @@ impl Worker {
                 }),
                 Target::Tombstones if is_preview => {}
                 Target::Tombstones => {
-                    placement.tombstones = Some(self.write_tombstones(request, run).await?);
+                    let delivery = Delivery::inline_if(run.bytes <= request.inline_bytes);
+                    placement.tombstones =
+                        Some(self.write_tombstones(request, run, &delivery).await?);
+                    placement.inline_file = delivery.into_inline_file();
                 }
                 Target::Unplaced(partition) => {
                     let unplaced = Unplaced {

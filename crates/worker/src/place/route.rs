@@ -10,13 +10,12 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use grebe_base::{Error, Result};
 use grebe_hudi::KeyGenerator;
+use grebe_tasks::{PlaceRequest, Placement, Run, TableInfo};
 
 use super::ROUTING_ROWS;
 use super::verdict::Verdicts;
 use crate::batches::{OrInternal, take_rows};
-use crate::protocol::{PlaceRequest, Placement, Run};
 use crate::stage::{Intent, StagedRows, positional_batch};
-use crate::table::TableInfo;
 use crate::worker::Worker;
 
 pub(crate) fn positions_of(routed: &RecordBatch) -> Result<&UInt32Array> {

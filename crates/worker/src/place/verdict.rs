@@ -9,13 +9,12 @@ use std::sync::Arc;
 
 use arrow::array::StringArray;
 use grebe_hudi::TableType;
+use grebe_tasks::{GroupChanges, Hit, OrderingKey, PlaceRequest};
 use hashbrown::HashMap;
 
 use super::fold::{Candidate, Folded, KeyChanges};
 use super::route::Target;
 use crate::index::KeyId;
-use crate::ordering::OrderingKey;
-use crate::protocol::{GroupChanges, Hit, PlaceRequest};
 
 /// As [`Target`], but small and without a count of references: there is one for each row.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

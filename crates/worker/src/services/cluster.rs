@@ -7,25 +7,16 @@ use arrow::row::{RowConverter, SortField};
 use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Error, Result};
-use grebe_hudi::{FileSlice, InstantTime, META_COLUMNS, WriteStat, base_file_name, type_name};
+use grebe_hudi::{FileSlice, META_COLUMNS, WriteStat, base_file_name, type_name};
+use grebe_tasks::{Batches, Clustering, TableInfo};
 use roaring::RoaringBitmap;
 use tokio::sync::Mutex;
 
-use crate::base::{Attempts, Edits};
+use crate::base::Edits;
 use crate::batches::with_file_name;
-use crate::protocol::Batches;
+use crate::delivery::Delivery;
 use crate::scan::ScanRequest;
-use crate::table::TableInfo;
 use crate::worker::Worker;
-
-pub(super) struct Clustering {
-    pub table: Arc<TableInfo>,
-    pub instant: InstantTime,
-    pub first_number: u32,
-    pub inputs: Vec<Arc<FileSlice>>,
-    pub file_ids: Vec<String>,
-    pub order: Vec<String>,
-}
 
 impl Worker {
     pub(super) async fn cluster(self: &Arc<Self>, task: Clustering) -> Result<Vec<WriteStat>> {
@@ -72,7 +63,7 @@ impl Worker {
                 new_row_count: share,
             };
             let file = self
-                .write_base(table, &group, &name, edits, Attempts::One)
+                .write_base(table, &group, &name, edits, &Delivery::Once)
                 .await?;
             stats.push(WriteStat {
                 inserts: share,

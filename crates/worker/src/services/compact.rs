@@ -6,12 +6,12 @@ use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::Result;
 use grebe_hudi::{WriteStat, base_file_name};
+use grebe_tasks::{CompactionTask, KEY_COLUMN};
 
-use crate::base::{Attempts, Edits, Replacements};
+use crate::base::{Edits, Replacements};
 use crate::batches::{text_column, with_file_name};
+use crate::delivery::Delivery;
 use crate::index::MergedView;
-use crate::protocol::CompactionTask;
-use crate::table::KEY_COLUMN;
 use crate::worker::Worker;
 
 impl Worker {
@@ -44,7 +44,7 @@ impl Worker {
             new_row_count: 0,
         };
         let file = self
-            .write_base(table, slice, &name, edits, Attempts::Many)
+            .write_base(table, slice, &name, edits, &Delivery::Repeated)
             .await?;
         Ok(WriteStat {
             inserts: surviving - updates,

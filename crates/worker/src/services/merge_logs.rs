@@ -13,12 +13,13 @@ use async_stream::try_stream;
 use futures::StreamExt;
 use grebe_base::Result;
 use grebe_hudi::{DataFile, FileSlice, WriteStat, file_path};
+use grebe_tasks::{Batches, CompactionTask};
 use hashbrown::HashSet;
 
 use crate::batches::{OrInternal, take_rows};
+use crate::delivery::Delivery;
 use crate::index::MergedView;
 use crate::log::LogWriter;
-use crate::protocol::{Batches, CompactionTask};
 use crate::stage::positional_batch;
 use crate::worker::Worker;
 
@@ -34,7 +35,15 @@ impl Worker {
         let _working_space = self.memory.admit(log_bytes).await;
         let view = Arc::new(self.view_for(table, slice, None).await?.0);
 
-        let mut log = LogWriter::new(self, table, slice, task.instant, task.number).await?;
+        let mut log = LogWriter::new(
+            self,
+            table,
+            slice,
+            task.instant,
+            task.number,
+            &Delivery::Once,
+        )
+        .await?;
         log.add_deletes(self.deleted_keys(&task, &view)).await?;
         let rows = self
             .surviving_log_rows(&task, &view, &slice.file_id)

@@ -8,58 +8,22 @@ mod rebucket;
 use std::sync::Arc;
 
 use grebe_base::Result;
+use grebe_tasks::{ServiceOutput as Out, ServiceTask as In};
 
-use self::cluster::Clustering;
-use crate::protocol::{ServiceOutput, ServiceTask};
 use crate::worker::Worker;
 
 impl Worker {
-    pub(crate) async fn run_service(self: &Arc<Self>, task: ServiceTask) -> Result<ServiceOutput> {
-        Ok(match task {
-            ServiceTask::MergeLogs(task) => {
-                ServiceOutput::Files(vec![self.merge_logs(task).await?])
-            }
-            ServiceTask::Cluster {
-                table,
-                instant,
-                first_number,
-                inputs,
-                file_ids,
-                order,
-            } => {
-                let clustering = Clustering {
-                    table,
-                    instant,
-                    first_number,
-                    inputs,
-                    file_ids,
-                    order,
-                };
-                ServiceOutput::Files(self.cluster(clustering).await?)
-            }
-            ServiceTask::Rebucket(task) => ServiceOutput::Files(self.rebucket(task).await?),
-            ServiceTask::Preview(request) => {
-                ServiceOutput::Placed(self.place_lane(request, true).await?)
-            }
-            ServiceTask::FindConflict(search) => {
-                ServiceOutput::Conflict(self.find_conflict(search).await?)
-            }
-            ServiceTask::CompleteRows(task) => {
-                ServiceOutput::Staged(self.complete_rows(task).await?)
-            }
-            ServiceTask::JoinRuns { job, lane, staged } => {
-                ServiceOutput::Staged(self.join_runs(job, lane, staged).await?)
-            }
-            ServiceTask::MergeTombstones {
-                table,
-                instant,
-                number,
-                files,
-                expired_through,
-            } => {
-                let merged = self.merge_tombstones(&table, instant, number, files, expired_through);
-                ServiceOutput::Tombstones(merged.await?)
-            }
-        })
+    pub(crate) async fn run_service(self: &Arc<Self>, task: In) -> Result<Out> {
+        match task {
+            In::LogMerge(task) => self.merge_logs(task.0).await.map(Out::LogMerge),
+            In::Clustering(task) => self.cluster(task).await.map(Out::Clustering),
+            In::Rebucketing(task) => self.rebucket(task).await.map(Out::Rebucketing),
+            In::TombstoneMerge(task) => self.merge_tombstones(task).await.map(Out::TombstoneMerge),
+            In::Preview(task) => self.place_lane(task.0, true).await.map(Out::Preview),
+            In::ConflictSearch(task) => self.find_conflict(task).await.map(Out::ConflictSearch),
+            In::Completion(task) => self.complete_rows(task).await.map(Out::Completion),
+            In::Conversion(task) => self.convert_rows(task).await.map(Out::Conversion),
+            In::RunJoin(task) => self.join_runs(task).await.map(Out::RunJoin),
+        }
     }
 }

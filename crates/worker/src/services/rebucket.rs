@@ -7,15 +7,15 @@ use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Error, Result};
 use grebe_hudi::{FileSlice, KeyGenerator, META_COLUMNS, WriteStat, base_file_name};
+use grebe_tasks::{KEY_COLUMN, Rebucketing, Run};
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
-use crate::base::{Attempts, Edits};
+use crate::base::Edits;
 use crate::batches::{bundle, concat, take_rows, text_column, with_file_name};
+use crate::delivery::Delivery;
 use crate::place::{ROUTING_BYTES, ROUTING_ROWS};
-use crate::protocol::{RebucketTask, Run};
 use crate::scan::ScanRequest;
-use crate::table::KEY_COLUMN;
 use crate::worker::Worker;
 
 /// Frees the sorted rows, however the task ends.
@@ -31,7 +31,7 @@ impl Drop for Job<'_> {
 }
 
 impl Worker {
-    pub(super) async fn rebucket(self: &Arc<Self>, task: RebucketTask) -> Result<Vec<WriteStat>> {
+    pub(super) async fn rebucket(self: &Arc<Self>, task: Rebucketing) -> Result<Vec<WriteStat>> {
         let Some(partition) = task.inputs.first().map(|slice| &slice.partition) else {
             return Ok(Vec::new());
         };
@@ -56,7 +56,7 @@ impl Worker {
                 new_row_count: run.row_count(),
             };
             let file = self
-                .write_base(&task.table, &group, &name, edits, Attempts::One)
+                .write_base(&task.table, &group, &name, edits, &Delivery::Once)
                 .await?;
             self.spool.release(&run);
             stats.push(WriteStat {
@@ -69,7 +69,7 @@ impl Worker {
 
     async fn sort_into_buckets(
         self: &Arc<Self>,
-        task: &RebucketTask,
+        task: &Rebucketing,
         job: Uuid,
     ) -> Result<BTreeMap<u32, Run>> {
         let table = &task.table;

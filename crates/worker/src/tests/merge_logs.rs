@@ -3,7 +3,7 @@ use std::sync::Arc;
 use grebe_hudi::{COMMIT_TIME, FileSlice, Operation, TableType, file_path};
 
 use super::rig::{Rig, texts};
-use crate::{CompactionTask, ServiceTask};
+use crate::{CompactionTask, LogMerge};
 
 /// Merges the logs of the first group, and gives its slice as it was.
 async fn merge(rig: &mut Rig) -> Arc<FileSlice> {
@@ -14,8 +14,8 @@ async fn merge(rig: &mut Rig) -> Arc<FileSlice> {
         number: 0,
         slice: Arc::clone(&slice),
     };
-    let stats = rig.run(ServiceTask::MergeLogs(task)).await.unwrap();
-    rig.commit(Operation::LogCompact, stats, &[]);
+    let stat = rig.run(LogMerge(task)).await.unwrap();
+    rig.commit(Operation::LogCompact, vec![stat], &[]);
     assert_eq!(rig.slices()[0].logs.len(), 1);
     slice
 }

@@ -92,6 +92,7 @@ impl Rig {
             schema: TableSchema::from_arrow(columns).unwrap(),
             target_file_bytes: 1 << 30,
             uncommitted: None,
+            unstored: Vec::new(),
         };
         Self {
             disk,
@@ -170,7 +171,7 @@ impl Rig {
             change,
             first_row: 0,
         };
-        let staged = worker.stage(request, rows).await.unwrap();
+        let staged = worker.channel().stage(request, rows).await.unwrap();
         let current = |slice: &Arc<FileSlice>| {
             let slice = Arc::clone(slice);
             (
@@ -192,8 +193,9 @@ impl Rig {
             tombstones: self.tombstones.clone(),
             tombstones_expired_through: self.expired_through,
             overwrites: false,
+            inline_bytes: 0,
         };
-        let mut placement = worker.place(request).await.unwrap();
+        let mut placement = worker.channel().place(request).await.unwrap();
         self.tombstones.extend(placement.tombstones);
         let mut unplaced = placement.unplaced.remove("");
         let new_group = Arc::new(FileSlice {
@@ -217,11 +219,12 @@ impl Rig {
                     slice: Arc::clone(slice),
                     changes: changes.unwrap_or_default(),
                     new_rows,
+                    is_inline: false,
                 };
-                stats.push(worker.write(task).await.unwrap());
+                stats.push(worker.channel().write(task).await.unwrap().stat);
             }
         }
-        worker.discard(job).await.unwrap();
+        worker.channel().discard(job).await.unwrap();
         self.commit(Operation::Upsert, stats, &[]);
         ChangeRequest {
             table,
@@ -244,17 +247,14 @@ impl Rig {
         self.view.apply(&commit).unwrap();
     }
 
-    pub async fn run(&self, task: ServiceTask) -> Result<Vec<WriteStat>> {
-        match self.worker.service(task).await? {
-            ServiceOutput::Files(stats) => Ok(stats),
-            other => panic!("the service gave {other:?}"),
-        }
+    pub async fn run<T: Task>(&self, task: T) -> Result<T::Output> {
+        self.worker.channel_to(self.worker.id())?.run(task).await
     }
 
     /// Into `groups` new ones.
     pub async fn cluster(&mut self, groups: usize, order: &[&str]) -> Result<ChangeRequest> {
         let (instant, before, table) = (self.next_instant(), self.slices(), self.table.clone());
-        let task = ServiceTask::Cluster {
+        let task = Clustering {
             table: table.clone(),
             instant,
             first_number: 0,

@@ -2,20 +2,17 @@ use grebe_base::ErrorKind;
 use grebe_hudi::TableType;
 
 use super::rig::Rig;
-use crate::{ServiceOutput, ServiceTask, WorkerChannel};
+use crate::TombstoneMerge;
 
 async fn merge(rig: &mut Rig) -> grebe_base::Result<()> {
-    let task = ServiceTask::MergeTombstones {
+    let task = TombstoneMerge {
         table: rig.table.clone(),
         instant: rig.next_instant(),
         number: 0,
         files: rig.tombstones.clone(),
         expired_through: rig.expired_through,
     };
-    match rig.worker.service(task).await? {
-        ServiceOutput::Tombstones(file) => rig.tombstones = Vec::from_iter(file),
-        other => panic!("the service gave {other:?}"),
-    }
+    rig.tombstones = Vec::from_iter(rig.run(task).await?);
     Ok(())
 }
 

@@ -9,17 +9,16 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
 use grebe_hudi::{InstantTime, PageChecksums};
+use grebe_tasks::{Batches, OrderingKey, TableInfo, TombstoneFile, tombstone_path};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use parquet::file::properties::WriterProperties;
 
 use crate::batches::OrInternal;
+use crate::delivery::Delivery;
 use crate::index::{IndexEntries, KeyHasher, KeyId};
-use crate::ordering::OrderingKey;
-use crate::protocol::{Batches, TombstoneFile};
 use crate::source::Source;
-use crate::table::{SIDE_FOLDER, TableInfo};
 use crate::worker::Worker;
 
 /// In Unix milliseconds. No column of a table can have this name.
@@ -33,11 +32,6 @@ pub(super) struct Tombstone {
     pub key: KeyId,
     pub time: i64,
     pub value: OrderingKey,
-}
-
-/// How the paths of an instant's tombstone files start.
-pub fn tombstone_prefix(instant: InstantTime) -> String {
-    format!("{SIDE_FOLDER}/tombstones/{instant}_")
 }
 
 fn file_schema(table: &TableInfo) -> Result<SchemaRef> {
@@ -124,10 +118,11 @@ impl Worker {
         instant: InstantTime,
         number: u32,
         mut rows: Batches,
+        delivery: &Delivery,
     ) -> Result<Option<TombstoneFile>> {
         let mut file = TombstoneFile {
             lane: lane.to_owned(),
-            path: format!("{}{number}", tombstone_prefix(instant)),
+            path: tombstone_path(instant, number),
             size: 0,
             rows: 0,
             newest: i64::MIN,
@@ -148,7 +143,7 @@ impl Worker {
             checksums: PageChecksums::default(),
             row_groups_taken: 0,
         };
-        let mut upload = self.store(table)?.upload(&file.path).await?;
+        let mut upload = self.new_file(table, &file.path, delivery).await?;
         while let Some(batch) = rows.try_next().await? {
             file.rows += batch.num_rows() as u64;
             file.newest = file.newest.max(max(times_of(&batch)?).unwrap_or(i64::MIN));

@@ -6,13 +6,12 @@ use arrow::array::{BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use futures::{StreamExt, stream};
 use grebe_base::Result;
-use grebe_hudi::InstantTime;
+use grebe_tasks::{TombstoneFile, TombstoneMerge};
 
 use super::file::{Tombstone, times_of, tombstones_in};
 use crate::batches::OrInternal;
-use crate::protocol::TombstoneFile;
+use crate::delivery::Delivery;
 use crate::stage::positional_batch;
-use crate::table::TableInfo;
 use crate::worker::Worker;
 
 impl Worker {
@@ -20,12 +19,15 @@ impl Worker {
     /// or exceeds.
     pub(crate) async fn merge_tombstones(
         &self,
-        table: &Arc<TableInfo>,
-        instant: InstantTime,
-        number: u32,
-        mut files: Vec<TombstoneFile>,
-        expired_through: i64,
+        task: TombstoneMerge,
     ) -> Result<Option<TombstoneFile>> {
+        let TombstoneMerge {
+            ref table,
+            instant,
+            number,
+            mut files,
+            expired_through,
+        } = task;
         files.retain(|file| file.newest > expired_through);
         let Some(lane) = files.first().map(|file| &file.lane) else {
             return Ok(None);
@@ -55,8 +57,15 @@ impl Worker {
             let needed: BooleanArray = tombstones_in(&rows, &hasher)?.map(is_needed).collect();
             filter_record_batch(&rows, &needed).or_internal()
         });
-        self.write_tombstone_file(table, lane, instant, number, needed.boxed())
-            .await
+        self.write_tombstone_file(
+            table,
+            lane,
+            instant,
+            number,
+            needed.boxed(),
+            &Delivery::Once,
+        )
+        .await
     }
 }
 

@@ -13,17 +13,15 @@ use arrow::array::Int64Array;
 use futures::{StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
 use grebe_hudi::TableSchema;
+use grebe_tasks::{OrderingKey, PlaceRequest, Run, TableInfo, TombstoneFile};
 use hashbrown::{HashMap, HashSet};
 use tokio::sync::Mutex;
 
-pub use self::file::tombstone_prefix;
 use self::file::{Tombstone, tombstones_in};
 use crate::cache::{Item, Key};
+use crate::delivery::Delivery;
 use crate::index::KeyId;
-use crate::ordering::OrderingKey;
-use crate::protocol::{PlaceRequest, Run, TombstoneFile};
 use crate::stage::positional_batch;
-use crate::table::TableInfo;
 use crate::worker::Worker;
 
 const ENTRY_BYTES: u64 = 80;
@@ -65,6 +63,7 @@ impl Worker {
         self: &Arc<Self>,
         request: &PlaceRequest,
         events: Run,
+        delivery: &Delivery,
     ) -> Result<TombstoneFile> {
         let time = request.instant.unix_millis();
         let rows = self.read_runs([events]).map(move |events| {
@@ -79,7 +78,8 @@ impl Worker {
             number,
             ..
         } = request;
-        let file = self.write_tombstone_file(table, lane, *instant, *number, rows.boxed());
+        let file =
+            self.write_tombstone_file(table, lane, *instant, *number, rows.boxed(), delivery);
         file.await?
             .ok_or_else(|| Error::internal("a run of delete events is empty"))
     }

@@ -16,7 +16,7 @@ from grebe._errors import (
     Unknown,
 )
 from grebe._subscribe import Changes, Subscription
-from grebe._write import Producer, Written
+from grebe._write import Producer, Write, Written
 
 __all__ = [
     "Aborted",
@@ -35,6 +35,7 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "Unknown",
+    "Write",
     "Written",
     "connect",
 ]

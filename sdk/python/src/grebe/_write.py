@@ -1,17 +1,35 @@
 """Writes that carry a producer id and a sequence number, and so can be sent again."""
 
 import threading
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 import grpc
 
 from grebe import _arrow
 from grebe._arrow import ArrowData
-from grebe._errors import Error, InvalidArgument, Unknown, from_rpc
+from grebe._errors import InvalidArgument, from_rpc
+from grebe._pipeline import Window, answers
 from grebe._servers import Attempts, Servers
 from grebe._session import Session
-from grebe.v1.write_pb2 import GetProducerRequest, GetProducerResponse, WriteRequest, WriteResponse
+from grebe.v1.write_pb2 import GetProducerRequest, GetProducerResponse, WriteRequest
+
+_OPERATIONS = {
+    "upsert": WriteRequest.OPERATION_UPSERT,
+    "partial_upsert": WriteRequest.OPERATION_PARTIAL_UPSERT,
+    "delete": WriteRequest.OPERATION_DELETE,
+}
+
+
+@dataclass(frozen=True)
+class Write:
+    """One write of a producer. Its rows commit together."""
+
+    data: ArrowData
+    sequence: int
+    operation: Literal["upsert", "partial_upsert", "delete"] = "upsert"
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,7 @@ class Producer:
         self._table, self._id = session.table_name(table), producer_id
         # A number that overtook another would turn that one into a duplicate.
         self._one_at_a_time = threading.Lock()
+        self._writer: threading.Thread | None = None
 
     def last_sequence(self) -> int:
         """The last number that this id committed to the table, or 0."""
@@ -59,54 +78,66 @@ class Producer:
 
     def upsert(self, data: ArrowData, *, sequence: int, partial: bool = False) -> Written:
         """As `Client.upsert`, unless this id has reached `sequence`."""
-        whole, part = WriteRequest.OPERATION_UPSERT, WriteRequest.OPERATION_PARTIAL_UPSERT
-        return self._write(part if partial else whole, data, sequence)
+        return self._write(Write(data, sequence, "partial_upsert" if partial else "upsert"))
 
     def delete(self, data: ArrowData, *, sequence: int) -> Written:
         """As `Client.delete`, unless this id has reached `sequence`."""
-        return self._write(WriteRequest.OPERATION_DELETE, data, sequence)
+        return self._write(Write(data, sequence, "delete"))
 
-    def _write(self, operation: WriteRequest.Operation, data: ArrowData, sequence: int) -> Written:
-        self._session.refuse_in_transaction()
+    def write_all(self, writes: Iterable[Write], *, in_flight: int = 1024) -> Iterator[Written]:
+        """Commits `writes` in order and once each, with up to `in_flight` of them unanswered.
+
+        Those may share an instant. The answers come in the same order, and end with the first
+        failure; after that no later write has committed, unless the failure is `Unknown`.
+        `writes` is read on another thread, so that answers arrive while it waits for its source.
+        """
+        window = Window(in_flight)
+        with self._turn():
+            parts = map(self._parts, writes)
+            threading.Thread(target=window.fill, args=(parts,), daemon=True).start()
+            yield from self._answers(window)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        if self._writer is threading.current_thread():
+            raise InvalidArgument("this producer's write_all is still open: finish or close it")
         with self._one_at_a_time:
-            parts = [
-                WriteRequest(
-                    table=self._table,
-                    operation=operation,
-                    arrow_ipc=piece,
-                    producer_id=self._id,
-                    sequence=sequence,
-                    more=True,
-                )
-                for piece in _arrow.pieces(_arrow.to_table(data))
-            ]
-            parts[-1].more = False
-            reply = self._send_until_answered(parts)
-        times = reply.instant.requested_time or None, reply.instant.completion_time or None
-        return Written(*times, reply.duplicate)
+            self._writer = threading.current_thread()
+            try:
+                yield
+            finally:
+                self._writer = None
 
-    def _send_until_answered(self, parts: list[WriteRequest]) -> WriteResponse:
-        attempts, is_in_doubt = Attempts(self._servers), False
-        while True:
-            write = attempts.channel.stream_stream(
-                "/grebe.v1.WriteService/Write",
-                request_serializer=WriteRequest.SerializeToString,
-                response_deserializer=WriteResponse.FromString,
+    def _write(self, write: Write) -> Written:
+        window = Window(1)
+        with self._turn():
+            window.add(self._parts(write))
+            window.end()
+            [written] = self._answers(window)
+        return written
+
+    def _answers(self, window: Window) -> Iterator[Written]:
+        try:
+            for reply in answers(self._servers, window):
+                times = reply.instant.requested_time or None, reply.instant.completion_time or None
+                yield Written(*times, reply.duplicate)
+        finally:
+            window.close()
+
+    def _parts(self, write: Write) -> list[WriteRequest]:
+        self._session.refuse_in_transaction()
+        if write.operation not in _OPERATIONS:
+            raise InvalidArgument(f"a write's operation is one of {', '.join(_OPERATIONS)}")
+        parts = [
+            WriteRequest(
+                table=self._table,
+                operation=_OPERATIONS[write.operation],
+                arrow_ipc=piece,
+                producer_id=self._id,
+                sequence=write.sequence,
+                more=True,
             )
-            replies = write(iter(parts), metadata=self._servers.headers)
-            try:
-                reply = next(replies)
-            except grpc.RpcError as failure:
-                error = from_rpc(failure, may_write=True)
-            else:
-                # Reading on to the end spares the connection a reset.
-                with suppress(grpc.RpcError):
-                    next(replies, None)
-                return reply
-            is_in_doubt |= isinstance(error, Unknown)
-            try:
-                attempts.retry_if_passing(error)
-            except Error:
-                if is_in_doubt and not isinstance(error, Unknown):
-                    raise Unknown(f"an attempt may have committed; the last gave {error}") from None
-                raise
+            for piece in _arrow.pieces(_arrow.to_table(write.data))
+        ]
+        parts[-1].more = False
+        return parts

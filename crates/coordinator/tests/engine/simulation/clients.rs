@@ -7,11 +7,10 @@ use futures::{FutureExt, TryStreamExt};
 use grebe_base::{Error, ErrorKind, Identity, Result};
 use grebe_coordinator::{
     Caller, CompactionKind, Coordinator, LockMode, LockRequest, QueryKind, Snapshot, TableName,
-    Worker,
+    Worker, WriteTarget,
 };
 use grebe_hudi::{FileSlice, InstantTime, survey};
-use grebe_storage::Stores;
-use grebe_storage::testing::memory_bucket;
+use grebe_storage::{Stores, memory_bucket};
 use grebe_worker::{Part, ScanRequest, TableInfo};
 use tokio::task::unconstrained;
 use tokio::time::{sleep, timeout};
@@ -20,7 +19,7 @@ use super::cluster::{Cluster, QUERY_TIME_LIMIT};
 use super::history::{History, Reading, Told};
 use super::storage::Bucket;
 use super::world::{Process, Sabotage};
-use crate::lake::{mode_of, send, slices};
+use crate::lake::{mode_of, send, slices, staged};
 use crate::model::{Edit, Statement};
 use crate::rows::{Row, SCANNED_COLUMNS, Stored, row, stored_rows};
 use crate::tended::replay_changes;
@@ -58,7 +57,10 @@ impl Client {
         let action = async {
             process.runs().await;
             match choice {
-                0..35 => self.upsert(&coordinator, number).await,
+                0..22 => self.upsert(&coordinator, number).await,
+                22..30 => self.stream(&coordinator, number).await,
+                30..33 => self.create_with_rows(&coordinator).await,
+                33..35 => self.add_column_with_rows(&coordinator).await,
                 35..45 => self.update(&coordinator, number).await,
                 45..60 => self.transfer(&coordinator).await,
                 60..75 => timeout(QUERY_TIME_LIMIT, self.read(&coordinator))
@@ -86,7 +88,7 @@ impl Client {
     }
 
     /// No two ordering values tie, so the writes that share an instant may land in any order.
-    pub async fn upsert(&self, coordinator: &Coordinator, number: usize) -> Result<()> {
+    fn blind_write(&self) -> (i64, Statement) {
         let (world, mark) = (&self.cluster.world, self.history.next_mark());
         let edit = |at| {
             let ts = (mark / 8 + world.draw(-3..3)) * 100_000 + mark * 8 + at;
@@ -96,8 +98,41 @@ impl Client {
                 _ => Edit::Upsert(row),
             }
         };
-        let statement = Statement::Blind(marked((0..world.draw(1..6)).map(edit).collect(), mark));
+        (
+            mark,
+            Statement::Blind(marked((0..world.draw(1..6)).map(edit).collect(), mark)),
+        )
+    }
+
+    pub async fn upsert(&self, coordinator: &Coordinator, number: usize) -> Result<()> {
+        let (mark, statement) = self.blind_write();
         self.write(coordinator, number, mark, statement).await
+    }
+
+    /// Sends each write as soon as the last is decided, and waits for their answers afterwards.
+    pub async fn stream(&self, coordinator: &Coordinator, number: usize) -> Result<()> {
+        let (entry, mut unanswered) = (coordinator.table(&table(number)).await?, Vec::new());
+        let sent = async {
+            for _ in 0..3 {
+                let (mark, statement) = self.blind_write();
+                let write = staged(coordinator, WriteTarget::Table(&entry), &statement).await?;
+                let attempt = self.history.attempt(number, mark, &statement, Vec::new());
+                match write.decide(&Caller::new(0)).await {
+                    Ok(decided) => unanswered.push((attempt, decided)),
+                    failed => {
+                        self.history.tell(attempt, Told::of(&failed));
+                        return failed.map(drop);
+                    }
+                }
+            }
+            Ok(())
+        };
+        let sent = sent.await;
+        for (attempt, decided) in unanswered {
+            self.history
+                .tell(attempt, Told::of(&decided.published().await));
+        }
+        sent
     }
 
     /// Adds one new row to a partition of the first table.
@@ -115,7 +150,9 @@ impl Client {
         statement: Statement,
     ) -> Result<()> {
         let entry = coordinator.table(&table(number)).await?;
-        let mut write = coordinator.begin_write(&entry, mode_of(&statement)).await?;
+        let mut write = coordinator
+            .begin_write(WriteTarget::Table(&entry), mode_of(&statement))
+            .await?;
         let attempt = self.history.attempt(number, mark, &statement, Vec::new());
         let sent = send(&mut write, &entry, &statement).await;
         let outcome = async {
@@ -145,7 +182,7 @@ impl Client {
             mark,
         ));
         let mut write = coordinator
-            .begin_write(snapshot.table(), mode_of(&statement))
+            .begin_write(WriteTarget::Table(snapshot.table()), mode_of(&statement))
             .await?;
         send(&mut write, snapshot.table(), &statement).await?;
         let attempt = self.history.attempt(number, mark, &statement, based_on);
@@ -165,7 +202,7 @@ impl Client {
             let account = self.accounts(&snapshot).await?[world.draw(0..3)];
             let statement = Statement::Merge(marked(vec![pay(account, amount)], mark));
             let mut write = session
-                .begin_write(snapshot.table(), mode_of(&statement))
+                .begin_write(WriteTarget::Table(snapshot.table()), mode_of(&statement))
                 .await?;
             send(&mut write, snapshot.table(), &statement).await?;
             attempts.push(
@@ -297,6 +334,7 @@ impl Client {
             schema: survey.schema.clone(),
             target_file_bytes: 0,
             uncommitted: None,
+            unstored: Vec::new(),
         });
         let rows = scan(
             &self.cluster.reader_of(copy),

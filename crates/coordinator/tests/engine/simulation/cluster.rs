@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -13,17 +14,16 @@ use arrow::array::{RecordBatch, StringArray};
 use async_trait::async_trait;
 use grebe_base::{Error, Result};
 use grebe_cluster::{Coordination, Cuts, Leadership, Membership};
-use grebe_coordinator::{ClusterOptions, Coordinator, MIN_MEMORY_BYTES};
+use grebe_coordinator::{ClusterOptions, Coordinator, INLINE_BYTES, MIN_MEMORY_BYTES};
 use grebe_hudi::{FileSlice, WriteStat};
-use grebe_storage::testing::memory_bucket;
-use grebe_storage::{Location, Permit, Store, fenced};
+use grebe_storage::{Location, Permit, Store, fenced, memory_bucket};
 use grebe_worker::*;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
 use super::storage::Bucket;
-use super::world::{Process, Sabotage, World};
+use super::world::{CommitSize, Process, Sabotage, World};
 
 const COORDINATORS: usize = 2;
 const WORKERS: usize = 3;
@@ -142,6 +142,11 @@ impl Cluster {
                 env,
                 coordination: self.link(&process),
                 workers: self.link(&process),
+                inline_bytes: match self.world.commit_size {
+                    CommitSize::Small => INLINE_BYTES,
+                    CommitSize::Large => 0,
+                    CommitSize::Either => INLINE_BYTES * self.world.draw(0..3).min(1),
+                },
                 query_time_limit: QUERY_TIME_LIMIT,
                 may_outlive_lead: self.world.sabotage != Some(Sabotage::Reservation),
                 paused_node_grace: match self.world.sabotage {
@@ -327,9 +332,9 @@ impl Channel {
     async fn call<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
         name: &str,
-        work: impl FnOnce(Arc<Worker>) -> F,
+        work: impl FnOnce(DirectChannel) -> F,
     ) -> Result<T> {
-        let (lease, work) = (Arc::clone(&self.lease), work(Arc::clone(&self.worker)));
+        let (lease, work) = (Arc::clone(&self.lease), work(self.worker.channel()));
         let what = format!("{name} at {:?}", lease.holder);
         let rerouted_at = self.cluster.upgrade().and_then(|cluster| {
             if cluster.world.breaks_link() {
@@ -380,7 +385,7 @@ impl WorkerChannel for Channel {
         self.call("fetch", async |it| it.fetch(run).await).await
     }
 
-    async fn write(&self, task: WriteTask) -> Result<WriteStat> {
+    async fn write(&self, task: WriteTask) -> Result<Written> {
         self.call("write", async |it| it.write(task).await).await
     }
 

@@ -58,6 +58,14 @@ pub struct Ending {
     pub instants: BTreeMap<InstantTime, Instant>,
 }
 
+/// What a statement that changes the catalog was to make, by its mark.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Made {
+    Table,
+    /// Of the table that was made with this mark.
+    Column(i64),
+}
+
 #[derive(Default)]
 pub struct History(Mutex<Records>);
 
@@ -68,6 +76,7 @@ struct Records {
     attempts: Vec<Attempt>,
     readings: Vec<Reading>,
     complaints: Vec<String>,
+    definitions: BTreeMap<i64, (Made, Told)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -123,6 +132,14 @@ impl History {
         records.answers += 1;
         let attempt = &mut records.attempts[attempt];
         (attempt.told, attempt.told_at) = (told, records.answers);
+    }
+
+    pub fn define(&self, mark: i64, made: Made, told: Told) {
+        self.0.lock().definitions.insert(mark, (made, told));
+    }
+
+    pub fn definitions(&self) -> BTreeMap<i64, (Made, Told)> {
+        self.0.lock().definitions.clone()
     }
 
     pub fn saw(&self, reading: Reading) {

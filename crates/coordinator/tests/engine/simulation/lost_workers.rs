@@ -3,23 +3,26 @@
 use std::sync::Arc;
 
 use grebe_base::Identity;
-use grebe_coordinator::{Caller, Coordinator};
+use grebe_coordinator::{Caller, Coordinator, WriteTarget};
 use grebe_hudi::TableType;
 use tokio::time::sleep;
 
 use super::clients::{Client, table};
 use super::cluster::Cluster;
 use super::history::{History, Told};
-use super::world::{LONGEST_DELAY, Mishap, Process};
-use super::{create_table, judge, play};
+use super::world::{CommitSize, LONGEST_DELAY, Mishap, Process};
+use super::{create_table, judge, play_with};
 use crate::lake::{mode_of, send};
 use crate::model::upserts;
 use crate::rows::row;
 
 /// Every write of `scenario` must be acknowledged.
-fn all_writes_succeed(scenario: impl AsyncFn(&Client, &Arc<Process>, &Coordinator)) {
+fn all_writes_succeed(
+    size: CommitSize,
+    scenario: impl AsyncFn(&Client, &Arc<Process>, &Coordinator),
+) {
     for seed in 0..4 {
-        let report = play(seed, None, async |cluster| {
+        let report = play_with(size, seed, None, async |cluster| {
             let history = Arc::<History>::default();
             let shape = create_table(cluster, &history, 0, TableType::MergeOnRead).await;
             // Workers start one by one.
@@ -47,7 +50,7 @@ async fn write_through_a_cut(client: &Client, leader: &Coordinator, ends: [&Arc<
 
 #[test]
 fn file_groups_leave_a_worker_that_is_cut_off_and_come_back() {
-    all_writes_succeed(async |client, process, leader| {
+    all_writes_succeed(CommitSize::Either, async |client, process, leader| {
         let workers = client.cluster.workers();
         write_through_a_cut(client, leader, [process, &workers[0]]).await;
         write_through_a_cut(client, leader, [&workers[1], &workers[2]]).await;
@@ -61,13 +64,15 @@ fn holder_of_rows(cluster: &Cluster) -> Arc<Process> {
 
 #[test]
 fn a_transaction_commits_though_the_worker_with_its_rows_has_just_died() {
-    all_writes_succeed(async |client, _, leader| {
+    all_writes_succeed(CommitSize::Either, async |client, _, leader| {
         let session = leader.open_session(&Identity::anonymous("client"));
         let (caller, mark) = (Caller::new(session.id()), client.history.next_mark());
         let (entry, statement) = (leader.table(&table(0)).await, upserts([row(mark, 'a', 0)]));
         let entry = entry.unwrap();
         session.begin().await.unwrap();
-        let write = session.begin_write(&entry, mode_of(&statement)).await;
+        let write = session
+            .begin_write(WriteTarget::Table(&entry), mode_of(&statement))
+            .await;
         let mut write = write.unwrap();
         send(&mut write, &entry, &statement).await.unwrap();
         write.commit(&caller).await.unwrap();
@@ -81,8 +86,16 @@ fn a_transaction_commits_though_the_worker_with_its_rows_has_just_died() {
 
 #[test]
 fn a_write_goes_on_if_a_worker_dies_while_it_writes() {
-    all_writes_succeed(async |client, _, leader| {
+    all_writes_succeed(CommitSize::Large, async |client, _, leader| {
         (client.cluster.world).script_put(".parquet", Mishap::Crash);
         client.insert(leader, 'c').await.unwrap();
+    });
+}
+
+#[test]
+fn a_table_is_created_though_a_worker_dies_while_it_writes_the_first_rows() {
+    all_writes_succeed(CommitSize::Large, async |client, _, leader| {
+        (client.cluster.world).script_put(".parquet", Mishap::Crash);
+        client.create_with_rows(leader).await.unwrap();
     });
 }

@@ -4,23 +4,27 @@
 
 mod clients;
 mod cluster;
+mod ddl;
+mod hazards;
 mod history;
 mod late_requests;
 mod lost_workers;
 mod puts;
 mod reserved_times;
+mod round_trips;
 mod storage;
 mod stray_files;
 mod world;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::join_all;
 use grebe_base::Result;
-use grebe_coordinator::{Caller, QueryKind};
+use grebe_coordinator::{Caller, QueryKind, WriteTarget};
 use grebe_hudi::TableType;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -28,7 +32,7 @@ use tokio::time::{sleep, timeout};
 use self::clients::{ACCOUNTS, Client, scan, table};
 use self::cluster::{Cluster, GRACE};
 use self::history::{Ending, History, Tally, Told};
-use self::world::{LONG_PAUSE, LONGEST_DELAY, Mishap, Sabotage, World};
+use self::world::{CommitSize, LONG_PAUSE, LONGEST_DELAY, Mishap, Sabotage, World};
 use crate::lake::{mode_of, send, slices};
 use crate::model::upserts;
 use crate::rows::{KeyKind, Row, Shape, TABLE_TYPES, row};
@@ -48,7 +52,7 @@ struct Report {
 }
 
 fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Report {
-    play(seed, sabotage, run)
+    play_with(CommitSize::Either, seed, sabotage, run)
 }
 
 fn play(
@@ -56,10 +60,19 @@ fn play(
     sabotage: Option<Sabotage>,
     scenario: impl AsyncFnOnce(&Arc<Cluster>) -> Result<Tally, String>,
 ) -> Report {
+    play_with(CommitSize::Small, seed, sabotage, scenario)
+}
+
+fn play_with(
+    commit_size: CommitSize,
+    seed: u64,
+    sabotage: Option<Sabotage>,
+    scenario: impl AsyncFnOnce(&Arc<Cluster>) -> Result<Tally, String>,
+) -> Report {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
-        let world = World::new(seed, sabotage);
+        let world = World::new(seed, sabotage, commit_size);
         let verdict = scenario(&Cluster::start(&world)).await;
         let mishaps = world.mishaps.lock().clone();
         Report {
@@ -123,11 +136,17 @@ async fn judge(
         settle(&Client::new(cluster, history), shapes),
     )
     .await;
-    if let Some(path) = &*cluster.world.puts.replaced.lock() {
-        return Err(format!("{path} was replaced by another file"));
-    }
+    cluster
+        .world
+        .puts
+        .broken
+        .lock()
+        .clone()
+        .map_or(Ok(()), Err)?;
     let endings = endings.map_err(|_| "the cluster did not settle once the faults stopped")?;
-    history.check(&endings.map_err(|error| format!("after the faults stopped: {error:?}"))?)
+    let endings = endings.map_err(|error| format!("after the faults stopped: {error:?}"))?;
+    ddl::check(cluster, history).await?;
+    history.check(&endings)
 }
 
 async fn create_table(
@@ -157,7 +176,9 @@ async fn create_table(
         value: 0,
         ..row(id, 'a', 0)
     }));
-    let mut write = coordinator.begin_write(&entry, mode_of(&statement)).await?;
+    let mut write = coordinator
+        .begin_write(WriteTarget::Table(&entry), mode_of(&statement))
+        .await?;
     send(&mut write, &entry, &statement).await?;
     write.commit(&Caller::new(0)).await?;
     history.tell(
@@ -197,7 +218,8 @@ async fn settle(client: &Client, shapes: &[Shape]) -> Result<Vec<Ending>> {
 
 #[test]
 fn the_promises_hold_under_faults() {
-    let seeds = seeds_or(0..8);
+    let first = std::env::var("GREBE_FIRST_SEED").map_or(0, |it| it.parse().unwrap());
+    let seeds = seeds_or(first..first + 8);
     let (next, reports) = (AtomicU64::new(seeds.start), Mutex::new(BTreeMap::new()));
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {

@@ -13,8 +13,8 @@ use super::clients::{Client, table};
 use super::cluster::Cluster;
 use super::history::{History, Tally};
 use super::puts::Medium;
-use super::world::{LONGEST_DELAY, Mishap, Sabotage};
-use super::{create_table, judge, play};
+use super::world::{CommitSize, LONGEST_DELAY, Mishap, Sabotage};
+use super::{create_table, judge, play, play_with};
 
 /// With the timeline ahead of their clocks, the first leader and the last both want the next
 /// millisecond.
@@ -45,7 +45,12 @@ async fn wake_after(cluster: &Arc<Cluster>, terms: u64) -> Result<Tally, String>
 #[test]
 fn the_files_of_a_deposed_leader_replace_none_of_any_successors() {
     for terms in [1, 2, 8, 16] {
-        let verdict = |sabotage| play(0, sabotage, async |it| wake_after(it, terms).await).verdict;
+        let verdict = |sabotage| {
+            play_with(CommitSize::Large, 0, sabotage, async |it| {
+                wake_after(it, terms).await
+            })
+            .verdict
+        };
         assert_eq!(verdict(None).unwrap().acknowledged, 4);
         let broken = verdict(Some(Sabotage::Reservation)).unwrap_err();
         assert!(broken.contains("replaced"), "{broken}");

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use grebe_base::{Error, Result};
 use grebe_storage::{FileInfo, Location, NameFilter, Permit, Store, Stores, Upload};
+use tokio::time::sleep;
 
 use super::world::{Process, Sabotage};
 
@@ -66,6 +67,10 @@ impl Folder {
         };
         let (world, takes_room) = (Arc::clone(&process.world), matches!(verb, "put" | "create"));
         let effect = async move {
+            let latency = *world.latency.lock();
+            if !latency.is_zero() {
+                sleep(latency).await;
+            }
             if takes_room {
                 world.check_room()?;
             }
@@ -91,11 +96,8 @@ impl Folder {
         (self.process.as_ref()).is_some_and(|it| it.world.sabotage == Some(sabotage))
     }
 
-    /// A completed commit's name has two times.
-    fn is_roll_forward(&self, path: &str) -> bool {
-        let is_recovering =
-            (self.process.as_ref()).is_some_and(|it| it.is_recovering.load(Relaxed));
-        is_recovering && path.contains('_') && path.ends_with("commit")
+    fn is_recovering(&self) -> bool {
+        (self.process.as_ref()).is_some_and(|it| it.is_recovering.load(Relaxed))
     }
 }
 
@@ -129,7 +131,14 @@ impl Store for Folder {
 
     async fn put_all(&self, files: Vec<(String, Bytes)>) -> Result<()> {
         for (path, content) in files {
-            if !(self.is_sabotaged(Sabotage::RollForward) && self.is_roll_forward(&path)) {
+            // A completed commit's name has two times.
+            let is_completed = path.contains('_') && path.ends_with("commit");
+            let is_left_out = (self.is_sabotaged(Sabotage::RollForward) && is_completed)
+                || (self.is_sabotaged(Sabotage::InlineFiles) && path.contains(".log."));
+            if self.is_sabotaged(Sabotage::Order) && is_completed {
+                let folder = self.clone();
+                tokio::spawn(async move { folder.put_one(&path, content).await });
+            } else if !(is_left_out && self.is_recovering()) {
                 self.put_one(&path, content).await?;
             }
         }

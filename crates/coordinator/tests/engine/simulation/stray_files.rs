@@ -9,8 +9,8 @@ use super::clients::{Client, table};
 use super::cluster::Cluster;
 use super::history::{History, Tally};
 use super::puts::Medium;
-use super::world::{LONG_PAUSE, Mishap, Sabotage};
-use super::{archive_all, create_table, judge, play};
+use super::world::{CommitSize, LONG_PAUSE, Mishap, Sabotage};
+use super::{archive_all, create_table, judge, play, play_with};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Waking {
@@ -63,7 +63,7 @@ fn verdict(
         *cluster.world.puts.medium.lock() = medium;
         pause_in_a_put(cluster, pause, waking).await
     };
-    play(0, sabotage, scenario).verdict
+    play_with(CommitSize::Large, 0, sabotage, scenario).verdict
 }
 
 fn assert_misleads(verdict: Result<Tally, String>) {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::time::Duration;
 
 use grebe_base::{Clock, Env, Error, Result};
@@ -44,6 +45,19 @@ pub enum Sabotage {
     Sweep,
     /// The drafts of a paused node are left alone.
     CancelPuts,
+    /// A new leader does not store the logs that a record holds.
+    InlineFiles,
+    /// A completed file is taken for confirmed when it is only sent.
+    Order,
+}
+
+/// Whether a commit's files travel in its decision.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CommitSize {
+    Small,
+    Large,
+    /// Each coordinator has its own view of that.
+    Either,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +80,9 @@ pub enum Mishap {
 
 pub struct World {
     pub sabotage: Option<Sabotage>,
+    pub commit_size: CommitSize,
+    /// Of each request to storage.
+    pub latency: Mutex<Duration>,
     started: Instant,
     random: Mutex<StdRng>,
     trace: Mutex<DefaultHasher>,
@@ -81,7 +98,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Arc<Self> {
+    pub fn new(seed: u64, sabotage: Option<Sabotage>, commit_size: CommitSize) -> Arc<Self> {
         use Mishap::*;
         let mut random = StdRng::seed_from_u64(seed);
         let usual = [
@@ -106,6 +123,8 @@ impl World {
         let medium = *[Medium::Disk, Medium::Signed].choose(&mut random).unwrap();
         Arc::new(Self {
             sabotage,
+            commit_size,
+            latency: Mutex::default(),
             started: Instant::now(),
             random: Mutex::new(random),
             trace: Mutex::default(),
@@ -183,8 +202,8 @@ pub struct Process {
     skew_millis: AtomicI64,
     is_dead: AtomicBool,
     paused_until: Mutex<Instant>,
-    /// The end of a request, and what will befall the next such.
-    script: Mutex<Option<(&'static str, Mishap)>>,
+    /// The ends of requests, and what will befall the next of each.
+    script: Mutex<Vec<(&'static str, Mishap)>>,
     /// It runs on, but cannot renew its lease.
     cut_off_until: Mutex<Instant>,
     /// It has been elected, and does not take calls yet.
@@ -227,7 +246,7 @@ impl Process {
 
     /// The mishap strikes before the request, and lasts as long as any can.
     pub fn script(&self, request_end: &'static str, mishap: Mishap) {
-        *self.script.lock() = Some((request_end, mishap));
+        self.script.lock().push((request_end, mishap));
     }
 
     pub fn kill(&self) {
@@ -266,7 +285,7 @@ impl Process {
         self.runs().await;
         let is_reached = |(end, _): &mut (&str, _)| what.to_string().ends_with(*end);
         let is_put = |script: &mut _| is_reached(script) && what.to_string().starts_with("put ");
-        let scripted = self.script.lock().take_if(is_reached);
+        let scripted = self.script.lock().extract_if(.., is_reached).next();
         let scripted = scripted.or_else(|| world.put_script.lock().take_if(is_put));
         let scripted = scripted.map(|it| it.1);
         let mishap = scripted.or_else(|| world.mishap(weight));

@@ -135,13 +135,23 @@ async fn failures_name_the_file_and_the_cause() {
     let mut wrong_key = s3_at(&minio.endpoint);
     wrong_key.s3.secret_access_key = Some("mistyped".to_owned().into());
     let wrong_key = stores_with(&Env::system(), wrong_key);
-    for (stores, url, cause) in [
-        (wrong_key, "s3://bucket/t", "SignatureDoesNotMatch"),
-        (minio.stores(), "s3://missing/t", "NoSuchBucket"),
+    for (stores, url, kind, cause) in [
+        (
+            wrong_key,
+            "s3://bucket/t",
+            ErrorKind::PermissionDenied,
+            "SignatureDoesNotMatch",
+        ),
+        (
+            minio.stores(),
+            "s3://missing/t",
+            ErrorKind::Unavailable,
+            "NoSuchBucket",
+        ),
     ] {
         let store = open(&*stores, url).unwrap();
         let error = store.put_if_absent("x", "x".into()).await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Unavailable);
+        assert_eq!(error.kind(), kind);
         assert!(error.message().contains(&format!("{url}/x")), "{error}");
         assert!(error.message().contains(cause), "{error}");
     }

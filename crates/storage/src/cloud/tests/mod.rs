@@ -99,3 +99,17 @@ fn a_url_that_is_refused_is_not_repeated() {
         assert!(!error.message().contains(SECRET), "{error}");
     }
 }
+
+/// Opening sends no request, and this test sends none either.
+#[test]
+fn the_login_of_gcloud_is_taken_for_google() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let login =
+        r#"{"type":"authorized_user","client_id":"a","client_secret":"b","refresh_token":"c"}"#;
+    std::fs::write(&file, login).unwrap();
+    let mut options = CloudOptions::default();
+    options.gcs.endpoint = Some("http://127.0.0.1:9".to_owned());
+    options.gcs.service_account_file = file.path().to_str().map(str::to_owned);
+    let store = open(&*stores_with(&Env::system(), options), "gs://bucket").unwrap();
+    assert_eq!(store.location().request_life().as_secs(), 3600);
+}

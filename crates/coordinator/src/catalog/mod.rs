@@ -1,0 +1,159 @@
+//! The catalog: names and definitions, as a function of the decisions so far. It does no I/O.
+//!
+//! These types are stored in the decision log as JSON, so later releases must go on reading them.
+
+mod decision;
+mod event;
+mod ledger;
+mod producers;
+mod stored_table;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use grebe_base::{Error, Result};
+use grebe_cluster::DecidedState;
+use grebe_hudi::InstantTime;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub(crate) use self::decision::Decision;
+pub use self::decision::Position;
+pub(crate) use self::event::{Emptying, Event, savepoint_instant};
+pub(crate) use self::ledger::Ledger;
+pub use self::producers::ProducerState;
+pub(crate) use self::producers::{Producers, Sequenced};
+pub(crate) use self::stored_table::{Custody, Folder, StoredTable};
+
+/// Reserved times are remembered for this many folders besides those of the present tables.
+const FORMER_FOLDERS: usize = 1000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Catalog {
+    pub warehouse_id: Option<Uuid>,
+    /// The spelling of each lower-case name.
+    pub databases: BTreeMap<String, String>,
+    pub tables: BTreeMap<Uuid, CatalogTable>,
+    /// The folders, in the warehouse, of dropped tables that may still have files.
+    pub unpurged: BTreeMap<Uuid, String>,
+    /// The last time that any leader has reserved, by [`Folder::key`].
+    #[serde(default)]
+    pub reserved_times: BTreeMap<String, InstantTime>,
+    #[serde(default)]
+    pub unfinished: BTreeMap<Uuid, UnfinishedTable>,
+    /// By the name of their source.
+    #[serde(default)]
+    pub positions: BTreeMap<String, Position>,
+}
+
+/// A table that was to be created with rows, some of whose files may be in its folder.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct UnfinishedTable {
+    pub folder: Folder,
+    /// None of its files is named by an earlier time.
+    pub since: InstantTime,
+}
+
+impl Catalog {
+    /// The database's own spelling of `name`.
+    pub fn database(&self, name: &str) -> Result<String> {
+        let spelling = self.databases.get(&name.to_ascii_lowercase()).cloned();
+        spelling.ok_or_else(|| Error::not_found(format!("database {name} does not exist")))
+    }
+
+    pub fn ledger(&self, table: Uuid) -> Ledger {
+        let known = self.tables.get(&table);
+        known.map(|it| it.ledger.clone()).unwrap_or_default()
+    }
+
+    fn remove_table(&mut self, table: &Uuid) -> Option<CatalogTable> {
+        if self.reserved_times.len() > self.tables.len() + FORMER_FOLDERS {
+            let present = self.tables.values().map(|it| it.stored.folder.key());
+            let present: BTreeSet<_> = present.collect();
+            let former = (self.reserved_times.iter()).filter(|(key, _)| !present.contains(*key));
+            let oldest = former.map(|(_, time)| *time).min();
+            (self.reserved_times)
+                .retain(|key, time| Some(*time) != oldest || present.contains(key));
+        }
+        self.tables.remove(table)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CatalogTable {
+    pub stored: Arc<StoredTable>,
+    pub ledger: Ledger,
+}
+
+impl DecidedState for Catalog {
+    type Change = Decision;
+
+    fn apply(&mut self, decision: &Decision) {
+        match decision {
+            Decision::CreateWarehouse { id } => self.warehouse_id = Some(*id),
+            Decision::CreateDatabase { name } => {
+                self.databases
+                    .insert(name.to_ascii_lowercase(), name.clone());
+            }
+            Decision::DropDatabase { name } => {
+                self.databases.remove(&name.to_ascii_lowercase());
+            }
+            Decision::BeginTable {
+                table,
+                folder,
+                since,
+            } => {
+                let (folder, since) = (folder.clone(), *since);
+                (self.unfinished).insert(*table, UnfinishedTable { folder, since });
+            }
+            Decision::CreateTable { table } => {
+                self.unfinished.remove(&table.id);
+                let stored = Arc::clone(table);
+                self.tables.insert(
+                    table.id,
+                    CatalogTable {
+                        stored,
+                        ledger: Ledger::default(),
+                    },
+                );
+            }
+            Decision::DropTable { table } => {
+                let dropped = self.remove_table(table);
+                if let Some(Folder::InWarehouse(path)) =
+                    dropped.as_ref().map(|it| &it.stored.folder)
+                {
+                    self.unpurged.insert(*table, path.clone());
+                }
+            }
+            Decision::Redefine { table } | Decision::TakeOver { table, .. } => {
+                if let Some(known) = self.tables.get_mut(&table.id) {
+                    known.stored = Arc::clone(table);
+                    if let Decision::TakeOver { ledger, .. } = decision {
+                        known.ledger = ledger.clone();
+                    }
+                }
+            }
+            Decision::Detach { table } => drop(self.remove_table(table)),
+            Decision::Purge { table } => {
+                self.unpurged.remove(table);
+                self.unfinished.remove(table);
+            }
+            Decision::Timeline { table, event } => {
+                if let Some(table) = self.tables.get_mut(table) {
+                    table.ledger.apply(event);
+                }
+            }
+            Decision::ReserveTimes { folder, through } => {
+                let last = self.reserved_times.entry(folder.clone());
+                let last = last.or_insert(*through);
+                *last = (*last).max(*through);
+            }
+            Decision::SetPosition { source, position } => {
+                self.positions.insert(source.clone(), position.clone());
+            }
+            Decision::ReleaseTimes { folder, after } => {
+                self.reserved_times.insert(folder.clone(), *after);
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! DDL as statements call it.
+
+use std::sync::Arc;
+
+use grebe_base::Result;
+use grebe_storage::Store;
+use grebe_tasks::open_table_store;
+
+use super::Coordinator;
+use crate::ddl::Alteration;
+use crate::definition::TableSpec;
+use crate::leader::Leader;
+use crate::locks::{Caller, LockMode, LockRequest, Locks};
+use crate::names::TableName;
+use crate::table::TableEntry;
+
+impl Coordinator {
+    pub async fn create_database(&self, name: &str) -> Result<()> {
+        let (leader, name) = (self.leader_with_room().await?, name.to_owned());
+        leader
+            .term
+            .run(leader.ddl.clone().create_database(name))
+            .await
+    }
+
+    pub async fn drop_database(&self, caller: &Caller, name: &str, cascade: bool) -> Result<()> {
+        let leader = self.leader().await?;
+        let tables = leader
+            .directory
+            .tables_in(name)?
+            .into_iter()
+            .filter(|_| cascade);
+        let tables: Vec<_> = tables
+            .map(|it| it.entry().definition.name.clone())
+            .collect();
+        let locks = self.lock_exclusively(caller, &tables).await?;
+        (leader.term.run(
+            leader
+                .ddl
+                .clone()
+                .drop_database(name.to_owned(), tables, locks),
+        ))
+        .await
+    }
+
+    /// Also gives notes for the user on the table's properties.
+    pub async fn create_table(&self, spec: &TableSpec) -> Result<(Arc<TableEntry>, Vec<String>)> {
+        let leader = self.leader_with_room().await?;
+        leader
+            .term
+            .run(leader.ddl.clone().create_table(spec.clone()))
+            .await
+    }
+
+    pub async fn drop_table(&self, caller: &Caller, name: &TableName) -> Result<()> {
+        let (leader, locks) = self.alone_with(caller, name).await?;
+        leader
+            .term
+            .run(leader.ddl.clone().drop_table(name.clone(), locks))
+            .await
+    }
+
+    /// Gives the table up, with its files in a state that Spark can write.
+    pub async fn detach_table(&self, caller: &Caller, name: &TableName) -> Result<()> {
+        let (leader, locks) = self.alone_with(caller, name).await?;
+        leader.term.check_room().await?;
+        leader
+            .term
+            .run(leader.ddl.clone().detach(name.clone(), locks))
+            .await
+    }
+
+    /// Says whether there was one.
+    pub async fn delete_metadata_table(&self, caller: &Caller, name: &TableName) -> Result<bool> {
+        let (leader, locks) = self.alone_with(caller, name).await?;
+        leader.term.check_room().await?;
+        leader
+            .term
+            .run(
+                leader
+                    .directory
+                    .clone()
+                    .delete_metadata_table(name.clone(), locks),
+            )
+            .await
+    }
+
+    /// Gives notes for the user.
+    pub async fn alter_table(
+        &self,
+        caller: &Caller,
+        name: &TableName,
+        change: Alteration,
+    ) -> Result<Vec<String>> {
+        let (leader, locks) = self.alone_with(caller, name).await?;
+        leader.term.check_room().await?;
+        leader
+            .term
+            .run(leader.ddl.clone().alter(name.clone(), change, locks))
+            .await
+    }
+
+    /// Refuses a folder outside the warehouse and the allowed locations.
+    pub async fn open_location(&self, text: &str) -> Result<Arc<dyn Store>> {
+        let leader = self.leader().await?;
+        let location = leader
+            .ddl
+            .allowed_folder(text)?
+            .location(&leader.term.warehouse)?;
+        open_table_store(&*leader.directory.stores, &location)
+    }
+
+    pub(super) async fn alone_with(
+        &self,
+        caller: &Caller,
+        name: &TableName,
+    ) -> Result<(Arc<Leader>, Locks)> {
+        let locks = self
+            .lock_exclusively(caller, std::slice::from_ref(name))
+            .await?;
+        let leader = self.leader().await?;
+        leader.term.check_locks(&locks).map(|()| (leader, locks))
+    }
+
+    pub(super) async fn lock_exclusively(
+        &self,
+        caller: &Caller,
+        tables: &[TableName],
+    ) -> Result<Locks> {
+        let request = |name: &TableName| LockRequest::table(name.clone(), LockMode::Exclusive);
+        self.lock(caller, tables.iter().map(request).collect())
+            .await
+    }
+}

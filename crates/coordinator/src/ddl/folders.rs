@@ -1,0 +1,160 @@
+//! Where a table may lie, and clearing the folders of those that are gone.
+
+use grebe_base::{Error, Result};
+use grebe_cluster::Share;
+use grebe_hudi::PROPERTIES_PATH;
+use grebe_storage::Location;
+use grebe_tasks::open_table_store;
+use uuid::Uuid;
+
+use super::Ddl;
+use crate::catalog::{Decision, Folder, UnfinishedTable};
+use crate::definition::{TableFormat, TableSpec};
+use crate::names::TableName;
+use crate::table::is_written_since;
+use crate::term::{CONTROL_FOLDER, retry_briefly};
+
+/// No other table is created in or around a folder while this lives.
+pub(super) struct TakenFolder<'a>(&'a Ddl, TableName);
+
+impl Drop for TakenFolder<'_> {
+    fn drop(&mut self) {
+        self.0.folders.taken.lock().remove(&self.1);
+    }
+}
+
+impl Ddl {
+    pub fn choose_folder(&self, spec: &TableSpec) -> Result<Folder> {
+        let TableName { database, table } = &spec.name;
+        let default = format!("{database}/{table}");
+        self.allowed_folder(spec.location.as_deref().unwrap_or(&default))
+    }
+
+    /// A relative path starts from the warehouse.
+    pub fn allowed_folder(&self, text: &str) -> Result<Folder> {
+        let asked = match text.starts_with('/') || text.contains(':') {
+            true => Location::parse(text)?,
+            false => self.term.warehouse.join(text.trim_end_matches('/'))?,
+        };
+        let location = self.directory.stores.resolve(&asked)?;
+        let is_allowed = |root| location.relative_to(root).is_some();
+        let folder = match location.relative_to(&self.term.warehouse) {
+            Some(path) => Folder::InWarehouse(path),
+            None if self.folders.allowed.iter().any(is_allowed) => {
+                Folder::Outside(location.clone())
+            }
+            None => {
+                return Err(Error::permission_denied(format!(
+                    "LOCATION {asked} is outside the warehouse and every --allow-location"
+                )));
+            }
+        };
+        if overlap(&location, &self.term.warehouse.join(CONTROL_FOLDER)?) {
+            return Err(Error::invalid(overlapping(
+                &location,
+                "the warehouse's own files",
+            )));
+        }
+        Ok(folder)
+    }
+
+    /// For the holder of the name's turn. What an earlier table has left there is deleted.
+    pub(super) async fn take_folder(
+        &self,
+        name: &TableName,
+        location: &Location,
+        format: TableFormat,
+    ) -> Result<TakenFolder<'_>> {
+        {
+            let mut taken = self.folders.taken.lock();
+            if let Some((other, _)) = taken.iter().find(|(_, it)| overlap(location, it)) {
+                let owner = format!("table {other}, which is being created");
+                return Err(Error::aborted(overlapping(location, &owner)));
+            }
+            self.check_unshared(location, format)?;
+            taken.insert(name.clone(), location.clone());
+        }
+        let taken = TakenFolder(self, name.clone());
+        for (table, folder) in self.unpurged() {
+            if overlap(location, &folder.location(&self.term.warehouse)?) {
+                self.purge(table).await.map_err(|cause| {
+                    let owner = format!("a dropped table that cannot be deleted yet: {cause}");
+                    Error::unavailable(overlapping(location, &owner))
+                })?;
+            }
+        }
+        Ok(taken)
+    }
+
+    pub(super) fn check_unshared(&self, location: &Location, format: TableFormat) -> Result<()> {
+        for other in self.tables.all().iter().map(|table| table.entry()) {
+            // Nobody here writes a Hive table, so it may be read as of several write ids.
+            let may_share = [format, other.definition.format] == [TableFormat::HiveAcid; 2];
+            if !may_share && overlap(location, &other.info.location) {
+                let owner = format!("table {}", other.info.name);
+                return Err(Error::invalid(overlapping(location, &owner)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The dropped and unfinished tables that may still have files.
+    pub fn unpurged(&self) -> Vec<(Uuid, Folder)> {
+        let catalog = self.term.catalog();
+        let dropped =
+            (catalog.unpurged.iter()).map(|(id, path)| (*id, Folder::InWarehouse(path.clone())));
+        let unfinished = catalog
+            .unfinished
+            .iter()
+            .map(|(id, it)| (*id, it.folder.clone()));
+        dropped.chain(unfinished).collect()
+    }
+
+    /// What fails here is tried again when the folder is needed, and at the next start.
+    pub async fn try_to_purge(&self, table: Uuid) {
+        if let Err(cause) = self.purge(table).await {
+            tracing::warn!(%cause, "cannot delete the files of a table that is gone");
+        }
+    }
+
+    async fn purge(&self, table: Uuid) -> Result<()> {
+        let _turn = self.folders.purge_turns.exclusive(table).await;
+        let (dropped, unfinished) = {
+            let catalog = self.term.catalog();
+            (
+                catalog.unpurged.get(&table).cloned(),
+                catalog.unfinished.get(&table).cloned(),
+            )
+        };
+        let open = |folder: &Folder| {
+            open_table_store(
+                &*self.directory.stores,
+                &folder.location(&self.term.warehouse)?,
+            )
+        };
+        if let Some(path) = dropped {
+            let store = open(&Folder::InWarehouse(path))?;
+            retry_briefly(|| store.delete_all()).await?;
+        } else if let Some(UnfinishedTable { folder, since }) = unfinished {
+            // The folder was never Grebe's, so another program may have put something there since.
+            let store = open(&folder)?;
+            store.sweep_scratch().await?;
+            let mut paths = Vec::from_iter(store.list("").await?.into_iter().map(|it| it.path));
+            let holds_table = paths.iter().any(|path| path == PROPERTIES_PATH);
+            paths.retain(|path| !holds_table && is_written_since(path, since));
+            store.delete(&paths).await?;
+        } else {
+            return Ok(());
+        }
+        let decide = || self.term.decide_in_catalog(vec![Decision::Purge { table }]);
+        self.term.making_room(Share::All, decide).await
+    }
+}
+
+fn overlap(one: &Location, other: &Location) -> bool {
+    one.relative_to(other).is_some() || other.relative_to(one).is_some()
+}
+
+fn overlapping(location: &Location, owner: &str) -> String {
+    format!("LOCATION {location} overlaps the folder of {owner}")
+}

@@ -1,0 +1,95 @@
+//! The workers, as the leader of one term reaches them.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use futures::{StreamExt, stream};
+use grebe_base::{Error, Result};
+use grebe_cluster::{Coordination, Membership};
+use grebe_hudi::FileSlice;
+use grebe_tasks::{Peers, Task, WorkerChannel, WorkerId};
+use uuid::Uuid;
+
+use crate::options::ClusterOptions;
+use crate::term::Term;
+
+/// Workers bound their own large tasks; this bounds the small ones.
+pub(crate) const SMALL_TASKS_AT_ONCE: usize = 64;
+
+pub(crate) struct Workers {
+    pub term: Arc<Term>,
+    /// Weak, so that a write which a client holds open cannot keep the warehouse claimed.
+    coordination: Weak<dyn Coordination>,
+    peers: Arc<dyn Peers>,
+}
+
+impl Workers {
+    pub fn new(term: &Arc<Term>, options: &ClusterOptions) -> Arc<Self> {
+        Arc::new(Self {
+            term: Arc::clone(term),
+            coordination: Arc::downgrade(&options.coordination),
+            peers: Arc::clone(&options.workers),
+        })
+    }
+
+    pub fn membership(&self) -> Arc<Membership> {
+        (self.coordination.upgrade()).map_or_else(Arc::default, |it| it.membership())
+    }
+
+    pub fn channel(&self, worker: &WorkerId) -> Result<Arc<dyn WorkerChannel>> {
+        // A worker takes no epoch from two leaders, and this one may yet be another's.
+        if !self.term.is_fenced() {
+            return Err(Error::exhausted(
+                "storage is too full for a leader to take over",
+            ));
+        }
+        self.peers.channel_under(worker, self.term.epoch())
+    }
+
+    /// Gives a task to the owner of a file group or a lane.
+    pub async fn run_at_owner<T>(&self, of: String, task: T) -> Result<T::Output>
+    where
+        T: Task<Output: Send> + Send + 'static,
+    {
+        let owner = self.channel(self.membership().owner(&of)?)?;
+        self.term
+            .env
+            .spawn(async move { owner.run(task).await })
+            .await
+    }
+
+    /// Frees a job's rows on the workers, in the background.
+    pub fn discard(&self, job: Uuid, holders: impl IntoIterator<Item = WorkerId>) {
+        for holder in holders {
+            let channel = self.channel(&holder);
+            self.term
+                .env
+                .spawn(async move { channel?.discard(job).await });
+        }
+    }
+
+    /// Tells the owners of `slices` that they need not cache them any more.
+    pub fn forget(&self, table: Uuid, slices: Vec<Arc<FileSlice>>) {
+        let membership = self.membership();
+        let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+        for slice in slices {
+            if let Ok(owner) = membership.owner(&slice.file_id) {
+                by_owner.entry(owner).or_default().push(slice);
+            }
+        }
+        for (owner, slices) in by_owner {
+            let channel = self.channel(owner);
+            (self.term.env).spawn(async move { channel?.forget(table, slices).await });
+        }
+    }
+}
+
+/// Waits for every task even after one fails: a rollback must find all their files, and no two
+/// attempts may overlap.
+pub(crate) async fn all<T>(
+    tasks: Vec<impl Future<Output = Result<T>>>,
+    at_once: usize,
+) -> Result<Vec<T>> {
+    let outcomes: Vec<_> = stream::iter(tasks).buffered(at_once).collect().await;
+    outcomes.into_iter().collect()
+}
