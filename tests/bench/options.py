@@ -13,6 +13,7 @@ class Options:
     contenders: list[str]
     rounds: int
     seconds: float
+    minutes: float
     commits: int
 
     def result_file(self, part: str, extension: str) -> Path:

@@ -42,6 +42,8 @@ PARTS = {
     "growth": Part("ten times the rows in 1 GiB, the key index's size, and restarts"),
     "writers": Part("one client against sixteen", modules=("grebe",)),
     "freshness": Part("from an acknowledgement to a subscriber", modules=("grebe",)),
+    "steady": Part("upserts at full speed in 256 MiB"),
+    "far": Part("the race on object storage that is 30 ms away", programs=("minio",)),
     "cluster": Part("the race on etcd, MinIO and three workers", programs=("etcd", "minio")),
     "tpch": Part(
         "the 22 queries, against plain DataFusion",
@@ -75,9 +77,10 @@ def parse_arguments() -> tuple[list[str], Options]:
         "--rounds",
         type=int,
         default=1,
-        help="of the race but for Spark, and of growth's base (%(default)s)",
+        help="of the race but for Spark, of far, and of growth's base (%(default)s)",
     )
     add("--seconds", type=float, default=5, help="for which writers write (%(default)s)")
+    add("--minutes", type=float, default=10, help="of steady upserts (%(default)s)")
     add("--commits", type=int, default=1000, help="that a subscriber follows (%(default)s)")
     arguments = vars(parser.parse_args())
     parts = arguments.pop("parts") or list(PARTS)
@@ -88,8 +91,8 @@ def parse_arguments() -> tuple[list[str], Options]:
             parser.error(f"no {kind} is called {unknown[0]!r}: choose from {', '.join(known)}")
     if options.scale < 0.01:
         parser.error("--scale must be at least 0.01")
-    if min(options.rounds, options.seconds, options.commits) <= 0:
-        parser.error("--rounds, --seconds and --commits must be positive")
+    if min(options.rounds, options.seconds, options.minutes, options.commits) <= 0:
+        parser.error("--rounds, --seconds, --minutes and --commits must be positive")
     if not shutil.which(os.environ.get("GREBE", "")):
         parser.error("GREBE must name the grebe binary")
     return parts, options

@@ -28,7 +28,7 @@ class Deployment(Protocol):
 
 
 class Server:
-    def __init__(self, warehouse: Path, flags: Sequence[str] = ()) -> None:
+    def __init__(self, warehouse: Path | str, flags: Sequence[str] = ()) -> None:
         self.warehouse, self.flags = warehouse, flags
         self.start()
 

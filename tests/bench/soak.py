@@ -113,8 +113,8 @@ def commit_until(writer: Writer, last: int) -> dict[str, float]:
         while writer.commits < last:
             note("Commit, ms", 1000 * writer.commit())
             if writer.commits > last - WINDOW and writer.commits % SAMPLE_EVERY == 0:
-                note("Files", len(file_sizes(server.warehouse)))
-                note("Active instants", active_instants(server.warehouse))
+                note("Files", len(file_sizes(Path(server.warehouse))))
+                note("Active instants", active_instants(Path(server.warehouse)))
                 note("Resident memory, MiB", server.memory_mib("VmRSS"))
     finally:
         done.set()
@@ -152,7 +152,7 @@ def copy_on_write(server: Server, commits: int) -> None:
             run(server.connection, f"SELECT sum(bytes) AS n FROM {listing}('t')")[0]["n"] / 2**20
             for listing in ("grebe_files", "grebe_timeline")
         )
-        stored = sum(file_sizes(server.warehouse)) / 2**20
+        stored = sum(file_sizes(Path(server.warehouse))) / 2**20
         print(f"| {last:,} | {live:.0f} | {written:.0f} | {stored:.0f} |")
 
 

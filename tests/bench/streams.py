@@ -1,7 +1,7 @@
 """Long streams of 100-row upserts to `orders`, and a merge-on-read table for them to go to."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -39,10 +39,10 @@ def read_writes(files: list[Path]) -> list[pa.Table]:
 
 
 @contextmanager
-def serving_orders(initial: pa.Table) -> Iterator[Server]:
+def serving_orders(initial: pa.Table, flags: Sequence[str] = ()) -> Iterator[Server]:
     """The table compacts itself, as one that takes thousands of commits has to."""
     with tempfile.TemporaryDirectory() as home:
-        server = Server(Path(home))
+        server = Server(Path(home), flags)
         try:
             query(server.connection, create_orders(initial.schema, "mor", auto_compact=True))
             ingest(server.connection, "orders", initial)
