@@ -30,7 +30,7 @@ fn add_column() -> Alteration {
     }
 }
 
-async fn column_count(lake: &Lake) -> usize {
+pub async fn column_count(lake: &Lake) -> usize {
     lake.snapshot()
         .await
         .table()

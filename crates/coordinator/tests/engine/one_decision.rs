@@ -5,6 +5,7 @@ use grebe_base::ErrorKind;
 use grebe_coordinator::{Position, PositionChange, TableName, WriteTarget};
 use grebe_hudi::TableType;
 
+use crate::alterations::column_count;
 use crate::lake::{Lake, Machine, caller, staged};
 use crate::model::{Edit, Statement, upserts};
 use crate::rows::{Shape, new_column, row, table_name};
@@ -64,20 +65,10 @@ async fn writes_that_add_columns_at_the_same_time_all_commit() {
                 .unwrap(),
         );
     }
-    let columns = async || {
-        lake.snapshot()
-            .await
-            .table()
-            .info
-            .schema
-            .columns()
-            .fields()
-            .len()
-    };
-    let before = columns().await;
+    let before = column_count(&lake).await;
     for (write, added) in writes.into_iter().zip([1, 2, 2]) {
         write.commit(&caller()).await.unwrap();
-        assert_eq!(columns().await, before + added);
+        assert_eq!(column_count(&lake).await, before + added);
     }
     assert_eq!(lake.snapshot().await.timeline().len(), 5);
     assert_eq!(
