@@ -36,8 +36,9 @@ def task_counts(cluster):
 
 
 def reads(cluster, services):
-    counter = "/metrics", "grebe_storage_requests_total", "kind"
-    return [cluster.metric(it, *counter).get("get", 0) for it in services]
+    """Of remote files, whether the local cache had them or not."""
+    counter = re.compile(r"^grebe_file_cache_(?:hits|misses)_total (\d+)", re.MULTILINE)
+    return [sum(map(int, counter.findall(cluster.http(it, "/metrics")))) for it in services]
 
 
 def test_a_slice_is_read_by_its_owner_alone(cluster, table):
@@ -153,5 +154,8 @@ def test_a_missing_file_is_data_loss_with_its_path(cluster, table):
         region="us-east-1",
         endpoint_override=f"http://{cluster.driver.address('s3')}",
     ).delete_file(path)
+    # Its owner still has a copy.
+    cluster.stop(cluster.workers()[file["worker"]])
+    wait_for("two workers", lambda: len(cluster.sql("SHOW WORKERS")) == 2)
     with pytest.raises((dbapi.Error, OSError), match=f"{re.escape(path)}.*DataLoss"):
         cluster.sql(f"SELECT text, count(*) FROM {table} GROUP BY text ORDER BY 1")

@@ -98,5 +98,5 @@ def test_requests_stay_flat_as_history_grows(cluster, name, kind, record_propert
     assert young == old
     assert old["commit"]["put"] == 5, "requested, inflight, data, decision, completed"
     assert old["commit"]["etcd Txn"] == 2, "the lock and its release"
-    assert not [it for it in old["query"] if it != "get"]
-    assert "list" not in old["commit"]
+    assert not old["query"], "the worker has kept what it wrote"
+    assert not {"get", "list"} & set(old["commit"])

@@ -10,7 +10,7 @@ import threading
 import time
 import urllib.request
 
-from server import free_port, wait_for
+from server import Server, free_port, wait_for
 
 KEY, SECRET = "tester", "tester-secret"
 REQUEST = re.compile(rb"(GET|PUT|POST|HEAD|DELETE) /\S* HTTP/1\.1\r\n")
@@ -38,6 +38,13 @@ def minio(folder):
             server.kill()
 
 
+def server_on(endpoint, binary, folder, *flags):
+    keys = f"--s3-access-key-id={KEY}", f"--s3-secret-access-key={SECRET}"
+    server = Server(binary, folder, f"--s3-endpoint={endpoint}", *keys, *flags)
+    server.warehouse = f"s3://bucket/{folder.name}"
+    return server
+
+
 class Proxy(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 256
@@ -46,6 +53,8 @@ class Proxy(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), Relay)
         self.target, self.url = target, f"http://127.0.0.1:{self.server_address[1]}"
         self.refuses_until, self.refused = 0, 0
+        # The first line of each.
+        self.requests = []
         # The next request whose first line has one of these is never answered.
         self.to_stall = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -59,6 +68,7 @@ class Proxy(socketserver.ThreadingTCPServer):
 
     def answer_to(self, line):
         """`None` if the request passes."""
+        self.requests.append(line)
         if time.monotonic() < self.refuses_until:
             self.refused += 1
             return SLOW_DOWN

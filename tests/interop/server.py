@@ -94,7 +94,7 @@ class Node:
 
     def launch(self):
         with self.log.open("ab") as log:
-            environment = clean_environment()
+            environment = clean_environment() | {"GREBE_CACHE_DIR": str(self.log.parent / "cache")}
             self.process = subprocess.Popen(self.command, env=environment, stdout=log, stderr=log)
 
     def wait_until_ready(self):

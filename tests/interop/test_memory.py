@@ -143,6 +143,27 @@ def test_wide_values_stream_in_smaller_batches(small, case):
     assert rows_and_bytes(small, STREAMED[case]) == (2000, 2000 * 500_000)
 
 
+MANY = f"(SELECT i, md5(i::STRING) AS s FROM {numbers(1_000_000)})"
+SPILLED = {
+    "NOT IN": (
+        f"SELECT count(*) FROM {MANY} WHERE s NOT IN (SELECT s FROM {MANY} WHERE i > 6)",
+        [7],
+    ),
+    "several DISTINCT": (
+        f"SELECT count(DISTINCT s), count(DISTINCT s || 'x'), count(DISTINCT i / 2) FROM {MANY}",
+        [1_000_000, 1_000_000, 500_000],
+    ),
+    "OFFSET": (f"SELECT i, length(s) FROM {MANY} ORDER BY -i, s LIMIT 1 OFFSET 999990", [9, 32]),
+}
+
+
+@pytest.mark.parametrize("case", SPILLED)
+def test_what_does_not_fit_spills(binary, tmp_path, case):
+    sql, expected = SPILLED[case]
+    with serving(binary, tmp_path, memory_mib=64) as server:
+        assert [column[0].as_py() for column in server.query(sql).columns] == expected
+
+
 def test_long_lists_are_unnested_side_by_side(small):
     pairs = "SELECT unnest(range(1000000)) AS a, unnest(range(5000)) AS b"
     sums = small.query(f"SELECT count(*), sum(a), count(b), sum(a - b) FROM ({pairs})")

@@ -8,14 +8,26 @@ from collections import Counter
 
 import pytest
 from random_sql.judge import Trial
+from s3 import minio, server_on
 
 STATEMENTS_FOR_A_SEED = 100
 SEEDS = range(*map(int, os.environ.get("RANDOM_SQL_SEEDS", "0..20").split("..")))
 # A cluster takes longer for a statement.
 SHARES = {
-    "server": [it for it in SEEDS if it % 4 != 3],
+    "server": [it for it in SEEDS if it % 4 != 3 and it % 8 != 1],
+    "tiny_caches": [it for it in SEEDS if it % 8 == 1],
     "secure_cluster": [it for it in SEEDS if it % 4 == 3],
 }
+
+
+@pytest.fixture
+def tiny_caches(binary, tmp_path):
+    flags = "--memory=64MiB", "--cache-size=64KiB"
+    with (
+        minio(tmp_path) as port,
+        server_on(f"http://127.0.0.1:{port}", binary, tmp_path, *flags) as server,
+    ):
+        yield server
 
 
 @pytest.mark.parametrize("deployment", [name for name, seeds in SHARES.items() if seeds])

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from api import MOR, connect, values
-from s3 import KEY, SECRET, Proxy, minio
-from server import Server, wait_for
+from s3 import Proxy, minio, server_on
+from server import wait_for
 
 
 @pytest.fixture
@@ -16,10 +16,7 @@ def proxy(tmp_path):
 
 @pytest.fixture
 def far(binary, tmp_path, proxy):
-    keys = f"--s3-access-key-id={KEY}", f"--s3-secret-access-key={SECRET}"
-    server = Server(binary, tmp_path, f"--s3-endpoint={proxy.url}", *keys)
-    server.warehouse = "s3://bucket/lake"
-    with server:
+    with server_on(proxy.url, binary, tmp_path) as server:
         for table in "a", "b":
             run(server, f"CREATE TABLE {table} (id BIGINT) {MOR}")
             run(server, f"INSERT INTO {table} VALUES (1)")

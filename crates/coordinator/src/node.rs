@@ -61,6 +61,7 @@ impl Node {
         let membership = Membership {
             workers: vec![id],
             group_rows: worker.memory().group_rows(),
+            ..Membership::default()
         };
         let control = open_control_store(&*stores, &options.warehouse)?;
         let claim =
@@ -80,6 +81,7 @@ impl Node {
             env,
             coordination: claim.guard(SoleLeader::new(membership)),
             workers: Arc::new(DirectCalls(Arc::clone(&worker))),
+            own_worker: None,
             may_outlive_lead,
             paused_node_grace,
             inline_bytes: INLINE_BYTES,

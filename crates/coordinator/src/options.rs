@@ -4,7 +4,7 @@ use std::time::Duration;
 use grebe_base::{Env, Result};
 use grebe_cluster::Coordination;
 use grebe_storage::{Location, Stores};
-use grebe_tasks::Peers;
+use grebe_tasks::{Peers, WorkerChannel};
 
 /// Inline files are written twice, which pays while it takes less time than the wait that it saves.
 pub const INLINE_BYTES: u64 = 1 << 20;
@@ -19,6 +19,8 @@ pub struct ClusterOptions {
     pub env: Env,
     pub coordination: Arc<dyn Coordination>,
     pub workers: Arc<dyn Peers>,
+    /// One that is no member, but reads files for this node and so caches them.
+    pub own_worker: Option<Arc<dyn WorkerChannel>>,
     /// A new leader knows nothing of the queries under way, and so cleans nothing for this long.
     pub query_time_limit: Duration,
     /// Whether this node may still be running when another leads. A lock on a file rules that out.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use futures::{StreamExt, stream};
 use grebe_base::{Error, Result};
 use grebe_cluster::{Coordination, Membership};
-use grebe_hudi::FileSlice;
+use grebe_hudi::{FileSlice, file_path};
 use grebe_tasks::{Peers, Task, WorkerChannel, WorkerId};
 use uuid::Uuid;
 
@@ -21,6 +21,7 @@ pub(crate) struct Workers {
     /// Weak, so that a write which a client holds open cannot keep the warehouse claimed.
     coordination: Weak<dyn Coordination>,
     peers: Arc<dyn Peers>,
+    own_worker: Option<Arc<dyn WorkerChannel>>,
 }
 
 impl Workers {
@@ -29,6 +30,7 @@ impl Workers {
             term: Arc::clone(term),
             coordination: Arc::downgrade(&options.coordination),
             peers: Arc::clone(&options.workers),
+            own_worker: options.own_worker.clone(),
         })
     }
 
@@ -69,17 +71,30 @@ impl Workers {
     }
 
     /// Tells the owners of `slices` that they need not cache them any more.
-    pub fn forget(&self, table: Uuid, slices: Vec<Arc<FileSlice>>) {
+    pub fn forget_slices(&self, table: Uuid, slices: Vec<Arc<FileSlice>>) {
         let membership = self.membership();
         let mut by_owner = BTreeMap::<_, Vec<_>>::new();
         for slice in slices {
             if let Ok(owner) = membership.owner(&slice.file_id) {
-                by_owner.entry(owner).or_default().push(slice);
+                let paths = slice
+                    .files()
+                    .map(|it| file_path(&slice.partition, &it.name));
+                by_owner.entry(owner).or_default().extend(paths);
             }
         }
-        for (owner, slices) in by_owner {
+        for (owner, paths) in by_owner {
             let channel = self.channel(owner);
-            (self.term.env).spawn(async move { channel?.forget(table, slices).await });
+            (self.term.env).spawn(async move { channel?.forget(table, Some(paths)).await });
+        }
+    }
+
+    /// For files that are deleted, or without `paths` for a whole table. Any node may have them.
+    pub fn forget(&self, table: Uuid, paths: Option<Vec<String>>) {
+        let membership = self.membership();
+        let members = membership.workers.iter().flat_map(|it| self.channel(it));
+        for channel in members.chain(self.own_worker.clone()) {
+            let paths = paths.clone();
+            (self.term.env).spawn(async move { channel.forget(table, paths).await });
         }
     }
 }

@@ -8,6 +8,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
+use crate::cache_flags::CacheArgs;
 use crate::cluster_flags::{CoordinatorArgs, WorkerArgs};
 use crate::load_flags::LoadArgs;
 use crate::security_flags::{LoginArgs, SecurityArgs};
@@ -113,6 +114,8 @@ pub struct EngineArgs {
     /// How long a session may be idle before its locks and transaction lapse [default: 300]
     #[arg(long, env = "GREBE_IDLE_SECONDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub idle_seconds: Option<u32>,
+    #[command(flatten)]
+    pub cache: CacheArgs,
     #[command(flatten)]
     pub lease: LeaseArgs,
     #[command(flatten)]
@@ -220,8 +223,14 @@ pub fn parse() -> Args {
              server has its own",
         );
     }
-    if target.warehouse.is_none() && (typed("StorageArgs") || typed("lease_seconds")) {
-        refuse("--lease-seconds and the storage flags need --warehouse: a server has its own");
+    if target.warehouse.is_none()
+        && ["StorageArgs", "CacheArgs", "lease_seconds"]
+            .into_iter()
+            .any(typed)
+    {
+        refuse(
+            "--lease-seconds and the cache and storage flags need --warehouse: a server has its own",
+        );
     }
     if target.warehouse.is_some() && typed("LoginArgs") {
         refuse("--user, --password, --token and --tls-ca need --server: --warehouse has no users");

@@ -35,13 +35,15 @@ pub async fn run_worker(args: WorkerArgs) -> Result<()> {
     let listener = args.security.listen(&args.listen, missing).await?;
     let url = listener.url();
     let env = faults::system_env();
+    let mut storage = args.storage.options();
+    storage.cache = args.cache.open(&env)?;
     let options = WorkerOptions {
         etcd: args.cluster.etcd_options(&args.lease, &peering)?,
         address: args.cluster.advertised(&listener)?,
         peering,
         users: args.security.follow_users(&env)?,
         memory_bytes: process_memory(args.memory),
-        stores: stores_with(&env, args.storage.options()),
+        stores: stores_with(&env, storage),
         env,
     };
     let join = async { Ok(WorkerServer::start(options, listener).await?) };

@@ -6,6 +6,7 @@ use grebe_cluster::{ClientCertificate, EtcdOptions, Login, Secret};
 use grebe_server::{Listener, Peering};
 
 use crate::args::{LeaseArgs, ServeArgs, parse_size};
+use crate::cache_flags::CacheArgs;
 use crate::failure::{Result, invalid};
 use crate::security_flags::{SecurityArgs, read_pem};
 use crate::storage_flags::StorageArgs;
@@ -51,6 +52,8 @@ pub struct WorkerArgs {
         default_value_t = 20
     )]
     pub drain_seconds: u32,
+    #[command(flatten)]
+    pub cache: CacheArgs,
     #[command(flatten)]
     pub lease: LeaseArgs,
     #[command(flatten)]

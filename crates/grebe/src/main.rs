@@ -2,6 +2,7 @@
 
 mod allocator;
 mod args;
+mod cache_flags;
 mod cluster;
 mod cluster_flags;
 mod demo;

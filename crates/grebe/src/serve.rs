@@ -63,12 +63,17 @@ fn server_options(warehouse: &str, args: &EngineArgs) -> Result<ServerOptions> {
         .allow_location
         .iter()
         .map(|location| Location::parse(location));
+    let allowed_locations: Vec<_> = allowed.collect::<Result<_, _>>()?;
+    let (warehouse, mut storage) = (Location::parse(warehouse)?, args.storage.options());
+    if !(warehouse.is_local() && allowed_locations.iter().all(Location::is_local)) {
+        storage.cache = args.cache.open(&env)?;
+    }
     let node = NodeOptions {
-        warehouse: Location::parse(warehouse)?,
-        allowed_locations: allowed.collect::<Result<_, _>>()?,
+        warehouse,
+        allowed_locations,
         memory_bytes: process_memory(args.memory),
         lease: args.lease.duration(),
-        stores: stores_with(&env, args.storage.options()),
+        stores: stores_with(&env, storage),
         env,
     };
     Ok(ServerOptions {

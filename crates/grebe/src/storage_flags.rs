@@ -149,6 +149,7 @@ impl StorageArgs {
             },
             allow_http: self.allow_http || variable("AWS_ALLOW_HTTP").as_deref() == Some("true"),
             instance_role: self.instance_role,
+            cache: None,
         }
     }
 }

@@ -7,7 +7,7 @@ use async_stream::try_stream;
 use async_trait::async_trait;
 use bytes::Bytes;
 use grebe_base::{Error, Result};
-use grebe_hudi::{FileSlice, WriteStat};
+use grebe_hudi::WriteStat;
 use grebe_worker::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -149,7 +149,7 @@ impl WorkerChannel for Remote {
         self.call(job, NO_ROWS, method!(discard)).await
     }
 
-    async fn forget(&self, table: Uuid, slices: Vec<Arc<FileSlice>>) -> Result<()> {
-        self.call((table, slices), NO_ROWS, method!(forget)).await
+    async fn forget(&self, table: Uuid, paths: Option<Vec<String>>) -> Result<()> {
+        self.call((table, paths), NO_ROWS, method!(forget)).await
     }
 }

@@ -165,8 +165,8 @@ impl worker_server::Worker for WorkerHost {
         let call = call.get_ref();
         answer(async {
             self.admit_leader(call)?;
-            let (table, slices) = decode(&call.arguments)?;
-            self.worker.channel().forget(table, slices).await
+            let (table, paths) = decode(&call.arguments)?;
+            self.worker.channel().forget(table, paths).await
         })
         .await
     }

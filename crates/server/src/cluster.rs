@@ -84,6 +84,7 @@ impl CoordinatorNode {
             env: env.clone(),
             coordination: claim.guard(election),
             workers: workers.clone(),
+            own_worker: Some(Arc::new(worker.channel())),
             query_time_limit: query_time,
             may_outlive_lead: true,
             paused_node_grace,

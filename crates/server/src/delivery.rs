@@ -25,6 +25,8 @@ use grebe_worker::batch_bytes;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::limits::flight_message_bytes;
+
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// A result that is no larger is not counted.
@@ -233,10 +235,9 @@ fn in_pieces(batches: Batches, share: Arc<Share>) -> Batches {
                 yield batch;
                 continue;
             }
-            let piece_bytes = match has_room(sent, LARGE_PIECE_BYTES, limit / 4) {
-                true => LARGE_PIECE_BYTES,
-                false => SMALL_PIECE_BYTES,
-            };
+            let sizes = [flight_message_bytes(batch.num_columns()) - LARGE_PIECE_BYTES, LARGE_PIECE_BYTES];
+            let piece_bytes = sizes.into_iter().find(|it| has_room(sent, *it, limit / 4));
+            let piece_bytes = piece_bytes.unwrap_or(SMALL_PIECE_BYTES);
             let mut start = 0;
             while start < batch.num_rows() {
                 let piece = copy_piece(&batch, start, piece_bytes)?;

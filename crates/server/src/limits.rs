@@ -21,6 +21,11 @@ pub const RESULT_MESSAGE_BYTES: usize = 3 * MIB;
 /// gRPC for Go, and so the ADBC driver, reuses its buffers for messages up to this size.
 pub const FLIGHT_MESSAGE_BYTES: usize = MIB;
 
+/// Both sides pay for each column of each message, so a wide result gets larger ones.
+pub fn flight_message_bytes(columns: usize) -> usize {
+    (columns << 12).clamp(FLIGHT_MESSAGE_BYTES, RESULT_MESSAGE_BYTES)
+}
+
 /// The limits that depend on the server's options.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {

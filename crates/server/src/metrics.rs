@@ -51,6 +51,16 @@ fn storage(registry: &mut Registry, stores: &dyn Stores) {
     }
     let help = "Requests to object storage, retries included";
     registry.register("storage_requests", help, requests);
+
+    let cache = stores.cache().map(|it| it.stats()).unwrap_or_default();
+    for (name, help, count) in [
+        ("file_cache_hits", "Segments read locally", cache.hits),
+        ("file_cache_misses", "Segments fetched", cache.misses),
+    ] {
+        registry.register(name, help, ConstCounter::new(count));
+    }
+    let bytes = ConstGauge::new(cache.bytes as i64);
+    registry.register("file_cache_bytes", "Local copies of remote files", bytes);
 }
 
 fn memory(registry: &mut Registry, worker: &Worker) {

@@ -197,8 +197,8 @@ impl Runtime {
                 Ok(batches) => return Ok(batches),
                 Err(error) => fallback.after(error, logical)?,
             };
-            let state = fallback.apply(&self.state);
-            (physical, task) = (self.physical_plan(&state, logical).await?, state.task_ctx());
+            let (state, plan) = (fallback.apply(&self.state), fallback.rewrite(logical)?);
+            (physical, task) = (self.physical_plan(&state, &plan).await?, state.task_ctx());
         }
     }
 

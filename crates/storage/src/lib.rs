@@ -5,6 +5,7 @@
 //! crash tests exercise the same syncs that production relies on. Object storage is reached through
 //! the `object_store` crate, and HDFS through a native client.
 
+mod cache;
 mod cloud;
 #[cfg(test)]
 mod contract;
@@ -22,6 +23,7 @@ pub mod testing;
 
 use std::sync::Arc;
 
+pub use cache::{FileCache, FileCacheStats, FileId};
 pub use cloud::{
     AzureOptions, CloudOptions, GcsOptions, S3Options, Secret, file_in_memory, memory_bucket,
 };

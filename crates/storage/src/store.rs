@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use grebe_base::{Env, Error, Result};
 
-use crate::Location;
+use crate::{FileCache, Location};
 
 /// Leaves room for an id in the 255 bytes that a file system allows.
 const LONGEST_TARGET_IN_DRAFT: usize = 200;
@@ -154,6 +154,11 @@ pub trait Stores: Debug + Send + Sync {
     /// How many requests of each kind have gone to object storage, retries included.
     fn requests(&self) -> Vec<(&'static str, u64)> {
         Vec::new()
+    }
+
+    /// For those who read files that never change. The stores themselves do not use it.
+    fn cache(&self) -> Option<&Arc<FileCache>> {
+        None
     }
 }
 

@@ -6,7 +6,7 @@ use arrow::array::{RecordBatch, StringArray};
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use grebe_base::{Error, Result};
-use grebe_hudi::{FileSlice, WriteStat};
+use grebe_hudi::WriteStat;
 use uuid::Uuid;
 
 use crate::services::*;
@@ -39,8 +39,8 @@ pub trait WorkerChannel: Send + Sync {
     /// Frees the runs of a job.
     async fn discard(&self, job: Uuid) -> Result<()>;
 
-    /// Frees what is cached of slices that are no longer current.
-    async fn forget(&self, table: Uuid, slices: Vec<Arc<FileSlice>>) -> Result<()>;
+    /// Frees what is cached of the files at these `paths`, or without any of the whole table.
+    async fn forget(&self, table: Uuid, paths: Option<Vec<String>>) -> Result<()>;
 }
 
 impl dyn WorkerChannel {

@@ -3,12 +3,14 @@
 
 mod channel;
 mod inline;
+mod key_files;
 mod services;
 mod table;
 mod write;
 
 pub use channel::*;
 pub use inline::{InlineFile, as_base64};
+pub use key_files::*;
 pub use services::*;
 pub use table::*;
 pub use write::*;

@@ -59,6 +59,7 @@ tasks! {
     Completion => StageReceipt,
     Conversion => StageReceipt,
     RunJoin => StageReceipt,
+    KeyIndexing => (),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -96,6 +97,13 @@ pub struct TombstoneMerge {
     pub files: Vec<TombstoneFile>,
     /// In Unix milliseconds.
     pub expired_through: i64,
+}
+
+/// Writes the key file of the slice's base file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KeyIndexing {
+    pub table: Arc<TableInfo>,
+    pub slice: Arc<FileSlice>,
 }
 
 /// Places rows, but writes no tombstone file.

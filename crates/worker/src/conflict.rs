@@ -56,18 +56,16 @@ impl Worker {
         let mut differences: HashMap<KeyId, u64> =
             keys.iter().flatten().map(|key| (id(key), 0)).collect();
         for (slices, sign) in [(&search.before, 1), (&search.after, u64::MAX)] {
-            for slice in slices {
-                let mut rows = self.scan(ScanRequest {
-                    keys: Some(Arc::clone(&keys)),
-                    ..ScanRequest::whole(&search.table, slice, vec![KEY_COLUMN, COMMIT_TIME_COLUMN])
-                });
-                while let Some(rows) = rows.try_next().await? {
-                    for (key, time) in text_column(&rows, 0)?.iter().zip(text_column(&rows, 1)?) {
-                        let key = self.key_hasher.id(key.unwrap_or_default());
-                        if let Some(sum) = differences.get_mut(&key) {
-                            let version = xxh3_64(time.unwrap_or_default().as_bytes());
-                            *sum = sum.wrapping_add(version.wrapping_mul(sign));
-                        }
+            let mut rows = self.scan(ScanRequest {
+                keys: Some(Arc::clone(&keys)),
+                ..ScanRequest::whole(&search.table, slices, vec![KEY_COLUMN, COMMIT_TIME_COLUMN])
+            });
+            while let Some(rows) = rows.try_next().await? {
+                for (key, time) in text_column(&rows, 0)?.iter().zip(text_column(&rows, 1)?) {
+                    let key = self.key_hasher.id(key.unwrap_or_default());
+                    if let Some(sum) = differences.get_mut(&key) {
+                        let version = xxh3_64(time.unwrap_or_default().as_bytes());
+                        *sum = sum.wrapping_add(version.wrapping_mul(sign));
                     }
                 }
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use grebe_base::Result;
-use grebe_storage::Upload;
+use grebe_storage::{FileCache, FileId, Upload};
 use grebe_tasks::{InlineFile, TableInfo};
 use parking_lot::Mutex;
 
@@ -44,7 +44,17 @@ impl Worker {
         path: &str,
         delivery: &Delivery,
     ) -> Result<Box<dyn Upload>> {
-        let upload = async || self.store(table)?.upload(path).await;
+        let (cache, id) = (
+            self.file_cache(table),
+            FileId::new(table.id.as_u128(), path),
+        );
+        let upload = async || {
+            let upload = self.store(table)?.upload(path).await?;
+            Result::<_>::Ok(match cache {
+                Some(cache) => cache.copy_of(upload, id),
+                None => upload,
+            })
+        };
         Ok(match delivery {
             Delivery::Once => Box::new(Unique(upload().await?)),
             Delivery::Repeated => upload().await?,
@@ -52,6 +62,7 @@ impl Worker {
                 path: path.to_owned(),
                 content: Vec::new(),
                 file: Arc::clone(file),
+                cache: cache.map(|cache| (Arc::clone(cache), id)),
             }),
         })
     }
@@ -74,6 +85,7 @@ struct Kept {
     path: String,
     content: Vec<u8>,
     file: Arc<Mutex<Option<InlineFile>>>,
+    cache: Option<(Arc<FileCache>, FileId)>,
 }
 
 #[async_trait]
@@ -84,8 +96,11 @@ impl Upload for Kept {
     }
 
     async fn finish(self: Box<Self>) -> Result<u64> {
-        let size = self.content.len() as u64;
-        *self.file.lock() = Some((self.path, self.content.into()).into());
+        let (size, content) = (self.content.len() as u64, Bytes::from(self.content));
+        if let Some((cache, id)) = &self.cache {
+            cache.put(*id, &content);
+        }
+        *self.file.lock() = Some((self.path, content).into());
         Ok(size)
     }
 }

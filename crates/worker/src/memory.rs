@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::base::DecodingQueue;
 use crate::cache::Cache;
+use crate::read_ahead::ReadAhead;
 
 /// What one large task may hold: changed rows, row groups being encoded, or keys being folded.
 const TASK_BYTES: usize = 64 << 20;
@@ -21,18 +23,25 @@ pub struct Memory {
     limit: usize,
     taken: AtomicUsize,
     staged: AtomicUsize,
+    most_tasks: usize,
     task_slots: Semaphore,
     pub(crate) cache: Cache,
+    pub(crate) read_ahead: ReadAhead,
+    pub(crate) decoding: DecodingQueue,
 }
 
 impl Memory {
     pub fn new(limit: usize, cores: usize) -> Arc<Self> {
+        let most_tasks = (limit / 4 / TASK_BYTES).clamp(1, 2 * cores.max(1));
         Arc::new(Self {
             limit,
             taken: AtomicUsize::new(0),
             staged: AtomicUsize::new(0),
-            task_slots: Semaphore::new((limit / 4 / TASK_BYTES).clamp(1, 2 * cores.max(1))),
+            most_tasks,
+            task_slots: Semaphore::new(most_tasks),
             cache: Cache::default(),
+            decoding: DecodingQueue::default(),
+            read_ahead: ReadAhead::new(limit / 16),
         })
     }
 
@@ -66,10 +75,17 @@ impl Memory {
         self.taken.fetch_sub(bytes, Relaxed);
     }
 
-    pub(crate) fn trim_cache(&self) {
+    /// What the cache may hold at present.
+    pub(crate) fn cache_room(&self) -> usize {
         let free = self.pool().saturating_sub(self.taken.load(Relaxed));
-        // The allocator rounds sizes up, and leaves gaps where entries were.
-        self.cache.shrink_to(free - free / 8);
+        // The allocator rounds sizes up, and leaves gaps where entries were. It also keeps about
+        // as much as a large task holds, in what that task has freed on many threads.
+        let tasks = self.most_tasks - self.task_slots.available_permits();
+        (free - free / 8).saturating_sub(tasks * TASK_BYTES.min(self.limit / 4))
+    }
+
+    pub(crate) fn trim_cache(&self) {
+        self.cache.shrink_to(self.cache_room());
     }
 
     /// Room for staged rows, or `None` if they must go to disk.
@@ -90,7 +106,9 @@ impl Memory {
         if input_bytes < SMALL_TASK_BYTES.max(self.limit as u64 >> 11) {
             return None;
         }
-        self.task_slots.acquire().await.ok()
+        let slot = self.task_slots.acquire().await.ok();
+        self.trim_cache();
+        slot
     }
 
     /// What one task may use to tell keys apart.

@@ -104,21 +104,19 @@ impl Worker {
         let kept = task.kept_columns.iter().map(|at| at + META_COLUMNS.len());
         let columns: Vec<_> = kept.chain([KEY_COLUMN]).collect();
         let key_at = task.kept_columns.len();
-        for slice in &task.slices {
-            let mut rows = self.scan(ScanRequest {
-                keys: Some(Arc::new(keys.clone())),
-                ..ScanRequest::whole(&task.table, slice, columns.clone())
-            });
-            while let Some(rows) = rows.try_next().await? {
-                let is_wanted = |key| stored.places.contains_key(&id(key));
-                let wanted = BooleanArray::from_unary(text_column(&rows, key_at)?, is_wanted);
-                let rows = filter_record_batch(&rows, &wanted).or_internal()?;
-                for (row, key) in text_column(&rows, key_at)?.iter().enumerate() {
-                    let place = Some((stored.batches.len(), row));
-                    stored.places.insert(id(key.unwrap_or_default()), place);
-                }
-                stored.batches.push(rows);
+        let mut rows = self.scan(ScanRequest {
+            keys: Some(Arc::new(keys.clone())),
+            ..ScanRequest::whole(&task.table, &task.slices, columns)
+        });
+        while let Some(rows) = rows.try_next().await? {
+            let is_wanted = |key| stored.places.contains_key(&id(key));
+            let wanted = BooleanArray::from_unary(text_column(&rows, key_at)?, is_wanted);
+            let rows = filter_record_batch(&rows, &wanted).or_internal()?;
+            for (row, key) in text_column(&rows, key_at)?.iter().enumerate() {
+                let place = Some((stored.batches.len(), row));
+                stored.places.insert(id(key.unwrap_or_default()), place);
             }
+            stored.batches.push(rows);
         }
         Ok(stored)
     }

@@ -1,15 +1,16 @@
-//! Reading a committed Parquet file by ranges.
+//! Reading a committed file by ranges, through the local cache if it is remote.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use async_stream::try_stream;
 use bytes::Bytes;
+use futures::{StreamExt, TryFutureExt};
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_guard::parquet::{check_fetched, check_offset_indexes};
+use grebe_guard::parquet::{check_fetched, check_offset_indexes, footer_range};
 use grebe_guard::without_panic;
 use grebe_hudi::{PageChecksums, read_footer};
-use grebe_storage::Store;
+use grebe_storage::{FileCache, FileId, Store};
 use grebe_tasks::{Batches, TableInfo};
 use parquet::DecodeResult;
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
@@ -17,26 +18,62 @@ use parquet::file::metadata::{
     PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, RowGroupMetaData,
 };
 
+use crate::cache::{Item, Key};
 use crate::worker::Worker;
 
 /// A file up to this size is cheaper to fetch whole than footer first.
 const ONE_READ_BYTES: u64 = 1 << 20;
+/// Enough for most footers and page indexes: this much, and one part in so many of the file.
+const TAIL_BYTES: u64 = 64 << 10;
+const TAIL_SHARE: u64 = 256;
 
 /// A committed file, whose every fault is damage.
 #[derive(Clone)]
 pub(crate) struct Source {
     pub table: Arc<TableInfo>,
     store: Arc<dyn Store>,
+    cache: Option<Arc<FileCache>>,
     pub path: Arc<str>,
+    size: u64,
 }
 
 impl Source {
+    pub fn key(&self, item: Item) -> Key {
+        Key::new(self.table.id, Arc::clone(&self.path), item)
+    }
+
     pub async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let read = self.store.get_ranges(&self.path, ranges).await;
-        read.map_err(Error::missing_is_data_loss)
+        Ok(self.read_counting_hits(ranges).await?.0)
+    }
+
+    pub async fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
+        Ok(self.read(&[range]).await?.pop().unwrap_or_default())
+    }
+
+    /// Also gives about how many of the bytes the cache had.
+    pub async fn read_counting_hits(&self, ranges: &[Range<u64>]) -> Result<(Vec<Bytes>, u64)> {
+        let (store, path) = (&*self.store, &*self.path);
+        let Some(cache) = &self.cache else {
+            let read = store.get_ranges(path, ranges).await;
+            return Ok((read.map_err(Error::missing_is_data_loss)?, 0));
+        };
+        let read = cache.read(store, self.table.id.as_u128(), path, self.size, ranges);
+        let (parts, fetched) = read.await.map_err(Error::missing_is_data_loss)?;
+        let bytes: u64 = parts.iter().map(|it| it.len() as u64).sum();
+        Ok((parts, bytes.saturating_sub(fetched)))
+    }
+
+    /// The file may be mended, so the cache must not keep the damage.
+    pub fn forget(&self) {
+        if let Some(cache) = &self.cache
+            && tokio::runtime::Handle::try_current().is_ok()
+        {
+            cache.forget(FileId::new(self.table.id.as_u128(), &self.path));
+        }
     }
 
     pub fn damaged(&self, cause: impl std::fmt::Display) -> Error {
+        self.forget();
         self.table.damaged(&self.path, cause)
     }
 
@@ -73,29 +110,41 @@ impl Source {
         check_fetched(row_groups, ranges, data).map_err(|error| self.unreadable(error))
     }
 
-    pub async fn footer(&self, size: u64) -> Result<(ParquetMetaData, PageChecksums)> {
-        self.footer_in(size, None).await
+    /// In one read, unless it is far larger than usual. `notes_bytes` is what its notes should take.
+    pub async fn footer(&self, notes_bytes: u64) -> Result<(ParquetMetaData, PageChecksums)> {
+        let rest = TAIL_BYTES + self.size / TAIL_SHARE;
+        let last = |bytes: u64| self.read_range(self.size.saturating_sub(bytes)..self.size);
+        let mut tail = last(notes_bytes + rest).await?;
+        let footer = footer_range(&tail, self.size).map_err(|it| self.damaged(it))?;
+        if self.size - footer.start > notes_bytes + rest / 2 && self.size > tail.len() as u64 {
+            tail = last(self.size - footer.start + rest).await?;
+        }
+        self.footer_in(&tail).await
     }
 
-    /// All the rows of the file, with one row group in memory at a time.
-    pub fn into_rows(self, size: u64, check: fn(&Self, &ParquetMetaData) -> Result<()>) -> Batches {
+    /// The rows of some row groups, given the file's footer, and perhaps its `known` bytes.
+    pub fn into_rows_of(
+        self,
+        footer: Arc<(Arc<ParquetMetaData>, PageChecksums)>,
+        row_groups: Vec<usize>,
+        known: Option<Bytes>,
+    ) -> Batches {
         Box::pin(try_stream! {
-            let whole = Vec::from_iter((size <= ONE_READ_BYTES).then_some(0..size));
-            let content = if whole.is_empty() { Vec::new() } else { self.read(&whole).await? };
-            let (footer, checksums) = self.footer_in(size, content.first()).await?;
-            let footer = Arc::new(footer);
-            check(&self, &footer)?;
-            self.check_pages(&checksums, footer.row_groups(), &whole, &content)?;
-            let build = || ParquetPushDecoderBuilder::try_new_decoder(Arc::clone(&footer))?.build();
-            let mut decoder = self.decode(build)?;
-            self.decode(|| decoder.push_ranges(whole, content))?;
+            let (footer, checksums) = &*footer;
+            let builder = || ParquetPushDecoderBuilder::try_new_decoder(Arc::clone(footer));
+            let mut decoder = self.decode(|| builder()?.with_row_groups(row_groups).build())?;
+            if let Some(whole) = known {
+                let (ranges, data) = (Vec::from_iter(Some(0..self.size)), vec![whole]);
+                self.check_pages(checksums, footer.row_groups(), &ranges, &data)?;
+                self.decode(|| decoder.push_ranges(ranges, data))?;
+            }
             loop {
                 match self.decode(|| decoder.try_decode())? {
                     DecodeResult::Data(rows) => yield rows,
                     DecodeResult::Finished => break,
                     DecodeResult::NeedsData(ranges) => {
                         let data = self.read(&ranges).await?;
-                        self.check_pages(&checksums, footer.row_groups(), &ranges, &data)?;
+                        self.check_pages(checksums, footer.row_groups(), &ranges, &data)?;
                         self.decode(|| decoder.push_ranges(ranges, data))?;
                     }
                 }
@@ -103,16 +152,31 @@ impl Source {
         })
     }
 
-    /// With its page index. `whole` is the file, if it has been read already.
-    async fn footer_in(
-        &self,
-        size: u64,
-        whole: Option<&Bytes>,
-    ) -> Result<(ParquetMetaData, PageChecksums)> {
-        let damaged = |cause| self.damaged(cause);
-        let found = read_footer(&*self.store, &self.path, 0..size, whole).await?;
+    /// All the rows of the file, with one row group in memory at a time.
+    pub fn into_rows(self, check: fn(&Self, &ParquetMetaData) -> Result<()>) -> Batches {
+        let open = async move {
+            let whole = match self.size <= ONE_READ_BYTES {
+                true => Some(self.read_range(0..self.size).await?),
+                false => None,
+            };
+            let (footer, checksums) = match &whole {
+                Some(whole) => self.footer_in(whole).await?,
+                None => self.footer(0).await?,
+            };
+            check(&self, &footer)?;
+            let all = (0..footer.num_row_groups()).collect();
+            Ok(self.into_rows_of(Arc::new((Arc::new(footer), checksums)), all, whole))
+        };
+        open.try_flatten_stream().boxed()
+    }
+
+    /// With its page index. `tail` is the end of the file.
+    async fn footer_in(&self, tail: &Bytes) -> Result<(ParquetMetaData, PageChecksums)> {
+        let (size, damaged) = (self.size, |cause| self.damaged(cause));
+        let found = read_footer(&*self.store, &self.path, 0..size, Some(tail)).await;
+        let found = found.inspect_err(|_| self.forget())?;
         let footer = found.metadata;
-        let known = found.page_index.or_else(|| Some((0, whole?.clone())));
+        let known = (found.page_index).unwrap_or_else(|| (size - tail.len() as u64, tail.clone()));
         let decoder = self
             .decode(|| ParquetMetaDataPushDecoder::try_new_with_metadata(size, footer.clone()))?;
         let mut decoder = decoder.with_page_index_policy(PageIndexPolicy::Optional);
@@ -122,7 +186,7 @@ impl Source {
                 DecodeResult::Finished => return Err(self.damaged("it has no footer")),
                 DecodeResult::NeedsData(ranges) => {
                     for range in ranges {
-                        let index = self.part(range.clone(), known.as_ref()).await?;
+                        let index = self.part(range.clone(), &known).await?;
                         check_offset_indexes(footer.row_groups(), range.start, &index)
                             .map_err(damaged)?;
                         self.decode(|| decoder.push_range(range, index))?;
@@ -133,25 +197,23 @@ impl Source {
     }
 
     /// `known` is bytes that have been read already, and where they start.
-    async fn part(&self, range: Range<u64>, known: Option<&(u64, Bytes)>) -> Result<Bytes> {
-        let covers = |(start, bytes): &&(u64, Bytes)| {
-            *start <= range.start && range.end <= start + bytes.len() as u64
-        };
-        match known.filter(covers) {
-            Some((start, bytes)) => {
-                Ok(bytes.slice((range.start - start) as usize..(range.end - start) as usize))
-            }
-            None => Ok(self.read(&[range]).await?.pop().unwrap_or_default()),
+    async fn part(&self, range: Range<u64>, (start, known): &(u64, Bytes)) -> Result<Bytes> {
+        match *start <= range.start && range.end <= start + known.len() as u64 {
+            true => Ok(known.slice((range.start - start) as usize..(range.end - start) as usize)),
+            false => self.read_range(range).await,
         }
     }
 }
 
 impl Worker {
-    pub(crate) fn source(&self, table: &Arc<TableInfo>, path: &str) -> Result<Source> {
+    pub(crate) fn source(&self, table: &Arc<TableInfo>, path: &str, size: u64) -> Result<Source> {
+        let is_stored = !table.unstored.iter().any(|file| file.path == path);
         Ok(Source {
             table: Arc::clone(table),
             store: self.store_of(table, path)?,
+            cache: self.file_cache(table).filter(|_| is_stored).cloned(),
             path: path.into(),
+            size,
         })
     }
 }

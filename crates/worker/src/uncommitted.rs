@@ -8,44 +8,56 @@ use std::sync::Arc;
 use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
 use async_stream::try_stream;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::Result;
-use grebe_hudi::InstantTime;
+use grebe_hudi::{FileSlice, InstantTime};
 use grebe_tasks::{Batches, GroupChanges, GroupOverlay, KEY_COLUMN, TableInfo};
 
 use crate::batches::{OrInternal, text_column};
 use crate::index::KeyId;
-use crate::scan::ScanRequest;
+use crate::scan::{Part, ScanRequest, filter_and_drop};
 use crate::worker::Worker;
 use crate::write::Stamp;
 
 impl Worker {
     pub(crate) fn scan_uncommitted(self: &Arc<Self>, mut request: ScanRequest) -> Batches {
         let mut table = TableInfo::clone(&request.table);
-        let overlay = table.uncommitted.take().and_then(|all| {
-            let groups = all.groups.get(&request.slice.partition)?;
-            Some((all.time, groups.get(&request.slice.file_id)?.clone()))
-        });
+        let uncommitted = table.uncommitted.take();
         request.table = Arc::new(table);
-        match overlay {
-            Some((time, overlay)) => self.scan_overlaid(request, time, overlay),
-            None => self.scan(request),
+        let mut scans = Vec::new();
+        for (slice, part) in std::mem::take(&mut request.slices) {
+            let overlay = uncommitted.as_ref().and_then(|all| {
+                let groups = all.groups.get(&slice.partition)?;
+                Some((all.time, groups.get(&slice.file_id)?.clone()))
+            });
+            match overlay {
+                Some((time, overlay)) => scans.push((slice, part, time, overlay)),
+                None => request.slices.push((slice, part)),
+            }
         }
+        let (worker, untouched) = (Arc::clone(self), self.scan(request.clone()));
+        request.slices.clear();
+        let overlaid = stream::iter(scans).flat_map(move |(slice, part, time, overlay)| {
+            worker.scan_overlaid(request.clone(), slice, part, time, overlay)
+        });
+        untouched.chain(overlaid).boxed()
     }
 
-    pub(crate) fn scan_overlaid(
+    fn scan_overlaid(
         self: &Arc<Self>,
         mut request: ScanRequest,
+        slice: Arc<FileSlice>,
+        part: Part,
         time: InstantTime,
         overlay: GroupOverlay,
     ) -> Batches {
         let worker = Arc::clone(self);
         Box::pin(try_stream! {
-            let (columns, is_first_part) = (request.columns.clone(), request.part.index == 0);
-            let slice = Arc::clone(&request.slice);
+            let (mut columns, filter) = (request.columns.clone(), request.rows.clone());
             let mut stamp = Stamp::new(&request.table, &slice, time, overlay.number, &slice.file_id);
             if slice.files().next().is_some() {
                 let hidden = worker.keys_changed_by(&overlay.changes).await?;
+                request.slices.push((slice, part));
                 request.columns.push(KEY_COLUMN);
                 let mut stored = worker.scan(request);
                 while let Some(mut rows) = stored.try_next().await? {
@@ -55,11 +67,16 @@ impl Worker {
                     yield filter_record_batch(&rows, &keep).or_internal()?;
                 }
             }
-            if is_first_part {
+            if part.index == 0 {
+                columns.extend(filter.iter().flat_map(|it| it.columns()));
                 let runs = overlay.changes.rows.into_iter().chain(overlay.new_rows);
                 let mut routed = worker.read_runs(runs);
                 while let Some(rows) = routed.try_next().await? {
-                    yield stamp.apply(&rows)?.project(&columns).or_internal()?;
+                    let rows = stamp.apply(&rows)?.project(&columns).or_internal()?;
+                    yield match &filter {
+                        Some(filter) => filter_and_drop(&**filter, &rows)?,
+                        None => rows,
+                    };
                 }
             }
         })

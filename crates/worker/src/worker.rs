@@ -4,8 +4,8 @@ use arrow::array::{RecordBatch, StringArray};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Env, Result};
-use grebe_hudi::{FileSlice, WriteStat, file_path};
-use grebe_storage::{Store, Stores, file_in_memory};
+use grebe_hudi::{WriteStat, split_path};
+use grebe_storage::{FileCache, FileId, Store, Stores, file_in_memory};
 use grebe_tasks::*;
 use uuid::Uuid;
 
@@ -85,6 +85,18 @@ impl Worker {
         open_table_store(&*self.stores, &table.location)
     }
 
+    /// `None` for a table on this machine's own disks.
+    pub(crate) fn file_cache(&self, table: &TableInfo) -> Option<&Arc<FileCache>> {
+        self.stores.cache().filter(|_| !table.location.is_local())
+    }
+
+    pub(crate) fn forget_file(&self, table: Uuid, path: &str) {
+        self.memory.cache.forget_file(table, path);
+        if let Some(cache) = self.stores.cache() {
+            cache.forget(FileId::new(table.as_u128(), path));
+        }
+    }
+
     /// The store from which a committed file is read.
     pub(crate) fn store_of(&self, table: &TableInfo, path: &str) -> Result<Arc<dyn Store>> {
         match table.unstored.iter().find(|file| file.path == path) {
@@ -154,12 +166,16 @@ impl WorkerChannel for DirectChannel {
         Ok(())
     }
 
-    async fn forget(&self, table: Uuid, slices: Vec<Arc<FileSlice>>) -> Result<()> {
-        for slice in slices {
-            for file in slice.files() {
-                let path = file_path(&slice.partition, &file.name);
-                self.0.memory.cache.forget_file(table, &path);
-            }
+    async fn forget(&self, table: Uuid, paths: Option<Vec<String>>) -> Result<()> {
+        let Some(paths) = paths else {
+            self.0.memory.cache.forget_table(table);
+            (self.0.stores.cache()).inspect(|cache| cache.forget_owner(table.as_u128()));
+            return Ok(());
+        };
+        for path in paths {
+            self.0.forget_file(table, &path);
+            self.0
+                .forget_file(table, &key_file_path(split_path(&path).1));
         }
         Ok(())
     }

@@ -104,7 +104,7 @@ impl Worker {
             size: log.size,
             rows: log.rows,
         }));
-        (self.env).spawn(async move { worker.advance_merge(&table, &slice).await });
+        (self.env).spawn(async move { worker.merge_own_log(&table, &slice).await });
     }
 
     async fn copy_on_write(

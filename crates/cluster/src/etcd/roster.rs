@@ -59,6 +59,10 @@ impl Roster {
         let active = records.filter(|worker| worker.state == WorkerState::Active);
         let least_rows = active.clone().map(|worker| worker.group_rows).min();
         let membership = Membership {
+            addresses: (active
+                .clone()
+                .map(|it| (it.name.clone(), it.address.clone())))
+            .collect(),
             workers: active.map(|worker| Arc::clone(&worker.name)).collect(),
             group_rows: least_rows.unwrap_or_default(),
         };

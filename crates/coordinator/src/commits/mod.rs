@@ -89,6 +89,6 @@ impl Commits {
     /// Lets workers drop what they have cached of slices that no reader needs any more.
     pub fn forget_retired(&self, table: &Table) {
         let retired = table.state.lock().past.take_retired();
-        self.workers.forget(table.id(), retired);
+        self.workers.forget_slices(table.id(), retired);
     }
 }

@@ -44,6 +44,7 @@ impl Commits {
                 Some(files) => files.to_vec(),
                 None => table.files_written_at(target.requested).await?,
             };
+            self.workers.forget(table.id(), Some(files.clone()));
             let requested = self.times.next(table)?;
             let change = TimelineChange::RollBack(Rollback {
                 files,

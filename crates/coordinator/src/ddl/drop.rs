@@ -91,7 +91,7 @@ impl Ddl {
         for table in &tables {
             table.close().await;
             self.services.forget(table);
-            (self.workers).forget(table.id(), table.view().slices().cloned().collect());
+            self.workers.forget(table.id(), None);
             if keeps_files(table) && table.is_loaded() {
                 table.delete_side_files().await;
             }

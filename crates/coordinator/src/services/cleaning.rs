@@ -177,6 +177,7 @@ impl Services {
         if !doomed.is_empty() {
             table.store.delete(&doomed).await?;
             table.state.lock().past.baseline.doomed.clear();
+            self.workers.forget(table.id(), Some(doomed));
         }
         Ok(outcome)
     }

@@ -1,14 +1,15 @@
 //! Table services: what to compact, clean and archive, and running that through commits.
 //!
-//! Each table has two background loops, so that a long compaction holds up no cleaning. One
-//! compacts (clustering shares its turn), and the other cleans and then archives. A commit wakes
-//! them when it leaves work, and a timer wakes the second.
+//! Each table has three background loops, so that none holds up another. One compacts (clustering
+//! shares its turn), one cleans and then archives, and one writes key files. A commit wakes the
+//! first two when it leaves work, and a timer wakes the last two.
 
 mod archival;
 mod cleaning;
 mod clustering;
 mod compaction;
 mod compaction_log;
+mod indexing;
 mod policy;
 mod savepoints;
 mod schedule;
@@ -58,7 +59,7 @@ pub(crate) struct Services {
 struct TableServices {
     compaction_turn: Arc<tokio::sync::Mutex<()>>,
     cleaning_turn: Arc<tokio::sync::Mutex<()>>,
-    loops: [Mutex<LoopState>; 2],
+    loops: [Mutex<LoopState>; 3],
     compactions: Mutex<CompactionLog>,
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use grebe_base::{Error, Result};
 use grebe_cluster::Share;
 use grebe_hudi::{InstantTime, Restore, Savepoint};
-use grebe_tasks::SIDE_FOLDER;
+use grebe_tasks::{KEY_FILE_FOLDER, SIDE_FOLDER};
 
 use super::Services;
 use super::compaction::Priority;
@@ -118,9 +118,11 @@ impl Services {
             .put_side_file(&checkpoint_path(requested), &baseline)
             .await?;
         let columns_then = table.entry().as_of(savepoint);
+        let deleted = restore.files.clone();
         let proposal = Proposal::new(&table, TimelineChange::Restore(restore, baseline));
         (self.commits.commit(proposal.redefining(columns_then))).await?;
-        self.workers.forget(table.id(), superseded);
+        self.workers.forget_slices(table.id(), superseded);
+        self.workers.forget(table.id(), Some(deleted));
         Ok(savepoint)
     }
 
@@ -217,8 +219,9 @@ impl Table {
         let savepoints = format!("{SIDE_FOLDER}/savepoints/");
         let (mut later, mut unused) = (Vec::new(), BTreeSet::new());
         for file in self.store.list("").await? {
-            let is_side_file =
-                file.path.starts_with(SIDE_FOLDER) && !file.path.starts_with(&savepoints);
+            let is_side_file = file.path.starts_with(SIDE_FOLDER)
+                && !file.path.starts_with(&savepoints)
+                && !file.path.starts_with(KEY_FILE_FOLDER);
             match data_file_instant(&file.path) {
                 _ if kept.contains(&file.path) => {}
                 Some(time) if time > saved.savepoint.commit => later.push(file.path),

@@ -25,6 +25,7 @@ const LONGEST_REST: Duration = Duration::from_secs(60);
 pub(super) enum Loop {
     Compaction,
     Cleaning,
+    Indexing,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -84,6 +85,9 @@ impl Services {
                     if due {
                         services.wake(table, Loop::Cleaning);
                     }
+                    if services.indexing_is_due(table) {
+                        services.wake(table, Loop::Indexing);
+                    }
                 }
             }
             Ok(())
@@ -115,6 +119,7 @@ impl Services {
             let outcome = match which {
                 Loop::Compaction => self.compact_what_is_due(table).await,
                 Loop::Cleaning => self.clean_and_archive(table).await,
+                Loop::Indexing => self.index(table).await,
             };
             if !self.term.leads() || table.check_writable().is_err() {
                 *state.lock() = LoopState::Idle;

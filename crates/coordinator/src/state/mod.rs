@@ -88,6 +88,8 @@ pub(crate) struct TableState {
     pub may_have_garbage: bool,
     /// The baseline has moved since it was stored.
     pub checkpoint_is_stale: bool,
+    /// A digest of the base files whose key files were last put in order. `None` if it has none.
+    pub key_files: Option<u64>,
     /// Partitions that exist or are being written. Kept only where they could nest.
     pub folders: BTreeSet<String>,
     /// How many restores and replacements this term has seen. Each voids the snapshots before it.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Env, Error, Result};
 use grebe_hudi::{CommitMetadata, Instant, InstantTime, TIMELINE_FOLDER, is_written_by_grebe};
-use grebe_tasks::SIDE_FOLDER;
+use grebe_tasks::{KEY_FILE_FOLDER, SIDE_FOLDER};
 
 use super::{Table, checkpoint_path, inheritance_path, savepoint_path};
 use crate::state::{Inheritance, TableState, TimelineEntry};
@@ -103,7 +103,9 @@ impl Table {
     /// A clean that was never decided may have left a checkpoint and merged tombstones.
     pub async fn find_stray_side_files(&self, state: &mut TableState) -> Result<()> {
         let listed = self.store.list(SIDE_FOLDER).await?.into_iter();
-        let mut stray: BTreeSet<_> = listed.map(|file| file.path).collect();
+        let (key_files, mut stray): (BTreeSet<_>, BTreeSet<_>) =
+            (listed.map(|file| file.path)).partition(|path| path.starts_with(KEY_FILE_FOLDER));
+        state.key_files = (!key_files.is_empty()).then_some(0);
         let times: Vec<InstantTime> = (stray.iter())
             .filter_map(|path| path.rsplit('/').next()?.split('_').next()?.parse().ok())
             .collect();

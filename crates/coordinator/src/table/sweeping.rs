@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use grebe_base::Result;
 use grebe_hudi::{DataFileName, InstantTime};
-use grebe_tasks::tombstone_instant;
+use grebe_tasks::{key_file_instant, tombstone_instant};
 
 use super::{Table, data_file_instant};
 use crate::state::TableState;
@@ -83,9 +83,9 @@ impl Table {
     }
 }
 
-/// The instant that wrote a data file or a tombstone file.
+/// The instant that wrote a data file, or the one that a side file belongs to.
 fn instant_of(path: &str) -> Option<InstantTime> {
-    data_file_instant(path).or_else(|| tombstone_instant(path))
+    (data_file_instant(path).or_else(|| tombstone_instant(path))).or_else(|| key_file_instant(path))
 }
 
 fn is_written_at(path: &str, times: &[InstantTime]) -> bool {

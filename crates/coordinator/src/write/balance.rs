@@ -70,6 +70,7 @@ mod tests {
         let membership = Membership {
             workers: ["a", "b", "c"].map(WorkerId::from).into(),
             group_rows: 1,
+            ..Membership::default()
         };
         let run = Run {
             worker: "b".into(),

@@ -10,6 +10,8 @@ use crate::model::{Edit, Statement};
 use crate::rows::{Shape, TABLE_TYPES, row};
 use crate::subject::Subject;
 
+const WARM_UP: i64 = 12;
+
 fn bytes_moved(before: Counters, after: Counters) -> u64 {
     (after.bytes_read - before.bytes_read) + (after.bytes_written - before.bytes_written)
 }
@@ -23,12 +25,17 @@ async fn cost_of_small_upsert(table_rows: i64) -> u64 {
         let new = (0..10).map(move |index| table_rows + round * 10 + index);
         old.chain(new).map(|id| row(id, 'a', 2))
     };
-    // The key index is built on first use, from the key and ordering columns.
-    lake.upsert(hundred_rows(0)).await;
+    // The index is built in memory once the key file's pages have cost as much.
+    for round in 0..WARM_UP {
+        lake.upsert(hundred_rows(round)).await;
+    }
     let before = lake.machine.disk.counters();
-    lake.upsert(hundred_rows(1)).await;
+    lake.upsert(hundred_rows(WARM_UP)).await;
     let after = lake.machine.disk.counters();
-    assert_eq!(lake.rows().await.unwrap().len() as i64, table_rows + 20);
+    assert_eq!(
+        lake.rows().await.unwrap().len() as i64,
+        table_rows + 10 * (WARM_UP + 1)
+    );
     bytes_moved(before, after)
 }
 

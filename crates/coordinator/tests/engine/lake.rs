@@ -268,20 +268,20 @@ impl Lake {
         let columns = columns.iter().map(|name| schema.index_of(name).unwrap());
         let count = 1 + options.extra_parts;
         let mut batches = Vec::new();
-        for slice in slices {
-            for index in 0..count {
-                let scan = self.node.worker.scan(ScanRequest {
-                    table: read.table.clone(),
-                    slice: slice.clone(),
-                    columns: columns.clone().collect(),
-                    part: Part { index, count },
-                    keys: options.keys.clone(),
-                    commit_times: read.commit_times.clone(),
-                    row_groups: None,
-                    counters: Arc::default(),
-                });
-                batches.extend(scan.try_collect::<Vec<_>>().await?);
-            }
+        for index in 0..count {
+            let part = Part { index, count };
+            let scan = self.node.worker.scan(ScanRequest {
+                table: read.table.clone(),
+                slices: slices.iter().map(|it| (it.clone(), part)).collect(),
+                columns: columns.clone().collect(),
+                dictionaries: Vec::new(),
+                keys: options.keys.clone(),
+                commit_times: read.commit_times.clone(),
+                row_groups: None,
+                rows: None,
+                counters: Arc::default(),
+            });
+            batches.extend(scan.try_collect::<Vec<_>>().await?);
         }
         Ok(batches)
     }

@@ -30,6 +30,10 @@ pub fn grebe() -> Command {
             command.env_remove(name);
         }
     }
+    command.env(
+        "GREBE_CACHE_DIR",
+        concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"),
+    );
     command.env("GREBE_LOG", "warn").stdin(Stdio::null());
     command
 }

@@ -38,12 +38,21 @@ pub(super) fn fetched<'a>(
     ranges: &[Range<u64>],
     contents: &'a [Bytes],
 ) -> Result<Vec<Pages<'a, Bytes>>> {
+    // Each with the furthest end so far, since the ranges of a damaged file may overlap.
+    let mut in_order = Vec::from_iter(ranges.iter().zip(contents).map(|it| (it, 0)));
+    in_order.sort_by_key(|((range, _), _)| range.start);
+    let mut furthest = 0;
+    for ((range, _), end) in &mut in_order {
+        furthest = range.end.max(furthest);
+        *end = furthest;
+    }
     let mut columns = Vec::new();
     for chunk in group.columns() {
         let ((start, length), mut pages) = (chunk.byte_range(), Pages::of(chunk));
-        for (range, content) in ranges.iter().zip(contents) {
+        let later = in_order[in_order.partition_point(|(_, end)| *end <= start)..].iter();
+        for ((range, content), _) in later.take_while(|((it, _), _)| it.start < start + length) {
             let within = |at: u64| at.clamp(range.start, range.end) - range.start;
-            pages.add(content, within(start)..within(start + length))?;
+            pages.add(*content, within(start)..within(start + length))?;
         }
         columns.extend((!pages.pages.is_empty()).then_some(pages));
     }

@@ -28,19 +28,22 @@ pub(crate) fn damaged_file(store: &dyn Store, path: &str, cause: impl Display) -
     Error::data_loss(format!("{}/{path} is damaged: {cause}", store.location()))
 }
 
-/// Of the Parquet file that takes up the bytes `within` of `path`. `whole` is those bytes, if they
-/// have been read already.
+/// Of the Parquet file that takes up the bytes `within` of `path`. `tail` is the last of those
+/// bytes, if some have been read already.
 pub async fn read_footer(
     store: &dyn Store,
     path: &str,
     within: Range<u64>,
-    whole: Option<&Bytes>,
+    tail: Option<&Bytes>,
 ) -> Result<Footer> {
     let damaged = |cause| damaged_file(store, path, cause);
     let (offset, size) = (within.start, within.end.saturating_sub(within.start));
     let read = |range: Range<u64>| async move {
-        match whole.filter(|whole| range.end <= whole.len() as u64) {
-            Some(whole) => Ok(whole.slice(range.start as usize..range.end as usize)),
+        let known = tail.and_then(|tail| Some((tail, size.checked_sub(tail.len() as u64)?)));
+        match known.filter(|(_, start)| *start <= range.start && range.end <= size) {
+            Some((tail, start)) => {
+                Ok(tail.slice((range.start - start) as usize..(range.end - start) as usize))
+            }
             None => read_range(store, path, offset + range.start..offset + range.end).await,
         }
     };

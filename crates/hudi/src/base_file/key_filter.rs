@@ -66,6 +66,17 @@ impl KeyFilter {
         }
     }
 
+    /// What the footer of a file with so many `keys` takes for one with [room](Self::with_room_beyond).
+    pub fn footer_bytes(keys: u64) -> u64 {
+        let bits = keys.saturating_mul(BITS_PER_KEY * 5 / 4).min(MAX_BITS);
+        bits / 6
+    }
+
+    /// For so many `keys`, and those that later files of the group may add.
+    pub fn with_room_beyond(keys: u64) -> Self {
+        Self::with_capacity(keys + keys / 4 + 64)
+    }
+
     /// How many keys it takes before false positives grow more common than intended. None for
     /// another writer's, which is not to be added to.
     pub fn capacity(&self) -> u64 {

@@ -120,7 +120,7 @@ fn read_block(bytes: &Bytes) -> Result<()> {
         BlockContent::Rows(rows) => map_to_table(rows)?.num_rows(),
         BlockContent::Deletes(keys) => keys.len(),
     };
-    if let Some(positions) = block.positions(instant(), records) {
+    if let Some(positions) = block.positions(instant()) {
         assert_eq!(positions.len(), records);
     }
     if let Some(values) = &block.delete_values {

@@ -117,29 +117,45 @@ pub struct DecodedBlock {
     pub delete_values: Option<DeleteValues>,
     /// The columns that the rows lack keep the values that they had.
     pub is_partial: bool,
-    /// The base file's instant, and the bitmap in base64.
-    positions: Option<(InstantTime, Vec<u8>)>,
+    /// The base file's instant, and the row that each record replaces in it.
+    positions: Option<(InstantTime, Vec<u32>)>,
 }
 
-impl From<BlockContent> for DecodedBlock {
-    fn from(content: BlockContent) -> Self {
-        Self {
-            content,
-            delete_values: None,
-            is_partial: false,
-            positions: None,
+impl BlockContent {
+    pub fn records(&self) -> usize {
+        match self {
+            Self::Rows(rows) => rows.num_rows(),
+            Self::Deletes(keys) => keys.len(),
         }
     }
 }
 
 impl DecodedBlock {
-    /// For each of its `records`, the row that it replaces in the base file of `base`, if it says.
-    pub fn positions(&self, base: InstantTime, records: usize) -> Option<Vec<u32>> {
-        let (_, encoded) = self.positions.as_ref().filter(|(of, _)| *of == base)?;
-        let bitmap = RoaringTreemap::deserialize_from(&*BASE64.decode(encoded).ok()?).ok()?;
-        let bitmap = Some(bitmap).filter(|it| it.len() == records as u64)?;
-        bitmap.iter().map(|row| row.try_into().ok()).collect()
+    /// What a block that a [`BlockEncoder`] makes of these decodes to.
+    pub fn new(content: BlockContent, positions: Option<Positions>) -> Self {
+        Self {
+            content,
+            delete_values: None,
+            is_partial: false,
+            positions: positions.map(|it| (it.base_instant, it.rows.to_vec())),
+        }
     }
+
+    pub fn has_positions(&self) -> bool {
+        self.positions.is_some()
+    }
+
+    /// For each of its records, the row that it replaces in the base file of `base`, if it says.
+    pub fn positions(&self, base: InstantTime) -> Option<&[u32]> {
+        let (_, rows) = self.positions.as_ref().filter(|(of, _)| *of == base)?;
+        Some(rows)
+    }
+}
+
+fn decode_positions(encoded: &[u8], records: usize) -> Option<Vec<u32>> {
+    let bitmap = RoaringTreemap::deserialize_from(&*BASE64.decode(encoded).ok()?).ok()?;
+    let bitmap = Some(bitmap).filter(|it| it.len() == records as u64)?;
+    bitmap.iter().map(|row| row.try_into().ok()).collect()
 }
 
 /// Decodes one whole block, of the length that [`block_len`] gives.
@@ -159,7 +175,8 @@ pub fn decode_block(bytes: &Bytes) -> Result<DecodedBlock> {
         // What it rolls back is no commit's, and so is never read.
         Kind::Command => BlockContent::Deletes(StringArray::new_null(0)),
     };
-    let positions = block.head.header(Header::Positions).map(<[u8]>::to_vec);
+    let positions = block.head.header(Header::Positions);
+    let positions = positions.and_then(|it| decode_positions(it, content.records()));
     Ok(DecodedBlock {
         content,
         delete_values,

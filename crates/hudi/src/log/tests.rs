@@ -308,7 +308,7 @@ proptest! {
     fn deleted_keys_survive(keys in prop::collection::vec(".{0,80}", 0..100)) {
         let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
         let decoded = decode_block(&delete_block(&keys, None).unwrap());
-        prop_assert_eq!(decoded, Ok(BlockContent::Deletes(keys.into()).into()));
+        prop_assert_eq!(decoded, Ok(DecodedBlock::new(BlockContent::Deletes(keys.into()), None)));
     }
 
     #[test]

@@ -110,6 +110,10 @@ impl Resolver<'_> {
     }
 }
 
+fn is_coded_text(array: &ArrayRef) -> bool {
+    matches!(array.data_type(), DataType::Dictionary(_, values) if **values == DataType::Utf8)
+}
+
 fn position(fields: &Fields, name: &str) -> Option<usize> {
     let exact = fields.iter().position(|field| field.name() == name);
     exact.or_else(|| (fields.iter()).position(|field| field.name().eq_ignore_ascii_case(name)))
@@ -176,11 +180,17 @@ impl ColumnMapping {
         })
     }
 
-    /// Turns exactly [`Self::file_columns`] into the wanted columns.
+    /// Turns exactly [`Self::file_columns`] into the wanted columns. Text in a dictionary array stays so.
     pub fn apply(&self, read: &RecordBatch) -> Result<RecordBatch> {
+        let (columns, mut schema) = (self.columns(read)?, Arc::clone(&self.output));
+        if columns.iter().any(is_coded_text) {
+            let fields = schema.fields().iter().zip(&columns).map(|(field, column)| {
+                (field.as_ref().clone()).with_data_type(column.data_type().clone())
+            });
+            schema = Arc::new(Schema::new(Fields::from_iter(fields)));
+        }
         let options = RecordBatchOptions::new().with_row_count(Some(read.num_rows()));
-        RecordBatch::try_new_with_options(self.output.clone(), self.columns(read)?, &options)
-            .map_err(Error::data_loss)
+        RecordBatch::try_new_with_options(schema, columns, &options).map_err(Error::data_loss)
     }
 
     /// As [`Self::apply`], but a column that must not be null may be absent, as from a partial row.
@@ -193,10 +203,21 @@ impl ColumnMapping {
         }
         let columns = self.sources.iter().zip(self.output.fields());
         let columns = columns.map(|(source, field)| {
+            if let (Source::Stored { file_column, .. }, DataType::Utf8) =
+                (source, field.data_type())
+                && let array = self.stored(*file_column, read)
+                && is_coded_text(array)
+            {
+                return Ok(Arc::clone(array));
+            }
             self.column(source, field.data_type(), read)
                 .map_err(|it| Error::data_loss(format!("column {}: {}", field.name(), it.reason)))
         });
         columns.collect()
+    }
+
+    fn stored<'a>(&self, file_column: usize, read: &'a RecordBatch) -> &'a ArrayRef {
+        read.column(self.file_columns.partition_point(|it| *it < file_column))
     }
 
     fn column(
@@ -215,7 +236,7 @@ impl ColumnMapping {
                 written,
                 wanted,
             } => {
-                let array = read.column(self.file_columns.partition_point(|it| it < file_column));
+                let array = self.stored(*file_column, read);
                 match array.data_type() == data_type && written == wanted {
                     true => array.clone(),
                     false => self.adapt(array, written, wanted)?,

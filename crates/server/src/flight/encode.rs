@@ -15,7 +15,7 @@ use grebe_base::{Error, Result};
 use grebe_worker::batch_bytes;
 
 use super::wire::{Message, Messages};
-use crate::limits::FLIGHT_MESSAGE_BYTES;
+use crate::limits::flight_message_bytes;
 
 /// A schema as `FlightInfo` and prepared statements carry it.
 pub fn schema_bytes(schema: &Schema) -> Result<Bytes> {
@@ -33,28 +33,29 @@ pub fn messages(
         let described = FlightData::from(SchemaAsIpc::new(&schema, &IpcWriteOptions::default()));
         yield Message { header: described.data_header, body: Vec::new() };
         let mut encoder = Encoder::new(&schema).map_err(cannot_encode)?;
+        let limit = flight_message_bytes(schema.fields().len());
         for await batch in batches {
             let batch = batch?;
             // An estimate, which spares a large batch of even rows from being encoded twice.
-            let mut unsent = pieces_last_first(&batch, batch_bytes(&batch));
+            let mut unsent = pieces_last_first(&batch, batch_bytes(&batch), limit);
             while let Some(piece) = unsent.pop() {
                 let message = encoder.encode(&piece).map_err(cannot_encode)?;
                 let bytes = message.header.len() + message.body_bytes();
-                if bytes <= FLIGHT_MESSAGE_BYTES || piece.num_rows() == 1 {
+                if bytes <= limit || piece.num_rows() == 1 {
                     yield message;
                 } else {
-                    unsent.extend(pieces_last_first(&piece, bytes));
+                    unsent.extend(pieces_last_first(&piece, bytes, limit));
                 }
             }
         }
     })
 }
 
-fn pieces_last_first(batch: &RecordBatch, bytes: usize) -> Vec<RecordBatch> {
+fn pieces_last_first(batch: &RecordBatch, bytes: usize, limit: usize) -> Vec<RecordBatch> {
     let rows = batch.num_rows();
-    let count = match bytes <= FLIGHT_MESSAGE_BYTES {
+    let count = match bytes <= limit {
         true => 1,
-        false => bytes.div_ceil(FLIGHT_MESSAGE_BYTES * 2 / 3),
+        false => bytes.div_ceil(limit * 2 / 3),
     };
     let step = rows.div_ceil(count).max(1);
     let starts = (0..rows).step_by(step).rev();

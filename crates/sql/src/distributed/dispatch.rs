@@ -192,6 +192,8 @@ impl Dispatcher {
     async fn stage(&self, plan: &LogicalPlan, attempt: &Attempt) -> Result<Staged> {
         let changed = attempt.fallback.map(|it| it.apply(&self.state));
         let state = changed.as_ref().unwrap_or(&self.state);
+        let rewritten = attempt.fallback.map(|it| it.rewrite(plan)).transpose()?;
+        let plan = rewritten.as_deref().unwrap_or(plan);
         let whole = self.runtime.physical_plan(state, plan).await?;
         let mut members = Membership::clone(&self.workers.roster().membership);
         members.workers.retain(|it| !attempt.shunned.contains(it));

@@ -22,6 +22,7 @@ pub(crate) use self::joins::{JoinKeys, conditions_of};
 pub(crate) use self::order::FenceExec;
 use self::order::{AddFences, LimitOnSort, WaitForPeers};
 pub(crate) use self::simplify::{Simplify, has_lossy_cast};
+use crate::scan::FilterInScan;
 
 pub(crate) type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
@@ -57,8 +58,10 @@ pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Syn
     // It finds a filter's columns by name, and so may move it to the other side of a join. The
     // logical plan has its filters in place already.
     rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
-    rules.insert(0, Arc::new(LimitOnSort));
-    rules.insert(1, Arc::new(AddFences));
+    rules.insert(0, Arc::new(FilterInScan));
+    rules.insert(1, Arc::new(LimitOnSort));
+    rules.insert(2, Arc::new(AddFences));
+    rules.push(Arc::new(sorts::SpillLongTopN));
     rules.push(Arc::new(WaitForPeers));
     rules
 }
@@ -69,8 +72,8 @@ pub(crate) fn configure(options: &mut ConfigOptions) {
     optimizer.enable_topk_aggregation = false;
     optimizer.enable_distinct_aggregation_soft_limit = false;
     optimizer.enable_window_limits = false;
-    // No scan takes these filters, they cannot pass between workers, and a recursive query keeps
-    // those of its last round.
+    // These filters cannot pass between workers, and a recursive query keeps those of its last
+    // round. Scans get theirs just before a plan runs.
     optimizer.enable_dynamic_filter_pushdown = false;
     optimizer.enable_topk_dynamic_filter_pushdown = false;
     optimizer.enable_join_dynamic_filter_pushdown = false;

@@ -12,7 +12,7 @@ use grebe_base::{Error, Result};
 
 use super::references::Reference;
 use super::using::has_using;
-use super::{clauses, repeats, wildcards};
+use super::{clauses, repeats, wide, wildcards};
 use crate::error::unsupported;
 use crate::syntax::{Assignments, Effect, Modify, Words};
 
@@ -37,13 +37,15 @@ struct Scope {
 }
 
 pub(crate) struct Binder {
-    pub(super) words: Words,
+    pub words: Words,
     /// By the place of the table's name in the text.
     pub(super) bindings: HashMap<Location, Binding>,
     /// Functions that are called with a clause that only aggregates and windows have.
     pub(super) aggregate_calls: Vec<String>,
     /// Whether it has a USING or NATURAL join.
     pub(super) joins_by_name: bool,
+    /// Whether it may need columns that it does not name.
+    pub needs_all_columns: bool,
     database: String,
     scopes: Vec<Scope>,
     depth: usize,
@@ -58,6 +60,7 @@ impl Binder {
             bindings: HashMap::new(),
             aggregate_calls: Vec::new(),
             joins_by_name: false,
+            needs_all_columns: false,
             database,
             scopes: Vec::new(),
             depth: 0,
@@ -70,6 +73,7 @@ impl Binder {
     }
 
     pub fn visit_modify(&mut self, modify: &mut Modify) -> Result<()> {
+        self.needs_all_columns = true;
         if let Some(source) = &mut modify.source {
             self.visit(&mut source.relation)?;
             self.visit(&mut source.on)?;
@@ -105,6 +109,7 @@ impl Binder {
         } = factor
         {
             self.joins_by_name |= has_using(table_with_joins);
+            self.needs_all_columns = true;
         }
         self.relations += self.bind(factor)?;
         if self.relations > MAX_RELATIONS {
@@ -162,6 +167,7 @@ impl Binder {
         let renames = alias
             .as_ref()
             .is_some_and(|alias| !alias.columns.is_empty());
+        self.needs_all_columns |= renames;
         let meta_columns = match (&reference, called) {
             (Reference::Table(..), Some(called)) if !renames => self.words.meta_columns(called),
             _ => Vec::new(),
@@ -287,6 +293,7 @@ impl VisitorMut for Binder {
             sizes: Vec::new(),
             relations_before: self.relations,
         });
+        self.needs_all_columns |= !query.pipe_operators.is_empty();
         flow(clauses::check_query(query))
     }
 
@@ -306,6 +313,7 @@ impl VisitorMut for Binder {
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         flow(clauses::check_select(select))?;
         self.joins_by_name |= select.from.iter().any(has_using);
+        self.needs_all_columns |= self.joins_by_name || wide::has_wildcard(select);
         repeats::name_repeats(&mut select.projection);
         flow(wildcards::hide_meta_columns(select, &self.bindings))
     }

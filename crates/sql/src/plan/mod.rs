@@ -17,6 +17,7 @@ mod spelling;
 mod struct_fields;
 mod using;
 mod wanted_locks;
+mod wide;
 mod wildcards;
 
 pub(crate) use binder::Binder;

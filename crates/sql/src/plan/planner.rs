@@ -26,7 +26,7 @@ use super::context::Context;
 use super::references::Reference;
 use super::sources::TableStandIn;
 use super::using::write_with_on;
-use super::{Binder, Suggestions};
+use super::{Binder, Suggestions, wide};
 use crate::Engine;
 use crate::catalog::{ListingTable, check_has_history};
 use crate::error::{Classify, into_datafusion, unsupported};
@@ -42,6 +42,8 @@ pub(crate) struct Planner<'a> {
     /// Makes parameters of the types that they are given.
     start: PlannerContext,
     joins_by_name: bool,
+    /// Whether some table shows only the columns that the statement names.
+    pub hides_columns: bool,
 }
 
 /// What the statement's names of tables and types mean.
@@ -70,7 +72,7 @@ impl<'a> Planner<'a> {
         }
         let mut bindings: Vec<_> = binder.bindings.into_iter().collect();
         bindings.sort_by_key(|(place, _)| *place);
-        let mut scans = HashMap::new();
+        let (mut scans, mut hides_columns) = (HashMap::new(), false);
         for (
             place,
             Binding {
@@ -93,9 +95,12 @@ impl<'a> Planner<'a> {
                         _ => table,
                     };
                     let label = label(&table, &kind);
+                    let named = wide::named_columns(&table.definition.schema, &binder.words);
+                    let named = named.filter(|_| !binder.needs_all_columns);
+                    hides_columns |= named.is_some();
                     (
                         label,
-                        Arc::new(TableStandIn::new(table, kind, &meta_columns)),
+                        Arc::new(TableStandIn::new(table, kind, named, &meta_columns)),
                     )
                 }
                 Reference::Changes(changes) => {
@@ -133,6 +138,7 @@ impl<'a> Planner<'a> {
             suggestions,
             start,
             joins_by_name: binder.joins_by_name,
+            hides_columns,
         })
     }
 
@@ -152,6 +158,18 @@ impl<'a> Planner<'a> {
         SqlToRel::new(&self.context)
             .sql_statement_to_plan_with_context(statement, &mut self.start.clone())
             .classify()
+    }
+
+    /// As [`Self::query`], for one whose rows go to the client.
+    pub fn result(&self, mut query: Query) -> Result<LogicalPlan> {
+        let is_wide = |table: &TableFactor| {
+            let scan = place_of(table).and_then(|place| self.names.scans.get(&place));
+            scan.is_some_and(|it| it.schema().fields().len() > wide::WIDE)
+        };
+        match wide::take_wildcard(&mut query, is_wide) {
+            true => wide::with_all_columns(self.query(query)?),
+            false => self.query(query),
+        }
     }
 
     pub fn expression(&self, mut expr: ast::Expr, scope: &DFSchema) -> Result<Expr> {
@@ -197,7 +215,7 @@ impl<'a> Planner<'a> {
         let wanted =
             |column: &usize| named.contains(column) || identity.contains(&META_COLUMNS[*column]);
         let meta_columns: Vec<_> = (0..META_COLUMNS.len()).filter(wanted).collect();
-        let source = TableStandIn::new(Arc::clone(table), QueryKind::Snapshot, &meta_columns);
+        let source = TableStandIn::new(Arc::clone(table), QueryKind::Snapshot, None, &meta_columns);
         scan(label(table, &QueryKind::Snapshot), Arc::new(source), &name)
     }
 }

@@ -34,11 +34,16 @@ pub(super) struct TableStandIn {
 }
 
 impl TableStandIn {
-    pub fn new(table: Arc<TableEntry>, kind: QueryKind, meta_columns: &[usize]) -> Self {
+    /// With only the `named` of its own columns, if those are given.
+    pub fn new(
+        table: Arc<TableEntry>,
+        kind: QueryKind,
+        named: Option<Vec<usize>>,
+        meta_columns: &[usize],
+    ) -> Self {
         let all = table.definition.schema.with_meta().fields();
-        let columns: Vec<_> = (META_COLUMNS.len()..all.len())
-            .chain(meta_columns.iter().copied())
-            .collect();
+        let mut columns = named.unwrap_or_else(|| (META_COLUMNS.len()..all.len()).collect());
+        columns.extend(meta_columns);
         let fields = columns.iter().map(|column| {
             all[*column]
                 .as_ref()

@@ -130,7 +130,10 @@ fn stored_name(mut plan: &LogicalPlan, mut index: usize) -> Option<&str> {
                 let schema = &TableStandIn::of(scan)?.table.definition.schema;
                 return Some(schema.columns().field(schema.index_of(name)?).name());
             }
-            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
+            LogicalPlan::SubqueryAlias(_)
+            | LogicalPlan::Union(_)
+            | LogicalPlan::Filter(_)
+            | LogicalPlan::Limit(_) => {
                 plan = plan.inputs().first()?;
                 continue;
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::LogicalPlan;
-use grebe_base::{Result, Right};
+use grebe_base::{Error, Result, Right};
 use grebe_coordinator::LockMode;
 
 use super::Tables;
@@ -61,12 +61,31 @@ impl Planned {
         engine: &Engine,
         sql: &str,
         database: &str,
-        mut statement: Statement,
+        statement: Statement,
         words: Words,
     ) -> Result<Self> {
-        let (right, given) = (statement.right(), words.parameters.given.clone());
-        let suggestions = Suggestions::new(words.parameters.count);
+        let (given, binder) = (words.parameters.given.clone(), Binder::new(words, database));
+        if let Some(planned) = Self::attempt(engine, sql, database, statement, binder).await? {
+            return Ok(planned);
+        }
+        // The error can then suggest any column.
+        let (statement, words) = syntax::parse(sql, database, &given)?;
         let mut binder = Binder::new(words, database);
+        binder.needs_all_columns = true;
+        let planned = Self::attempt(engine, sql, database, statement, binder).await?;
+        planned.ok_or_else(|| Error::internal("a table hides columns that are needed"))
+    }
+
+    /// `None` if it fails while a table hides some columns.
+    async fn attempt(
+        engine: &Engine,
+        sql: &str,
+        database: &str,
+        mut statement: Statement,
+        mut binder: Binder,
+    ) -> Result<Option<Self>> {
+        let (right, given) = (statement.right(), binder.words.parameters.given.clone());
+        let suggestions = Suggestions::new(binder.words.parameters.count);
         let mut tables = Tables::default();
         match &mut statement {
             Statement::Query(query)
@@ -88,11 +107,14 @@ impl Planned {
             _ => {}
         }
         let planner = Planner::new(engine, binder, &mut tables, &suggestions).await?;
-        let (schema, action) = plan(&planner, statement, &tables)?;
+        let (schema, action) = match plan(&planner, statement, &tables) {
+            Err(_) if planner.hides_columns => return Ok(None),
+            outcome => outcome?,
+        };
         let has_constants = planner.words().parameters.has_constants();
         drop(planner);
         (action.query().into_iter()).try_for_each(|plan| suggestions.learn_from_plan(plan))?;
-        Ok(Self {
+        Ok(Some(Self {
             sql: sql.to_owned(),
             database: database.to_owned(),
             given,
@@ -102,7 +124,7 @@ impl Planned {
             schema,
             action,
             tables,
-        })
+        }))
     }
 }
 
@@ -112,11 +134,11 @@ fn plan(planner: &Planner, statement: Statement, tables: &Tables) -> Result<(Sch
     Ok(match statement {
         Statement::Query(query) => {
             let aliases = Aliases::of(&query, planner.words());
-            let plan = runtime.analyze(planner.query(*query)?)?;
+            let plan = runtime.analyze(planner.result(*query)?)?;
             (Arc::new(aliases.result_schema(&plan)), Action::Query(plan))
         }
         Statement::Explain(explain, query) => {
-            let plan = runtime.analyze(planner.query(*query)?)?;
+            let plan = runtime.analyze(planner.result(*query)?)?;
             (Runtime::explain_schema(), Action::Explain(explain, plan))
         }
         Statement::Insert(insert) => {

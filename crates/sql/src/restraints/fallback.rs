@@ -1,5 +1,6 @@
 //! Running a query again in a way that takes less memory, which is possible until its first row.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +9,9 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use grebe_base::{Error, ErrorKind, Result};
 
-use super::Allowance;
 use super::budget::FOR_ONE_BATCH;
+use super::{Allowance, distinct};
+use crate::error::Classify;
 use crate::runtime::{Batches, has_join};
 
 const SHRINK_FACTOR: usize = 16;
@@ -19,15 +21,15 @@ const RELEASE_TIME: Duration = Duration::from_secs(2);
 /// How an attempt differs from the first.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fallback {
-    /// It joins by sorting, which can spill where a hash join cannot.
-    sorts_to_join: bool,
+    /// It joins and finds distinct values by sorting, which can spill where hashing cannot.
+    sorts: bool,
     batch_rows: usize,
 }
 
 impl Fallback {
     pub fn none(state: &SessionState) -> Self {
         Self {
-            sorts_to_join: false,
+            sorts: false,
             batch_rows: state.config().batch_size(),
         }
     }
@@ -39,8 +41,10 @@ impl Fallback {
         }
         if error.message().contains(FOR_ONE_BATCH) && self.batch_rows > 1 {
             self.batch_rows = self.batch_rows.div_ceil(SHRINK_FACTOR);
-        } else if !self.sorts_to_join && has_join(plan)? {
-            self.sorts_to_join = true;
+        } else if !self.sorts
+            && (has_join(plan)? || distinct::by_sorting(plan.clone()).classify()?.transformed)
+        {
+            self.sorts = true;
         } else {
             return Err(error);
         }
@@ -52,11 +56,18 @@ impl Fallback {
         self.batch_rows > 1
     }
 
+    pub fn rewrite(self, plan: &LogicalPlan) -> Result<Cow<'_, LogicalPlan>> {
+        Ok(match self.sorts {
+            true => Cow::Owned(distinct::by_sorting(plan.clone()).classify()?.data),
+            false => Cow::Borrowed(plan),
+        })
+    }
+
     pub fn apply(self, state: &SessionState) -> SessionState {
         let mut state = state.clone();
         let config = state.config_mut();
         *config = config.clone().with_batch_size(self.batch_rows);
-        if self.sorts_to_join {
+        if self.sorts {
             let options = config.options_mut();
             options.optimizer.prefer_hash_join = false;
             // With one partition DataFusion hashes whatever it is told to prefer.

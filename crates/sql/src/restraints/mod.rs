@@ -11,11 +11,13 @@
 //! | `operator`, `outflow` | Every operator: it can be stopped, and its batches are counted |
 //! | `joins`, `unnest`, `windows`, `expressions` | What these build from their input |
 //! | `functions`, `results`, `aggregates` | Functions that are slow, or whose results outgrow their arguments |
+//! | `fallback`, `distinct` | A query that runs out of memory, which starts again in a form that spills |
 //! | `plan_size` | Statements whose plans are far larger than their text |
 
 mod admission;
 mod aggregates;
 mod budget;
+mod distinct;
 mod expressions;
 mod fallback;
 mod functions;

@@ -6,6 +6,7 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -15,6 +16,8 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
@@ -22,7 +25,7 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
 };
 use datafusion_distributed::{DistributedExec, NetworkBoundaryExt};
-use futures::stream;
+use futures::{StreamExt, stream};
 
 use super::budget::{Allowance, Purpose};
 use super::expressions::Expression;
@@ -30,21 +33,35 @@ use super::joins::{Join, with_stoppable_condition};
 use super::outflow::Outflow;
 use super::windows::Window;
 use crate::runtime::Plan;
+use crate::scan::{Connection, Grouping, connect_to_scans};
 
 /// Wraps the operators of `plan` that run on this node.
 pub(crate) fn restrain(plan: Plan, allowance: &Arc<Allowance>) -> Result<Plan> {
-    wrap(plan, Consumer::default(), allowance)
+    wrap(plan, Consumer::default(), true, allowance)
 }
 
-fn wrap(plan: Plan, consumer: Consumer, allowance: &Arc<Allowance>) -> Result<Plan> {
+/// Only a plan that `runs_once` may hand work to its scans.
+fn wrap(
+    plan: Plan,
+    consumer: Consumer,
+    runs_once: bool,
+    allowance: &Arc<Allowance>,
+) -> Result<Plan> {
     // The library replaces the boundary of a stage when it sends the stage off.
     let is_stage = plan.is_network_boundary() && !plan.children().is_empty();
+    let grouping = runs_once.then(|| Grouping::connect(&plan)).flatten();
     let operator = match is_stage {
         true if consumer.is_plain() => return Ok(plan),
         true => plan,
         false => {
-            let inputs = plan.children().into_iter().zip(Consumer::of(&plan)?);
-            let inputs = inputs.map(|(input, consumer)| wrap(input.clone(), consumer, allowance));
+            let mut consumers = Consumer::of(&plan)?;
+            if let Some(left) = consumers.first_mut().filter(|_| runs_once) {
+                left.connection = connect_to_scans(&plan)?;
+            }
+            let runs_once = runs_once && !plan.is::<RecursiveQueryExec>();
+            let inputs = plan.children().into_iter().zip(consumers);
+            let inputs =
+                inputs.map(|(it, consumer)| wrap(it.clone(), consumer, runs_once, allowance));
             let inputs = inputs.collect::<Result<_>>()?;
             with_stoppable_condition(replace_children_if_necessary(plan, inputs)?, allowance)?
         }
@@ -56,6 +73,7 @@ fn wrap(plan: Plan, consumer: Consumer, allowance: &Arc<Allowance>) -> Result<Pl
     Ok(Arc::new(RestrainedExec {
         operator,
         is_own_node: is_stage,
+        grouping,
         consumer: Arc::new(consumer),
         allowance: Arc::clone(allowance),
     }))
@@ -66,6 +84,7 @@ fn wrap(plan: Plan, consumer: Consumer, allowance: &Arc<Allowance>) -> Result<Pl
 pub(super) struct Consumer {
     pub expressions: Vec<Expression>,
     pub kind: Kind,
+    connection: Connection,
 }
 
 #[derive(Debug, Default)]
@@ -74,6 +93,7 @@ pub(super) enum Kind {
     Other,
     /// With the side, of which the left is 0.
     Join(Arc<Join>, usize),
+    Sort,
     Unnest(Vec<ListUnnest>),
     Window(Arc<Window>),
 }
@@ -85,6 +105,7 @@ impl Consumer {
             let side = |side: usize| Self {
                 expressions: join.keys[side].clone(),
                 kind: Kind::Join(Arc::clone(&join), side),
+                connection: Connection::None,
             };
             return Ok(vec![side(0), side(1)]);
         }
@@ -100,14 +121,19 @@ impl Consumer {
         let kind = match (plan.downcast_ref::<UnnestExec>(), Window::of(plan)?) {
             (Some(unnest), _) => Kind::Unnest(unnest.list_column_indices().to_vec()),
             (_, Some(window)) => Kind::Window(window),
+            _ if plan.is::<SortExec>() => Kind::Sort,
             _ => Kind::Other,
         };
-        Ok(vec![Self { expressions, kind }])
+        Ok(vec![Self {
+            expressions,
+            kind,
+            connection: Connection::None,
+        }])
     }
 
     fn is_plain(&self) -> bool {
         let is_column = |it: &Expression| it.is::<Column>();
-        matches!(self.kind, Kind::Other) && self.expressions.iter().all(is_column)
+        matches!(self.kind, Kind::Other | Kind::Sort) && self.expressions.iter().all(is_column)
     }
 }
 
@@ -116,6 +142,8 @@ struct RestrainedExec {
     operator: Plan,
     /// Whether it is a node above the operator, after all.
     is_own_node: bool,
+    /// For an aggregate whose scan groups some of the rows.
+    grouping: Option<Arc<Grouping>>,
     consumer: Arc<Consumer>,
     allowance: Arc<Allowance>,
 }
@@ -202,8 +230,17 @@ impl ExecutionPlan for RestrainedExec {
         };
         let consumer = Arc::clone(&self.consumer);
         let mut outflow = Outflow::new(consumer, &self.allowance, purpose, &context);
+        let (consumer, rows) = (self.consumer.clone(), context.session_config().batch_size());
         let mut batches = self.operator.execute(part, context)?;
-        let batches = stream::poll_fn(move |task| outflow.poll_next(&mut batches, task));
+        if let Some(grouping) = self.grouping.clone() {
+            let totals = stream::once(async move { stream::iter(grouping.take_totals()) });
+            let all = batches.chain(totals.flatten().map(Ok));
+            batches = Box::pin(RecordBatchStreamAdapter::new(self.schema(), all));
+        }
+        let batches = stream::poll_fn(move |task| {
+            let next = ready!(outflow.poll_next(&mut batches, task)?);
+            Poll::Ready(consumer.connection.pass(next, part, rows))
+        });
         // An operator that always has a batch ready would never let its task be cancelled.
         let batches = cooperative(RecordBatchStreamAdapter::new(self.schema(), batches));
         Ok(Box::pin(batches))

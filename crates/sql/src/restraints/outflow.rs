@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::DataType;
+use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -22,6 +25,8 @@ use super::windows::Frames;
 
 /// A batch of more bytes is worth a look at each of its rows.
 const LARGE_BATCH_BYTES: usize = 4 << 20;
+/// What the buffers of a small batch may have on top.
+const SPARE_BYTES: usize = 16 << 10;
 
 pub(super) struct Outflow {
     consumer: Arc<Consumer>,
@@ -92,6 +97,10 @@ impl Outflow {
             self.count(&batch)?;
             match &self.consumer.kind {
                 Kind::Unnest(lists) => self.pieces = Some(Pieces::new(batch, lists)),
+                Kind::Sort => {
+                    self.prepare_consumer(&batch)?;
+                    return Poll::Ready(Some(with_own_buffers(batch)));
+                }
                 _ => return Poll::Ready(Some(self.prepare_consumer(&batch).map(|()| batch))),
             }
         }
@@ -163,7 +172,26 @@ impl Outflow {
                 self.in_flight.allowance.prefer_small(results)?;
                 (self.for_consumer).resize("a window's frame", Need::indivisible(held))
             }
-            Kind::Unnest(_) | Kind::Other => Ok(()),
+            Kind::Sort | Kind::Unnest(_) | Kind::Other => Ok(()),
         }
     }
+}
+
+/// A sort counts each slice as the whole of what it was cut from, and then cannot hold even one.
+fn with_own_buffers(batch: RecordBatch) -> Result<RecordBatch> {
+    let is_view =
+        |it: &ArrayRef| matches!(it.data_type(), DataType::Utf8View | DataType::BinaryView);
+    let is_tight = get_record_batch_memory_size(&batch) <= 2 * batch_bytes(&batch) + SPARE_BYTES;
+    if is_tight && !batch.columns().iter().any(is_view) {
+        return Ok(batch);
+    }
+    let all = UInt32Array::from_iter_values(0..batch.num_rows() as u32);
+    let (schema, columns, _) = take_record_batch(&batch, &all)?.into_parts();
+    // Views still point into the old buffers.
+    let columns = columns.into_iter().map(|column| match column.data_type() {
+        DataType::Utf8View => Arc::new(column.as_string_view().gc()) as ArrayRef,
+        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
+        _ => column,
+    });
+    Ok(RecordBatch::try_new(schema, columns.collect())?)
 }

@@ -13,10 +13,11 @@ use crate::optimizer::{PushDownFilters, Simplify};
 
 /// The condition and the scan of a plan that only picks columns where some equal constants.
 pub(crate) fn plain_selection(plan: &LogicalPlan) -> Option<(&Expr, &TableScan)> {
-    let LogicalPlan::Projection(projection) = plan else {
-        return None;
+    let (outputs, rows) = match plan {
+        LogicalPlan::Projection(projection) => (&projection.expr[..], &*projection.input),
+        all_columns => (&[][..], all_columns),
     };
-    let LogicalPlan::Filter(filter) = &*projection.input else {
+    let LogicalPlan::Filter(filter) = rows else {
         return None;
     };
     let mut source = &*filter.input;
@@ -26,7 +27,7 @@ pub(crate) fn plain_selection(plan: &LogicalPlan) -> Option<(&Expr, &TableScan)>
     let LogicalPlan::TableScan(scan) = source else {
         return None;
     };
-    let is_plain = (projection.expr.iter()).all(|it| matches!(it, Expr::Column(_)))
+    let is_plain = outputs.iter().all(|it| matches!(it, Expr::Column(_)))
         && (split_conjunction(&filter.predicate).into_iter()).all(equates_column);
     is_plain.then_some((&filter.predicate, scan))
 }

@@ -1,14 +1,19 @@
 //! Reading a snapshot of a table.
 //!
-//! Filters only choose what to read: whole partitions by their values, slices by bucket and by
-//! record key, and row groups by their statistics. DataFusion still applies every filter to the
-//! rows that come.
+//! Filters choose what to read: whole partitions by their values, slices by bucket and by record
+//! key, and row groups by their statistics. None of that is exact, so the plan still has each filter,
+//! until [`pushdown`] moves it into the scan.
 
+mod condition;
+mod dynamic;
 mod equalities;
 mod exec;
+mod like;
 mod lookup;
 mod partitions;
+mod pushdown;
 mod row_groups;
+mod rows;
 mod spread;
 mod travel;
 
@@ -30,13 +35,15 @@ use grebe_coordinator::TableRead;
 use grebe_hudi::{FileSlice, KeyGenerator, bucket_of};
 use grebe_worker::Worker;
 
+use self::condition::Condition;
+pub(crate) use self::dynamic::{Connection, Grouping, connect_to_scans};
 use self::equalities::Equalities;
 pub(crate) use self::equalities::in_place;
 use self::exec::Scan;
 pub(crate) use self::exec::ScanExec;
 pub(crate) use self::lookup::{is_lookup, lookup_rules, plain_selection, selects_by_key};
 pub(crate) use self::partitions::PartitionFilter;
-use self::row_groups::StatisticsFilter;
+pub(crate) use self::pushdown::FilterInScan;
 pub(crate) use self::travel::DivisibleScans;
 use crate::error::into_datafusion;
 use crate::optimizer::has_lossy_cast;
@@ -88,7 +95,8 @@ impl TableProvider for TableSnapshot {
             buckets = equalities.buckets(&generator);
             // The index tells where keys are, and statistics could add little to that.
             if keys.is_none() || table.config.dialect.lacks_meta_columns {
-                row_groups = StatisticsFilter::new(predicate, self.schema()).map(Arc::new);
+                let condition = Condition::new(predicate, &self.schema, &self.columns)?;
+                row_groups = row_groups::for_statistics(&condition).map(|_| condition);
             }
         }
         let in_wanted_bucket = |slice: &Arc<FileSlice>| {
@@ -130,6 +138,7 @@ impl TableProvider for TableSnapshot {
             keys,
             commit_times: self.read.commit_times.clone(),
             row_groups,
+            filter: None,
         };
         Ok(Arc::new(ScanExec::new(
             scan,

@@ -18,8 +18,8 @@ use grebe_worker::{Part, TableInfo, Worker, WorkerId};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
+use super::condition::Condition;
 use super::exec::{Scan, ScanExec};
-use super::row_groups::StatisticsFilter;
 use super::spread::spread;
 
 /// In a session's configuration, it gives every scan two streams or more. Above a single stream
@@ -32,10 +32,21 @@ struct Encoded {
     files_json: Vec<u8>,
     #[prost(message, required, tag = "2")]
     schema: protobuf::Schema,
-    #[prost(message, optional, tag = "3")]
-    filter: Option<protobuf::PhysicalExprNode>,
-    #[prost(message, optional, tag = "4")]
-    filter_schema: Option<protobuf::Schema>,
+    /// Each is an [`EncodedCondition`].
+    #[prost(bytes, optional, tag = "3")]
+    filter: Option<Vec<u8>>,
+    #[prost(bytes, optional, tag = "4")]
+    row_groups: Option<Vec<u8>>,
+}
+
+#[derive(Message)]
+struct EncodedCondition {
+    #[prost(message, required, tag = "1")]
+    predicate: protobuf::PhysicalExprNode,
+    #[prost(message, required, tag = "2")]
+    schema: protobuf::Schema,
+    #[prost(uint64, repeated, tag = "3")]
+    columns: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,17 +94,20 @@ impl ScanExec {
                 .map(|keys| keys.iter().map(|key| key.map(str::to_owned)).collect()),
             commit_times: scan.commit_times.clone(),
         };
-        // The filter only saves reading, so one that cannot travel is left behind.
-        let filter = scan.row_groups.as_ref().and_then(|filter| {
-            let predicate = converter.physical_expr_to_proto(filter.predicate(), codec);
-            Some((predicate.ok()?, filter.schema().try_into().ok()?))
-        });
-        let (filter, filter_schema) = filter.unzip();
+        let encode = |condition: &Condition| {
+            let encoded = EncodedCondition {
+                predicate: converter.physical_expr_to_proto(&condition.predicate, codec)?,
+                schema: condition.schema.as_ref().try_into()?,
+                columns: condition.columns.iter().map(|at| *at as u64).collect(),
+            };
+            Result::<_>::Ok(encoded.encode_to_vec())
+        };
         let encoded = Encoded {
             files_json: serde_json::to_vec(&files).map_err(malformed)?,
             schema: self.schema().as_ref().try_into()?,
-            filter,
-            filter_schema,
+            filter: scan.filter.as_ref().map(encode).transpose()?,
+            // This one only saves reading, so it is left behind if it cannot travel.
+            row_groups: scan.row_groups.as_ref().and_then(|it| encode(it).ok()),
         };
         Ok(encoded.encode_to_vec())
     }
@@ -107,13 +121,20 @@ impl ScanExec {
     ) -> Result<Self> {
         let encoded = Encoded::decode(bytes).map_err(malformed)?;
         let files: Files = serde_json::from_slice(&encoded.files_json).map_err(malformed)?;
-        let row_groups =
-            (encoded.filter.zip(encoded.filter_schema)).and_then(|(filter, schema)| {
-                let schema = Schema::try_from(&schema).ok()?;
-                let context = PhysicalPlanDecodeContext::new(task, codec);
-                let predicate = converter.proto_to_physical_expr(&filter, &schema, &context);
-                StatisticsFilter::new(predicate.ok()?, Arc::new(schema))
-            });
+        let decode = |bytes: Vec<u8>| {
+            let encoded = EncodedCondition::decode(&*bytes).map_err(malformed)?;
+            let schema = Schema::try_from(&encoded.schema)?;
+            let context = PhysicalPlanDecodeContext::new(task, codec);
+            Result::<_>::Ok(Condition {
+                predicate: converter.proto_to_physical_expr(
+                    &encoded.predicate,
+                    &schema,
+                    &context,
+                )?,
+                schema: Arc::new(schema),
+                columns: encoded.columns.iter().map(|at| *at as usize).collect(),
+            })
+        };
         let piece = |(slice, index, count)| (slice, Part { index, count });
         let streams = files.streams.into_iter();
         let scan = Scan {
@@ -126,7 +147,8 @@ impl ScanExec {
             streams: (streams.map(|it| it.into_iter().map(piece).collect())).collect(),
             keys: files.keys.map(|keys| Arc::new(StringArray::from(keys))),
             commit_times: files.commit_times,
-            row_groups: row_groups.map(Arc::new),
+            row_groups: encoded.row_groups.and_then(|it| decode(it).ok()),
+            filter: encoded.filter.map(decode).transpose()?,
         };
         let schema = Arc::new(Schema::try_from(&encoded.schema)?);
         Ok(Self::new(scan, schema, Arc::clone(worker)))

@@ -13,6 +13,7 @@ use super::Parameters;
 pub(crate) struct Words {
     pub parameters: Parameters,
     spellings: HashMap<Location, String>,
+    all: HashSet<String>,
     /// The meta columns that the statement names, each with its qualifier.
     meta_columns: HashSet<(Option<String>, usize)>,
 }
@@ -35,11 +36,19 @@ impl Words {
                 words.spellings.insert(token.span.start, word.value.clone());
                 word.value.make_ascii_lowercase();
             }
+            if !words.all.contains(&word.value) {
+                words.all.insert(word.value.clone());
+            }
             if let Some(column) = META_COLUMNS.iter().position(|name| *name == word.value) {
                 words.meta_columns.insert((qualifier(before), column));
             }
         }
         words
+    }
+
+    /// Each name and keyword once, in lower case.
+    pub fn all(&self) -> impl Iterator<Item = &str> {
+        self.all.iter().map(String::as_str)
     }
 
     /// A name as it was typed.

@@ -1,7 +1,7 @@
 use super::Fixture;
 
-/// Only the full optimizer folds a projection into the filter under it.
-const FULLY_OPTIMIZED: &str = ", projection=[";
+/// Only the full optimizer moves a filter into its scan.
+const FULLY_OPTIMIZED: &str = ", filter=";
 
 #[tokio::test]
 async fn only_a_query_for_one_key_skips_the_optimizer() {
@@ -18,12 +18,7 @@ async fn only_a_query_for_one_key_skips_the_optimizer() {
         ("SELECT n FROM t WHERE id > 1", false, "20"),
     ] {
         let plan = db.run(&format!("EXPLAIN {query}")).await;
-        let filter = plan.lines().find(|line| line.contains("FilterExec"));
-        assert_eq!(
-            filter.unwrap().contains(FULLY_OPTIMIZED),
-            !is_lookup,
-            "{plan}"
-        );
+        assert_eq!(plan.contains(FULLY_OPTIMIZED), !is_lookup, "{plan}");
         assert_eq!(db.run(query).await, rows);
     }
 }

@@ -29,7 +29,7 @@ use requests::{Connector, RequestCounter};
 use store::CloudStore;
 
 use crate::location::{BucketUrl, Service};
-use crate::{Location, Store, Stores};
+use crate::{FileCache, Location, Store, Stores};
 
 /// Some services answer a bad signature with the whole request, spelled out in hexadecimal.
 const MAX_CAUSE_CHARS: usize = 600;
@@ -172,5 +172,9 @@ impl Stores for CloudStores {
 
     fn requests(&self) -> Vec<(&'static str, u64)> {
         self.requests.totals()
+    }
+
+    fn cache(&self) -> Option<&Arc<FileCache>> {
+        self.options.cache.as_ref()
     }
 }

@@ -14,6 +14,7 @@ pub struct CloudOptions {
     pub allow_http: bool,
     /// Where no key is given, asks the machine, container or pod for its identity.
     pub instance_role: bool,
+    pub cache: Option<std::sync::Arc<crate::FileCache>>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -19,7 +19,7 @@ use crate::{FileInfo, Location, Store, Upload};
 const MAX_GAP_BYTES: u64 = 256 << 10;
 /// A longer GET gains nothing, and has more to repeat if it fails.
 const MAX_MERGED_BYTES: u64 = 8 << 20;
-const REQUESTS_AT_ONCE: usize = 10;
+const REQUESTS_AT_ONCE: usize = 32;
 const CREATE_ATTEMPTS: u32 = 4;
 
 #[derive(Debug)]

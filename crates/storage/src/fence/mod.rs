@@ -22,7 +22,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use grebe_base::{Env, Error, Result};
 
-use crate::{FileInfo, Location, NameFilter, Store, Stores, Upload};
+use crate::{FileCache, FileInfo, Location, NameFilter, Store, Stores, Upload};
 
 tokio::task_local! {
     /// The client of object storage has no other way to hand a value to each of its requests.
@@ -158,6 +158,10 @@ impl Stores for Fenced<dyn Stores> {
 
     fn requests(&self) -> Vec<(&'static str, u64)> {
         self.inner.requests()
+    }
+
+    fn cache(&self) -> Option<&Arc<FileCache>> {
+        self.inner.cache()
     }
 }
 

@@ -20,8 +20,9 @@ use super::row_group::{Rewrite, RowGroup};
 use super::write::{BaseWriter, ROW_GROUP_BYTES, ROW_GROUP_ROWS};
 use crate::batches::{OrInternal, RepeatedText, bundle};
 use crate::delivery::Delivery;
-use crate::index::{BaseIndex, IndexEntries};
+use crate::index::{BaseIndex, IndexEntries, keys_to_filter};
 use crate::memory::Reservation;
+use crate::scan::ScanCounters;
 use crate::worker::Worker;
 use crate::write::WrittenFile;
 
@@ -60,11 +61,12 @@ impl Worker {
 
         // Keys cannot be taken out of a bloom filter.
         let old_filter = old.as_ref().map(|old| old.key_filter()).transpose()?;
+        let keys = keys_to_filter(table, rows);
         let kept_filter = (old_filter.flatten())
-            .filter(|filter| in_place.removed.is_empty() && filter.capacity() >= rows);
+            .filter(|filter| in_place.removed.is_empty() && filter.capacity() >= keys);
         let rebuilds_filter = kept_filter.is_none();
-        let mut filter = (kept_filter.cloned())
-            .unwrap_or_else(|| KeyFilter::with_capacity(rows + rows / 4 + 64));
+        let mut filter =
+            (kept_filter.cloned()).unwrap_or_else(|| KeyFilter::with_room_beyond(keys));
 
         let path = file_path(&slice.partition, name);
         let upload = self.new_file(table, &path, delivery).await?;
@@ -121,7 +123,11 @@ impl Worker {
             self.memory.remember(key, Arc::new(index), bytes);
         }
         let name = name.to_owned();
-        Ok(WrittenFile { name, size, rows })
+        let file = WrittenFile { name, size, rows };
+        if !matches!(delivery, Delivery::Inline(_)) {
+            self.index_if_large(table, slice, &file).await;
+        }
+        Ok(file)
     }
 
     /// Starts the work on each row group of the new file as the stream is polled.
@@ -133,16 +139,16 @@ impl Worker {
         appended: impl Stream<Item = Result<RecordBatch>> + Send + 'a,
     ) -> impl Stream<Item = Result<grebe_base::Task<RowGroup>>> + Send + 'a {
         try_stream! {
-            let mut open_tail = None;
+            let (mut open_tail, uncounted) = (None, ScanCounters::default());
             if let Some(old) = old {
                 let mut closed = old.row_groups();
                 if appends && closed > 0 && is_half_empty(&old, closed - 1) {
                     closed -= 1;
-                    let (stored, rewrite) = (old.fetch_chunks(closed, None).await?, rewrite.clone());
+                    let (stored, rewrite) = (old.fetch_chunks(closed, None, &uncounted).await?, rewrite.clone());
                     open_tail = Some(self.env.compute(move || rewrite.read_whole(&stored)).await?);
                 }
                 for row_group in 0..closed {
-                    let (stored, rewrite) = (old.fetch_chunks(row_group, None).await?, rewrite.clone());
+                    let (stored, rewrite) = (old.fetch_chunks(row_group, None, &uncounted).await?, rewrite.clone());
                     yield self.env.compute(move || rewrite.carry_over(&stored));
                 }
             }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use async_stream::try_stream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use grebe_hudi::{FileSlice, InstantTime, META_COLUMNS};
 use grebe_tasks::{Batches, COMMIT_TIME_COLUMN, ChangeRequest, KEY_COLUMN, SEQUENCE_COLUMN};
 use hashbrown::HashSet;
@@ -23,7 +23,7 @@ use self::pair::{KEY, Pairs, Side, version_rows};
 use crate::base::BATCH_ROWS;
 use crate::batches::{OrInternal, bundle, concat, text_column};
 use crate::memory::Reservation;
-use crate::scan::ScanRequest;
+use crate::scan::{OpenSlice, Part, ScanRequest};
 use crate::worker::Worker;
 
 /// Rows become JSON this many bytes at a time.
@@ -73,10 +73,12 @@ impl Worker {
             .chain(user_columns)
             .collect();
         let rows_of = |slice: &Arc<FileSlice>| {
-            let mut scan = ScanRequest::whole(table, slice, columns.clone());
+            let mut scan = ScanRequest::whole(table, [slice], columns.clone());
             match others.get(&(&slice.partition, &slice.file_id)) {
                 None => self.scan(scan),
-                Some(other) if share_numbering(slice, other) => self.rows_hidden_in(scan, other),
+                Some(other) if share_numbering(slice, other) => {
+                    self.rows_hidden_in(scan, slice, other)
+                }
                 Some(after) if side == Side::Before => self.rows_not_carried(scan, after, instant),
                 Some(_) => {
                     scan.commit_times = Some(Arc::new(BTreeSet::from([instant])));
@@ -91,17 +93,26 @@ impl Worker {
             .boxed()
     }
 
-    /// The rows of the scan's slice that are not visible in `other`, which numbers them alike.
-    fn rows_hidden_in(self: &Arc<Self>, scan: ScanRequest, other: &Arc<FileSlice>) -> Batches {
-        let (worker, other) = (Arc::clone(self), Arc::clone(other));
-        Box::pin(try_stream! {
-            let (view, _) = worker.view_for(&scan.table, &scan.slice, None).await?;
+    /// The rows of `slice` that are not visible in `other`, which numbers them alike.
+    fn rows_hidden_in(
+        self: &Arc<Self>,
+        scan: ScanRequest,
+        slice: &Arc<FileSlice>,
+        other: &Arc<FileSlice>,
+    ) -> Batches {
+        let (worker, slice, other) = (Arc::clone(self), Arc::clone(slice), Arc::clone(other));
+        let open = async move {
+            let (view, _) = worker.view_for(&scan.table, &slice, None).await?;
             let (other, _) = worker.view_for(&scan.table, &other, None).await?;
-            let differing = &*view.toggled ^ &*other.toggled;
-            for await rows in worker.scan_view(&scan, &view, Some(&differing)) {
-                yield rows?;
-            }
-        })
+            let open = OpenSlice {
+                slice,
+                part: Part::WHOLE,
+                only: Some(&*view.toggled ^ &*other.toggled),
+                view,
+            };
+            Ok(worker.scan_open(scan, open))
+        };
+        open.try_flatten_stream().boxed()
     }
 
     /// The rows of the scan's slice that `instant` did not carry over when it rewrote it as `after`.
@@ -112,7 +123,7 @@ impl Worker {
         instant: InstantTime,
     ) -> Batches {
         let (worker, instant) = (Arc::clone(self), instant.to_string());
-        let after = ScanRequest::whole(&scan.table, after, vec![KEY_COLUMN, COMMIT_TIME_COLUMN]);
+        let after = ScanRequest::whole(&scan.table, [after], vec![KEY_COLUMN, COMMIT_TIME_COLUMN]);
         Box::pin(try_stream! {
             // No larger than the group's index.
             let (mut carried, mut room) = (HashSet::new(), Reservation::new(&worker.memory));

@@ -1,20 +1,17 @@
-//! The keys of one base file: 22 bytes for each, and its ordering value.
+//! The keys of one base file in memory: 22 bytes for each, and its ordering value.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use arrow::array::{Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, RecordBatch};
 use grebe_base::{Error, Result};
-use grebe_hudi::{FileSlice, file_path};
 use grebe_tasks::{OrderingKey, TableInfo};
 
 use super::slots::Slots;
-use super::{KeyHasher, KeyId, Keys};
-use crate::base::BaseFile;
+use super::{KeyHasher, KeyId};
 use crate::batches::text_column;
 use crate::cache::{Item, Key};
 use crate::ordering::Orderings;
-use crate::worker::Worker;
 
 /// Keys and ordering values by row number.
 #[derive(Default)]
@@ -167,99 +164,10 @@ impl BaseIndex {
     }
 }
 
-impl Worker {
-    /// The index of a slice's base file, or `None` if the file is sure to lack all of `keys`.
-    pub(crate) async fn base_index_for(
-        &self,
-        table: &Arc<TableInfo>,
-        slice: &FileSlice,
-        keys: &Keys,
-    ) -> Result<Option<Arc<BaseIndex>>> {
-        let Some(base) = &slice.base else {
-            return Ok(None);
-        };
-        let key = BaseIndex::cache_key(table, &file_path(&slice.partition, &base.name));
-        if let Some(index) = self.memory.cache.get(&key) {
-            return Ok(Some(index));
-        }
-        let file = self.open_base(table, &slice.partition, base).await?;
-        if let Some(filter) = file.key_filter()?
-            && !(keys.text.iter().flatten()).any(|key| filter.may_contain(key))
-        {
-            return Ok(None);
-        }
-        let build = self.build_index(table, &file);
-        self.memory.cached(key, build).await.map(Some)
-    }
-
-    /// Spark's merge by key replaces only the first row of a key, so no log may go on such a slice.
-    pub async fn base_repeats_keys(
-        &self,
-        table: &Arc<TableInfo>,
-        slice: &FileSlice,
-    ) -> Result<bool> {
-        Ok(self.index_with_repeats(table, slice).await?.is_some())
-    }
-
-    /// The index of a slice's base file, if some key has several rows in it.
-    pub(crate) async fn index_with_repeats(
-        &self,
-        table: &Arc<TableInfo>,
-        slice: &FileSlice,
-    ) -> Result<Option<Arc<BaseIndex>>> {
-        let is_attached = table.config.dialect.attached;
-        let Some(base) = slice.base.as_ref().filter(|_| is_attached) else {
-            return Ok(None);
-        };
-        let file = self.open_base(table, &slice.partition, base).await?;
-        let key = BaseIndex::cache_key(table, file.path());
-        let index = self.memory.cached(key, self.build_index(table, &file));
-        Ok(Some(index.await?).filter(|index| index.repeats_keys(table)))
-    }
-
-    /// For each of `keys`, its row number in the slice's base file if it has one.
-    pub(crate) async fn base_positions(
-        &self,
-        table: &Arc<TableInfo>,
-        slice: &FileSlice,
-        keys: &Keys,
-    ) -> Result<UInt32Array> {
-        let index = self.base_index_for(table, slice, keys).await?;
-        let Some(index) = index else {
-            return Ok(UInt32Array::new_null(keys.ids.len()));
-        };
-        let found = index.find_all(&keys.ids).into_iter();
-        Ok(found.map(|it| Some(it?.0)).collect())
-    }
-
-    async fn build_index(
-        &self,
-        table: &TableInfo,
-        file: &Arc<BaseFile>,
-    ) -> Result<(BaseIndex, usize)> {
-        let columns = file.columns(table, &table.index_columns()?)?;
-        // The count is the file's own claim, until its rows have been read.
-        let expected = u64::from(file.rows()).min(self.memory.group_rows());
-        let mut entries = IndexEntries::with_capacity(expected as usize);
-        for row_group in 0..file.row_groups() {
-            let batches = file.fetch(row_group, &columns, None).await?;
-            let hasher = self.key_hasher;
-            let add = move || {
-                for batch in batches {
-                    entries.extend(&IndexEntries::of(&batch?, &hasher)?);
-                }
-                Ok(entries)
-            };
-            entries = self.env.compute(add).await?;
-        }
-        let index = self.env.compute(|| Ok(BaseIndex::new(entries))).await?;
-        let bytes = index.memory_bytes();
-        Ok((index, bytes))
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use arrow::array::{ArrayRef, Int64Array, StringArray};
 
     use super::*;

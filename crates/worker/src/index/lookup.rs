@@ -1,42 +1,84 @@
-//! Finding keys in a slice, for writers and for queries by key.
+//! Finding keys in slices, for writers and for queries by key.
 
 use std::sync::Arc;
 
 use arrow::array::StringArray;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::try_join;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use grebe_base::Result;
 use grebe_hudi::FileSlice;
-use grebe_tasks::{CurrentSlice, Hit, LookupRequest, OrderingKey, TableInfo};
+use grebe_tasks::{CurrentSlice, Hit, LookupRequest, TableInfo};
 use roaring::RoaringBitmap;
 
-use super::{KeyId, Keys, MergedView};
+use super::base_keys::{InBase, Wanted};
+use super::group_map::KeyShare;
+use super::merged::Logs;
+use super::{KeyId, Keys, MergedView, Row};
 use crate::worker::Worker;
 
-/// Opening a small slice is mostly waiting for storage, so more are opened at once than there are
+/// Opening a small file is mostly waiting for storage, so more are opened at once than there are
 /// cores. Their size bounds the memory that this takes.
-const SLICES_AT_ONCE: u64 = 64;
+const FILES_AT_ONCE: u64 = 64;
 const BYTES_AT_ONCE: u64 = 8 << 20;
 
 impl Worker {
     pub(crate) async fn look_up_keys(
         self: &Arc<Self>,
-        request: LookupRequest,
+        LookupRequest { table, slices }: LookupRequest,
         keys: StringArray,
     ) -> Result<Vec<Vec<Hit>>> {
         let keys = Arc::new(self.key_hasher.identify(keys));
-        if let [slice] = request.slices.as_slice() {
-            return Ok(vec![self.hits_in(&request.table, slice, &keys).await?]);
+        if let [slice] = slices.as_slice() {
+            return Ok(vec![self.hits_in(&table, slice, &keys).await?]);
         }
-        let look_up = |slice| {
-            let (worker, table, keys) = (self.clone(), request.table.clone(), keys.clone());
-            let hits = async move { worker.hits_in(&table, &slice, &keys).await };
-            self.env.spawn(hits)
+        let all: Vec<_> = slices.iter().map(|it| &it.slice).collect();
+        let shares = self.share_keys(&table, &all, &keys).await?;
+        let mut hits = vec![Vec::new(); slices.len()];
+        let shared = slices.into_iter().zip(shares).enumerate();
+        let shared = Vec::from_iter(shared.filter_map(|(at, (it, keys))| Some((at, it, keys?))));
+        let at_once = self.reads_at_once(shared.iter().map(|(_, it, _)| it.slice.bytes()));
+        let look_up = |(at, slice, share): (usize, CurrentSlice, KeyShare)| {
+            let (worker, table) = (Arc::clone(self), Arc::clone(&table));
+            self.env.spawn(async move {
+                let mut hits = worker.hits_in(&table, &slice, &share.keys).await?;
+                if let Some(numbers) = share.numbers {
+                    (hits.iter_mut()).for_each(|hit| hit.key = numbers[hit.key as usize]);
+                }
+                Ok((at, hits))
+            })
         };
-        let largest = request.slices.iter().map(|it| it.slice.bytes()).max();
-        let fitting = BYTES_AT_ONCE / largest.unwrap_or(0).max(BYTES_AT_ONCE / SLICES_AT_ONCE);
-        let at_once = self.env.parallelism().max(fitting as usize);
-        let lookups = stream::iter(request.slices).map(look_up);
-        lookups.buffered(at_once).try_collect().await
+        let mut lookups = stream::iter(shared).map(look_up).buffered(at_once);
+        while let Some((at, found)) = lookups.try_next().await? {
+            hits[at] = found;
+        }
+        Ok(hits)
+    }
+
+    /// For files or slices of these `sizes`.
+    pub(super) fn reads_at_once(&self, sizes: impl Iterator<Item = u64>) -> usize {
+        let largest = sizes.fold(BYTES_AT_ONCE / FILES_AT_ONCE, u64::max);
+        (self.env.parallelism()).max((BYTES_AT_ONCE / largest) as usize)
+    }
+
+    /// Reads the slice's logs meanwhile, if they are not merged yet.
+    async fn search_base(
+        &self,
+        table: &Arc<TableInfo>,
+        slice: &FileSlice,
+        keys: &Keys,
+        wanted: Wanted,
+    ) -> Result<InBase> {
+        let mut search = Box::pin(self.find_in_base(table, slice, keys, wanted));
+        if let Some(found) = search.as_mut().now_or_never() {
+            return found;
+        }
+        let merge = async {
+            if !slice.logs.is_empty() {
+                self.merged_slice(table, slice, Logs::AtLeast).await?;
+            }
+            Ok(())
+        };
+        Ok(try_join(search, merge).await?.0)
     }
 
     async fn hits_in(
@@ -45,47 +87,33 @@ impl Worker {
         CurrentSlice { slice, compacting }: &CurrentSlice,
         keys: &Keys,
     ) -> Result<Vec<Hit>> {
-        let base = self.base_index_for(table, slice, keys).await?;
+        let base = self.search_base(table, slice, keys, Wanted::Orderings);
+        let base = base.await?;
         let merged = match slice.logs.is_empty() {
+            true if base.rows.is_empty() => return Ok(Vec::new()),
             true => None,
-            false => Some(self.merged_slice(table, slice, true).await?),
+            false => Some(self.merged_slice(table, slice, Logs::Exactly).await?),
         };
-        if base.is_none() && merged.is_none() {
-            return Ok(Vec::new());
-        }
-        let hit = |key, id, in_base: Option<(u32, OrderingKey)>| match merged
-            .as_ref()
-            .and_then(|it| it.get(id))
-        {
-            Some(logged) => Some(Hit {
-                key,
-                copies: 0,
-                current: logged.current().cloned(),
-                position: logged.base.as_ref().map(|(position, _)| *position),
-                floor: match compacting {
-                    true => logged.peak.clone(),
-                    false => logged.base.as_ref().map(|(_, ordering)| ordering.clone()),
-                },
-            }),
-            None => in_base.map(|(position, ordering)| Hit {
-                key,
-                copies: 0,
-                current: Some(ordering.clone()),
-                position: Some(position),
-                floor: Some(ordering),
-            }),
+        let hit = |key, id, in_base: Option<&Row>| {
+            let logged = (merged.as_ref()).and_then(|it| it.hit(key, id, in_base, *compacting));
+            logged.or_else(|| {
+                in_base.map(|(position, ordering)| Hit {
+                    key,
+                    copies: 0,
+                    current: Some(ordering.clone()),
+                    position: Some(*position),
+                    floor: Some(ordering.clone()),
+                })
+            })
         };
-        let repeats = base.as_ref().filter(|index| index.repeats_keys(table));
-        let with_copies = |((key, id), in_base): ((u32, &KeyId), _)| {
-            let copies = repeats.iter().flat_map(|index| {
-                (index.copies(*id)).filter_map(move |copy| hit(key, copy, index.find(copy)))
+        let with_copies = |(key, id): (u32, &KeyId)| {
+            let copies = base.repeats.iter().flat_map(|index| {
+                let of_copy = move |copy| hit(key, copy, index.find(copy).as_ref());
+                index.copies(*id).filter_map(of_copy)
             });
-            Some(copies.fold(hit(key, *id, in_base)?, add_copy))
+            Some(copies.fold(hit(key, *id, base.row(key as usize))?, add_copy))
         };
-        let in_base = base.iter().flat_map(|index| index.find_all(&keys.ids));
-        let in_base = in_base.chain(std::iter::repeat(None));
-        let keys = (0..).zip(&keys.ids).zip(in_base);
-        Ok(keys.filter_map(with_copies).collect())
+        Ok((0..).zip(&keys.ids).filter_map(with_copies).collect())
     }
 
     /// The merged view of a slice, and a superset of the rows in it that have one of `keys`.
@@ -93,32 +121,28 @@ impl Worker {
         &self,
         table: &Arc<TableInfo>,
         slice: &FileSlice,
-        keys: Option<&StringArray>,
+        keys: Option<&Keys>,
     ) -> Result<(MergedView, Option<RoaringBitmap>)> {
-        let mut keys = keys.map(|keys| self.key_hasher.identify(keys.clone()));
-        let mut rows = RoaringBitmap::new();
-        if let Some(keys) = &mut keys
-            && let Some(index) = self.base_index_for(table, slice, keys).await?
-        {
-            if index.repeats_keys(table) {
-                let copies: Vec<_> = keys.ids.iter().flat_map(|id| index.copies(*id)).collect();
-                keys.ids.extend(copies);
+        let mut found = Vec::new();
+        if let Some(keys) = keys {
+            let base = self.search_base(table, slice, keys, Wanted::Positions);
+            let base = base.await?;
+            for (at, id) in keys.ids.iter().enumerate() {
+                found.push((*id, base.row(at).map(|(position, _)| *position)));
+                let copies = base.repeats.iter().flat_map(|index| index.copies(*id));
+                found.extend(copies.map(|copy| (copy, copy.copy_position())));
             }
-            rows.extend(keys.ids.iter().filter_map(|id| index.position(*id)));
         }
-        if slice.logs.is_empty() {
-            return Ok((MergedView::default(), keys.map(|_| rows)));
-        }
-        let merged = self.merged_slice(table, slice, false).await?;
-        let view = merged.view(slice);
-        let ids = keys.iter().flat_map(|keys| &keys.ids);
-        let mut logged = ids.filter_map(|id| merged.get(*id));
-        if !merged.is_ahead_of(slice) {
-            rows.extend(logged.filter_map(|key| Some(key.visible()?.0)));
-        } else if logged.next().is_some() {
-            // The state no longer says where these keys' rows were at this snapshot.
-            for block in &view.blocks {
-                rows.insert_range(block.rows.clone());
+        let mut positions: Vec<_> = found.iter().filter_map(|it| it.1).collect();
+        positions.sort_unstable();
+        let mut rows = RoaringBitmap::from_iter(positions);
+        let mut view = MergedView::default();
+        if !slice.logs.is_empty() {
+            let merged = self.merged_slice(table, slice, Logs::AtLeast).await?;
+            view = merged.view(slice);
+            for (id, position) in found {
+                let logged = merged.rows_with(id, position, slice, &view);
+                rows.insert_range(logged.unwrap_or_default());
             }
         }
         Ok((view, keys.map(|_| rows)))

@@ -10,8 +10,9 @@ use grebe_hudi::{
 };
 use grebe_tasks::TableInfo;
 
-use super::logged_key::{DELETE, LoggedKey, Row};
-use super::{BaseIndex, IndexEntries, Keys};
+use super::base_keys::{InBase, Wanted};
+use super::logged_keys::LoggedKey;
+use super::{DELETE, IndexEntries, Keys, Row};
 use crate::batches::{OrInternal, text_column};
 use crate::ordering::Orderings;
 use crate::stage::positional_batch;
@@ -20,7 +21,11 @@ use crate::worker::Worker;
 pub(crate) struct Records {
     /// A record for a further copy of a key in the base file has the id of that copy.
     pub keys: Keys,
-    pub base: Option<Arc<BaseIndex>>,
+    /// Only in a table that others have written.
+    pub(super) in_base: InBase,
+    /// If the block gives them for this base file.
+    pub(super) positions: Option<Vec<u32>>,
+    pub(super) names_another_base: bool,
     pub(super) kind: Kind,
     pub(super) stored_bytes: u64,
 }
@@ -102,19 +107,23 @@ impl Worker {
                 read.map_err(|it| table.damaged(&file_path(&slice.partition, &log.name), it))?
             }
         };
-        let base = self.base_index_for(table, slice, &keys).await?;
-        if let Some((index, file)) = base.as_ref().zip(slice.base.as_ref())
-            && index.repeats_keys(table)
-            && let Some(positions) = decoded.positions(file.instant, keys.ids.len())
-        {
+        let positions = (slice.base.as_ref()).and_then(|base| decoded.positions(base.instant));
+        let mut in_base = InBase::default();
+        if table.config.dialect.attached {
+            in_base = (self.find_in_base(table, slice, &keys, Wanted::Orderings)).await?;
+        }
+        if let Some((index, positions)) = in_base.repeats.as_ref().zip(positions) {
             for (id, position) in keys.ids.iter_mut().zip(positions) {
                 let mut copies = index.copies(*id);
-                *id = (copies.find(|it| it.copy_position() == Some(position))).unwrap_or(*id);
+                *id = (copies.find(|it| it.copy_position() == Some(*position))).unwrap_or(*id);
             }
+            in_base.rows = index.find_all(&keys.ids);
         }
         Ok(Records {
             keys,
-            base,
+            in_base,
+            positions: positions.map(<[u32]>::to_vec),
+            names_another_base: positions.is_none() && decoded.has_positions(),
             kind,
             stored_bytes: block.stored_bytes,
         })

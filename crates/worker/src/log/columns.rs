@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use grebe_base::{Error, Result};
 use grebe_hudi::{BlockContent, ColumnMapping, FileSlice, StoredRows, file_path};
 use grebe_tasks::TableInfo;
@@ -33,19 +33,14 @@ struct SomeColumns {
     is_partial: bool,
 }
 
-impl SomeColumns {
-    fn all_of(read: &LogBlock, block: &BlockRows) -> Result<Self> {
-        match &read.decoded.content {
-            BlockContent::Rows(rows) if rows.num_rows() == block.rows.len() => Ok(Self {
-                schema: rows.schema(),
-                positions: (0..rows.num_columns()).collect(),
-                rows: rows.clone(),
-                is_partial: read.decoded.is_partial,
-            }),
-            _ => Err(Error::data_loss("it changed after it was read")),
-        }
+fn rows_of<'a>(read: &'a LogBlock, block: &BlockRows) -> Result<&'a RecordBatch> {
+    match &read.decoded.content {
+        BlockContent::Rows(rows) if rows.num_rows() == block.rows.len() => Ok(rows),
+        _ => Err(Error::data_loss("it changed after it was read")),
     }
+}
 
+impl SomeColumns {
     /// `None` if one of them is not here.
     fn only(&self, positions: &[usize]) -> Option<RecordBatch> {
         let found = positions
@@ -56,49 +51,76 @@ impl SomeColumns {
 }
 
 impl Worker {
-    pub(crate) async fn stored_log_rows(
+    pub(crate) fn has_whole_block(
         &self,
         table: &TableInfo,
+        slice: &FileSlice,
+        block: &BlockRows,
+    ) -> bool {
+        let path = file_path(&slice.partition, &block.log.name);
+        let key = LogBlock::cache_key(table, &path, block.offset);
+        self.memory.cache.has(&key)
+    }
+
+    pub(crate) async fn stored_log_rows(
+        &self,
+        table: &Arc<TableInfo>,
         slice: &FileSlice,
         block: &BlockRows,
         columns: &[usize],
     ) -> Result<StoredLogRows> {
         let damaged = |cause| block.damaged(table, slice, cause);
-        let pick = |from: &SomeColumns| -> Result<Option<StoredLogRows>> {
+        let mapping_from = |schema: &Schema| {
             let origin = StoredRows {
-                schema: &from.schema,
+                schema,
                 partition: &slice.partition,
                 instant: block.log.instant,
             };
-            let mapping = table.mapping(origin, columns).map_err(damaged)?;
-            Ok(from.only(mapping.file_columns()).map(|rows| StoredLogRows {
-                rows,
-                mapping,
-                is_partial: from.is_partial,
-            }))
+            table.mapping(origin, columns).map_err(damaged)
         };
-        let lacks_a_column = || Error::internal("a log block lacks one of its own columns");
+        let pick = |whole: &LogBlock| {
+            let rows = rows_of(whole, block).map_err(damaged)?;
+            let mapping = mapping_from(rows.schema_ref())?;
+            Ok(StoredLogRows {
+                rows: rows.project(mapping.file_columns()).or_internal()?,
+                mapping,
+                is_partial: whole.decoded.is_partial,
+            })
+        };
         let (path, offset) = (file_path(&slice.partition, &block.log.name), block.offset);
         let cache = &self.memory.cache;
         if let Some(whole) = cache.get::<LogBlock>(&LogBlock::cache_key(table, &path, offset)) {
-            let whole = SomeColumns::all_of(&whole, block).map_err(damaged)?;
-            return pick(&whole)?.ok_or_else(lacks_a_column);
+            return pick(&whole);
         }
-        let key = Key::new(table.id, &path, Item::LogColumns { offset });
+        let key = Key::new(table.id, &*path, Item::LogColumns { offset });
         let kept = cache.get::<SomeColumns>(&key);
-        if let Some(picked) = kept.as_deref().map(pick).transpose()?.flatten() {
-            return Ok(picked);
+        if let Some(kept) = &kept
+            && let mapping = mapping_from(&kept.schema)?
+            && let Some(rows) = kept.only(mapping.file_columns())
+        {
+            let is_partial = kept.is_partial;
+            return Ok(StoredLogRows {
+                rows,
+                mapping,
+                is_partial,
+            });
         }
 
         cache.count_miss();
         let read = self
             .read_log_block(table, &path, block.log.size, offset)
             .await?;
-        let mut some = SomeColumns::all_of(&read, block).map_err(damaged)?;
-        let picked = pick(&some)?.ok_or_else(lacks_a_column)?;
-        let is_kept = |at: &usize| kept.as_ref().is_some_and(|it| it.positions.contains(at));
-        (some.positions).retain(|at| picked.mapping.file_columns().contains(at) || is_kept(at));
-        some.rows = some.rows.project(&some.positions).or_internal()?;
+        let (picked, all) = (pick(&read)?, rows_of(&read, block)?);
+        let earlier = kept.as_ref().map_or(&[][..], |it| &it.positions);
+        let mut positions = [picked.mapping.file_columns(), earlier].concat();
+        positions.sort_unstable();
+        positions.dedup();
+        let some = SomeColumns {
+            schema: all.schema(),
+            rows: all.project(&positions).or_internal()?,
+            positions,
+            is_partial: picked.is_partial,
+        };
         let bytes = some
             .rows
             .columns()

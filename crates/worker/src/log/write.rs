@@ -5,8 +5,8 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use grebe_base::Result;
 use grebe_hudi::{
-    BlockContent, BlockEncoder, FileSlice, InstantTime, Positions, TableSchema, file_path,
-    log_file_name,
+    BlockContent, BlockEncoder, DecodedBlock, FileSlice, InstantTime, Positions, TableSchema,
+    file_path, log_file_name,
 };
 use grebe_storage::Upload;
 use grebe_tasks::{Batches, TableInfo};
@@ -83,8 +83,8 @@ impl<'a> LogWriter<'a> {
         // A file of no bytes is not a log.
         if self.file.size == 0 {
             let nothing = BlockContent::Deletes(StringArray::new_null(0));
-            self.write(self.blocks.encode(&nothing, None)?, nothing)
-                .await?;
+            let (bytes, block) = self.blocks.encode(nothing, None)?;
+            self.write(bytes, block).await?;
         }
         self.worker.env.fault_point("worker.finish");
         self.file.size = self.upload.finish().await?;
@@ -102,19 +102,19 @@ impl<'a> LogWriter<'a> {
             let encode = move || Ok((blocks.of(&batches, &mut content)?, content));
             let encoded;
             (encoded, content) = self.worker.env.compute_over(bytes, encode).await?;
-            for (bytes, content) in encoded {
-                self.write(bytes, content).await?;
+            for (bytes, block) in encoded {
+                self.write(bytes, block).await?;
             }
         }
         Ok(())
     }
 
-    async fn write(&mut self, bytes: Bytes, content: BlockContent) -> Result<()> {
-        if let BlockContent::Rows(rows) = &content {
+    async fn write(&mut self, bytes: Bytes, decoded: DecodedBlock) -> Result<()> {
+        if let BlockContent::Rows(rows) = &decoded.content {
             self.file.rows += rows.num_rows() as u64;
         }
         let block = LogBlock {
-            decoded: content.into(),
+            decoded,
             stored_bytes: bytes.len() as u64,
         };
         self.upload.write(bytes).await?;
@@ -131,7 +131,7 @@ impl<'a> LogWriter<'a> {
 impl Worker {
     /// Making one takes longer than encoding a small log.
     fn block_encoder(&self, table: &TableInfo) -> Result<Arc<BlockEncoder>> {
-        let key = Key::new(table.id, &table.config.name, Item::BlockEncoder);
+        let key = Key::new(table.id, &*table.config.name, Item::BlockEncoder);
         let known = (self.memory.cache).get::<(TableSchema, Arc<BlockEncoder>)>(&key);
         if let Some((_, encoder)) = known.as_deref().filter(|it| it.0 == table.schema) {
             return Ok(Arc::clone(encoder));
@@ -161,7 +161,7 @@ impl Blocks {
         &self,
         batches: &[RecordBatch],
         mut content: impl FnMut(&RecordBatch) -> Result<BlockContent>,
-    ) -> Result<Vec<(Bytes, BlockContent)>> {
+    ) -> Result<Vec<(Bytes, DecodedBlock)>> {
         let (mut based, mut baseless) = (Vec::new(), Vec::new());
         for (batch, records) in batches.iter().enumerate() {
             for (row, position) in positions_of(records)?.iter().enumerate() {
@@ -185,18 +185,22 @@ impl Blocks {
                 base_instant: base.instant,
                 rows: positions.values(),
             });
-            let content = content(&records)?;
-            blocks.push((self.encode(&content, positions)?, content));
+            blocks.push(self.encode(content(&records)?, positions)?);
         }
         Ok(blocks)
     }
 
-    fn encode(&self, content: &BlockContent, positions: Option<Positions>) -> Result<Bytes> {
-        match content {
+    fn encode(
+        &self,
+        content: BlockContent,
+        positions: Option<Positions>,
+    ) -> Result<(Bytes, DecodedBlock)> {
+        let bytes = match &content {
             BlockContent::Rows(rows) => self.encoder.data_block(self.instant, rows, positions),
             BlockContent::Deletes(keys) => {
                 (self.encoder).delete_block(self.instant, &self.slice.partition, keys, positions)
             }
-        }
+        };
+        Ok((bytes?, DecodedBlock::new(content, positions)))
     }
 }

@@ -91,7 +91,7 @@ impl Worker {
         }
         let folded = fold.finish();
         let hits = self.ask_owners(request, &folded.keys.text).await?;
-        let floors = self.tombstone_floors(request, &folded.keys.ids).await?;
+        let floors = self.tombstone_floors(request, &folded.keys).await?;
         let mut verdicts = Verdicts::reach(request, folded, hits, &floors);
 
         router.record(&mut verdicts).await?;

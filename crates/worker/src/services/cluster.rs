@@ -39,9 +39,7 @@ impl Worker {
         for slice in inputs {
             rows_left += self.count_rows(table, slice).await?;
         }
-        let scan = |slice| self.scan(ScanRequest::whole(table, slice, table.stored_columns()));
-        let scans: Vec<_> = inputs.iter().map(scan).collect();
-        let mut rows = stream::iter(scans).flatten().boxed();
+        let mut rows = self.scan(ScanRequest::whole(table, inputs, table.stored_columns()));
         if !order.is_empty() {
             rows = self.sort(rows, order);
         }

@@ -67,16 +67,14 @@ impl Worker {
             let (table, slice) = (&task.table, &task.slice);
             let columns = table.stored_columns();
             for block in &view.blocks {
-                let visible =
-                    worker.visible_log_rows(table, slice, &view, block, &view.toggled, &columns);
-                let Some(rows) = visible.await? else { continue };
-                let keys = worker.key_hasher.identify(text_column(&rows, KEY_COLUMN)?.clone());
-                let mut positions = worker.base_positions(table, slice, &keys).await?;
-                if !view.copies.is_empty() {
-                    let placed = view.toggled.range(block.rows.clone()).zip(&positions);
-                    let exact = |(row, first)| view.copies.get(&row).copied().or(first);
-                    positions = placed.map(exact).collect();
+                let numbers: Vec<_> = view.toggled.range(block.rows.clone()).collect();
+                if numbers.is_empty() {
+                    continue;
                 }
+                let rows = worker.log_rows(table, slice, &view, block, &numbers, &columns).await?;
+                let keys = text_column(&rows, KEY_COLUMN)?;
+                let positions = worker.replaced_rows(table, slice, &view, block, &numbers, keys);
+                let positions = positions.await?;
                 yield (with_file_name(rows, &file_name)?, positions);
             }
         })

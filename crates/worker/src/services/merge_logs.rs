@@ -8,11 +8,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::RecordBatch;
 use async_stream::try_stream;
 use futures::StreamExt;
 use grebe_base::Result;
-use grebe_hudi::{DataFile, FileSlice, WriteStat, file_path};
+use grebe_hudi::{DataFile, FileSlice, WriteStat};
 use grebe_tasks::{Batches, CompactionTask};
 use hashbrown::HashSet;
 
@@ -61,11 +61,6 @@ impl Worker {
         log.add_rows(rows.boxed(), stored).await?;
         let file = log.finish().await?;
 
-        if self.base_repeats_keys(table, slice).await? {
-            // The blocks were cached without the positions that tell a key's copies apart.
-            let path = file_path(&slice.partition, &file.name);
-            self.memory.cache.forget_file(table.id, &path);
-        }
         // Merged now, while its blocks are cached, so that the next write does not have to.
         let log = DataFile {
             name: file.name.clone(),
@@ -77,7 +72,7 @@ impl Worker {
             logs: vec![Arc::new(log)],
             ..slice.without_logs()
         };
-        self.merged_slice(table, &next, false).await?;
+        self.merge_own_log(table, &next).await?;
         Ok(file.into_stat(slice))
     }
 
@@ -93,9 +88,8 @@ impl Worker {
             let mut seen = HashSet::new();
             for (log, offset) in &view.deletes {
                 let records = worker.log_records(table, slice, log, *offset).await?;
-                let (keys, base) = (&records.keys, records.base.as_ref());
-                let positions = keys.ids.iter().map(|id| base?.position(*id));
-                let positions: UInt32Array = positions.collect();
+                let keys = &records.keys;
+                let positions = worker.base_positions(table, slice, keys).await?;
                 // A later row with a lower ordering value brings a deleted base row back.
                 let stays_deleted = |at: Option<u32>| at.is_none_or(|at| view.toggled.contains(at));
                 let wanted = (0..).zip(keys.ids.iter().zip(&positions));

@@ -23,6 +23,7 @@ impl Worker {
             In::ConflictSearch(task) => self.find_conflict(task).await.map(Out::ConflictSearch),
             In::Completion(task) => self.complete_rows(task).await.map(Out::Completion),
             In::Conversion(task) => self.convert_rows(task).await.map(Out::Conversion),
+            In::KeyIndexing(task) => self.index_keys(task).await.map(Out::KeyIndexing),
             In::RunJoin(task) => self.join_runs(task).await.map(Out::RunJoin),
         }
     }

@@ -82,19 +82,21 @@ impl Worker {
             ),
         };
         let mut runs = BTreeMap::new();
-        for slice in &task.inputs {
-            let rows = self.scan(ScanRequest::whole(table, slice, table.stored_columns()));
-            let mut bundles = bundle(rows, ROUTING_ROWS, ROUTING_BYTES).boxed();
-            while let Some(batches) = bundles.try_next().await? {
-                let rows = concat(&batches)?;
-                let mut rows_of_bucket = BTreeMap::<u32, Vec<u32>>::new();
-                for (row, bucket) in (0..).zip(buckets_of(&rows)?) {
-                    rows_of_bucket.entry(bucket).or_default().push(row);
-                }
-                for (bucket, numbers) in rows_of_bucket {
-                    let (name, share) = (bucket.to_string(), take_rows(&rows, numbers)?);
-                    runs.insert(bucket, self.spool.append(job, &name, share).await?);
-                }
+        let rows = self.scan(ScanRequest::whole(
+            table,
+            &task.inputs,
+            table.stored_columns(),
+        ));
+        let mut bundles = bundle(rows, ROUTING_ROWS, ROUTING_BYTES).boxed();
+        while let Some(batches) = bundles.try_next().await? {
+            let rows = concat(&batches)?;
+            let mut rows_of_bucket = BTreeMap::<u32, Vec<u32>>::new();
+            for (row, bucket) in (0..).zip(buckets_of(&rows)?) {
+                rows_of_bucket.entry(bucket).or_default().push(row);
+            }
+            for (bucket, numbers) in rows_of_bucket {
+                let (name, share) = (bucket.to_string(), take_rows(&rows, numbers)?);
+                runs.insert(bucket, self.spool.append(job, &name, share).await?);
             }
         }
         Ok(runs)

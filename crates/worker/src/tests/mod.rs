@@ -5,6 +5,7 @@ mod bulk;
 mod changes;
 mod cluster;
 mod evictions;
+mod key_files;
 mod merge_logs;
 mod rig;
 mod sort;

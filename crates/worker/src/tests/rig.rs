@@ -276,18 +276,8 @@ impl Rig {
 
     /// With meta columns, slice by slice.
     pub async fn scan(&self, slices: &[Arc<FileSlice>]) -> Vec<RecordBatch> {
-        let mut batches = Vec::new();
-        for slice in slices {
-            let request = ScanRequest::whole(&self.table, slice, self.table.stored_columns());
-            batches.extend(
-                self.worker
-                    .scan(request)
-                    .try_collect::<Vec<_>>()
-                    .await
-                    .unwrap(),
-            );
-        }
-        batches
+        let request = ScanRequest::whole(&self.table, slices, self.table.stored_columns());
+        self.worker.scan(request).try_collect().await.unwrap()
     }
 
     pub async fn rows_of(&self, slices: &[Arc<FileSlice>]) -> Rows {

@@ -92,3 +92,21 @@ async fn a_tombstone_file_of_a_later_format_is_refused() {
         "{error}"
     );
 }
+
+#[tokio::test]
+async fn one_key_reads_a_small_part_of_many_tombstones() {
+    let mut rig = Rig::new(TableType::MergeOnRead);
+    rig.delete_events((0..100_000).map(|at| (at * 7919 % 100_003, 10)))
+        .await;
+    merge(&mut rig).await.unwrap();
+    rig.restart();
+    let before = rig.disk.counters().bytes_read;
+    rig.upsert(&[(7919, "late", 9)]).await;
+    assert!(rig.disk.counters().bytes_read - before < rig.tombstones[0].size / 4);
+    assert_eq!(rig.rows().await.len(), 0);
+    for at in [0, 9999, 50_000, 99_999] {
+        assert!(!admits(&mut rig, at * 7919 % 100_003, 9).await);
+    }
+    assert!(admits(&mut rig, 7919, 10).await);
+    assert!(admits(&mut rig, 100_003, 9).await);
+}

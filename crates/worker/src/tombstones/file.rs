@@ -25,7 +25,8 @@ use crate::worker::Worker;
 const TIME_COLUMN: &str = "_hoodie_commit_time";
 const FORMAT_KEY: &str = "grebe.format";
 const FORMAT: &str = "1";
-const ROW_GROUP_ROWS: usize = 65_536;
+/// A search for one key decodes a whole row group.
+const ROW_GROUP_ROWS: usize = 4096;
 const ROW_GROUP_BYTES: usize = 2 << 20;
 
 pub(super) struct Tombstone {
@@ -42,7 +43,7 @@ fn file_schema(table: &TableInfo) -> Result<SchemaRef> {
 }
 
 /// A file that names no format has the first.
-fn check_format(source: &Source, footer: &ParquetMetaData) -> Result<()> {
+pub(super) fn check_format(source: &Source, footer: &ParquetMetaData) -> Result<()> {
     let mut notes = footer
         .file_metadata()
         .key_value_metadata()
@@ -164,19 +165,19 @@ impl Worker {
         table: &Arc<TableInfo>,
         file: &TombstoneFile,
     ) -> Result<Batches> {
-        let (source, schema) = (self.source(table, &file.path)?, file_schema(table)?);
-        let rows = source
-            .clone()
-            .into_rows(file.size, check_format)
-            .map(move |rows| {
-                let rows = rows?;
-                // An ordering column may have been widened since.
-                let columns = rows.columns().iter().zip(schema.fields());
-                let columns = columns.map(|(column, field)| cast(column, field.data_type()));
-                source.decode(|| {
-                    RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)
-                })
-            });
-        Ok(rows.boxed())
+        let source = self.source(table, &file.path, file.size)?;
+        in_table_types(&source, source.clone().into_rows(check_format))
     }
+}
+
+/// An ordering column may have been widened since.
+pub(super) fn in_table_types(source: &Source, rows: Batches) -> Result<Batches> {
+    let (schema, source) = (file_schema(&source.table)?, source.clone());
+    let convert = move |rows: Result<RecordBatch>| {
+        let rows = rows?;
+        let columns = rows.columns().iter().zip(schema.fields());
+        let columns = columns.map(|(column, field)| cast(column, field.data_type()));
+        source.decode(|| RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?))
+    };
+    Ok(rows.map(convert).boxed())
 }

@@ -4,6 +4,7 @@
 //! for each lane, a Parquet side file of their keys, ordering fields and time.
 
 mod file;
+mod large;
 mod merge;
 
 use std::collections::BTreeMap;
@@ -14,17 +15,19 @@ use futures::{StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
 use grebe_hudi::TableSchema;
 use grebe_tasks::{OrderingKey, PlaceRequest, Run, TableInfo, TombstoneFile};
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 use tokio::sync::Mutex;
 
 use self::file::{Tombstone, tombstones_in};
 use crate::cache::{Item, Key};
 use crate::delivery::Delivery;
-use crate::index::KeyId;
+use crate::index::{KeyId, Keys};
 use crate::stage::positional_batch;
 use crate::worker::Worker;
 
 const ENTRY_BYTES: u64 = 80;
+/// A file with more is sorted by key, and never read whole to find a few.
+const SMALL_FILE_ROWS: u64 = 8192;
 
 /// The greatest ordering value of each deleted key.
 type Floors = HashMap<KeyId, OrderingKey>;
@@ -65,12 +68,19 @@ impl Worker {
         events: Run,
         delivery: &Delivery,
     ) -> Result<TombstoneFile> {
-        let time = request.instant.unix_millis();
+        let (time, is_large) = (
+            request.instant.unix_millis(),
+            events.row_count() > SMALL_FILE_ROWS,
+        );
         let rows = self.read_runs([events]).map(move |events| {
             let (_, mut columns, count) = events?.into_parts();
             columns.push(Arc::new(Int64Array::from_value(time, count)));
             positional_batch(columns)
         });
+        let rows = match is_large {
+            true => self.sort(rows.boxed(), vec![0]),
+            false => rows.boxed(),
+        };
         let PlaceRequest {
             table,
             lane,
@@ -78,8 +88,7 @@ impl Worker {
             number,
             ..
         } = request;
-        let file =
-            self.write_tombstone_file(table, lane, *instant, *number, rows.boxed(), delivery);
+        let file = self.write_tombstone_file(table, lane, *instant, *number, rows, delivery);
         file.await?
             .ok_or_else(|| Error::internal("a run of delete events is empty"))
     }
@@ -88,29 +97,46 @@ impl Worker {
     pub(crate) async fn tombstone_floors(
         &self,
         request: &PlaceRequest,
-        keys: &[KeyId],
+        keys: &Keys,
     ) -> Result<Floors> {
-        let (table, files) = (&request.table, &request.tombstones);
-        let rows: u64 = files.iter().map(|file| file.rows).sum();
-        if rows == 0 || keys.is_empty() {
+        if request.tombstones.is_empty() || keys.ids.is_empty() {
             return Ok(Floors::new());
         }
+        let files = request.tombstones.iter().cloned();
+        let (mut kept, mut searched): (Vec<_>, Vec<_>) =
+            files.partition(|file| file.rows <= SMALL_FILE_ROWS);
+        let rows: u64 = kept.iter().map(|file| file.rows).sum();
         if rows * ENTRY_BYTES > self.memory.limit() as u64 / 8 {
-            // Too many to keep: read them all for each write.
-            let (wanted, mut floors): (HashSet<_>, _) = (keys.iter().collect(), Floors::new());
-            let mut raise = |Tombstone { key, time, value }| {
-                if time > request.tombstones_expired_through && wanted.contains(&key) {
-                    let floor = floors.entry(key).or_insert_with(|| value.clone());
-                    *floor = value.max(floor.clone());
-                }
-            };
-            for file in files {
-                self.each_tombstone(table, file, &mut raise).await?;
-            }
+            searched.append(&mut kept);
+        }
+        let mut floors = self.floors_in_memory(request, &kept, &keys.ids).await?;
+        if searched.is_empty() {
             return Ok(floors);
         }
+        let texts = keys.text.iter().map(Option::unwrap_or_default);
+        let mut in_order: Vec<_> = texts.zip(keys.ids.iter().copied()).collect();
+        in_order.sort_unstable();
+        let mut raise = |Tombstone { key, time, value }: &Tombstone| {
+            if *time > request.tombstones_expired_through {
+                let floor = floors.entry(*key).or_insert_with(|| value.clone());
+                *floor = value.max(floor).clone();
+            }
+        };
+        for file in &searched {
+            (self.search_tombstones(&request.table, file, &in_order, &mut raise)).await?;
+        }
+        Ok(floors)
+    }
 
-        let key = Key::new(table.id, &request.lane, Item::Tombstones);
+    /// By one map for all these `files`, which grows as commits add to them.
+    async fn floors_in_memory(
+        &self,
+        request: &PlaceRequest,
+        files: &[TombstoneFile],
+        keys: &[KeyId],
+    ) -> Result<Floors> {
+        let (table, rows) = (&request.table, files.iter().map(|it| it.rows).sum::<u64>());
+        let key = Key::new(table.id, &*request.lane, Item::Tombstones);
         let empty = async { Ok((Mutex::new(LaneTombstones::default()), 0)) };
         let shared = self.memory.cached(key.clone(), empty).await?;
         let mut guard = shared.lock().await;

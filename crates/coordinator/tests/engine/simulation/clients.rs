@@ -11,7 +11,7 @@ use grebe_coordinator::{
 };
 use grebe_hudi::{FileSlice, InstantTime, survey};
 use grebe_storage::{Stores, memory_bucket};
-use grebe_worker::{Part, ScanRequest, TableInfo};
+use grebe_worker::{ScanRequest, TableInfo};
 use tokio::task::unconstrained;
 use tokio::time::{sleep, timeout};
 
@@ -399,18 +399,8 @@ pub async fn scan(
     let schema = table.schema.with_meta();
     let mut rows = Vec::new();
     for slice in slices {
-        let batches = worker.scan(ScanRequest {
-            table: Arc::clone(table),
-            slice,
-            columns: SCANNED_COLUMNS
-                .map(|name| schema.index_of(name).unwrap())
-                .into(),
-            part: Part::WHOLE,
-            keys: None,
-            commit_times: None,
-            row_groups: None,
-            counters: Arc::default(),
-        });
+        let columns = SCANNED_COLUMNS.map(|name| schema.index_of(name).unwrap());
+        let batches = worker.scan(ScanRequest::whole(table, [&slice], columns.into()));
         rows.extend(
             batches
                 .try_collect::<Vec<_>>()

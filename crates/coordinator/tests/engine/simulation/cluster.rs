@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use grebe_base::{Error, Result};
 use grebe_cluster::{Coordination, Cuts, Leadership, Membership};
 use grebe_coordinator::{ClusterOptions, Coordinator, INLINE_BYTES, MIN_MEMORY_BYTES};
-use grebe_hudi::{FileSlice, WriteStat};
+use grebe_hudi::WriteStat;
 use grebe_storage::{Location, Permit, Store, fenced, memory_bucket};
 use grebe_worker::*;
 use parking_lot::Mutex;
@@ -142,6 +142,7 @@ impl Cluster {
                 env,
                 coordination: self.link(&process),
                 workers: self.link(&process),
+                own_worker: None,
                 inline_bytes: match self.world.commit_size {
                     CommitSize::Small => INLINE_BYTES,
                     CommitSize::Large => 0,
@@ -273,6 +274,7 @@ impl Coordination for Link {
         Arc::new(Membership {
             workers: known.usable(Some(&self.from.name), members),
             group_rows: 16,
+            ..Membership::default()
         })
     }
 }
@@ -404,8 +406,8 @@ impl WorkerChannel for Channel {
             .await
     }
 
-    async fn forget(&self, table: Uuid, slices: Vec<Arc<FileSlice>>) -> Result<()> {
-        self.call("forget", async move |it| it.forget(table, slices).await)
+    async fn forget(&self, table: Uuid, paths: Option<Vec<String>>) -> Result<()> {
+        self.call("forget", async move |it| it.forget(table, paths).await)
             .await
     }
 }
