@@ -89,8 +89,8 @@ impl Input {
     }
 
     /// From the start, decompressed. An earlier reader must not be used again.
-    pub(crate) fn reader(&self) -> Result<Box<dyn Read>> {
-        let open = || -> io::Result<Box<dyn Read>> {
+    pub(crate) fn reader(&self) -> Result<Box<dyn Read + Send>> {
+        let open = || -> io::Result<Box<dyn Read + Send>> {
             let file = BufReader::with_capacity(64 << 10, self.file()?);
             Ok(match self.codec {
                 None => Box::new(file),

@@ -1,7 +1,12 @@
 //! One line of JSON.
 
+use std::fmt::{self, Display};
+
 use grebe_guard::memory;
-use json_event_parser::{JsonEvent, SliceJsonParser, WriterJsonSerializer};
+use hifijson::num::LexWrite;
+use hifijson::str::LexAlloc;
+use hifijson::token::Lex;
+use hifijson::{Error, Expect, SliceLexer};
 
 use crate::value::Value;
 
@@ -9,98 +14,107 @@ use crate::value::Value;
 const MAX_DEPTH: usize = 64;
 /// What a value may take once it is parsed, though it has two bytes in the file.
 const VALUE_BYTES: u64 = 128;
+/// Room for most rows from the start.
+const USUAL_MEMBERS: usize = 16;
 
-pub(crate) fn parse_json(text: &str) -> Result<Value<'_>, String> {
-    let mut parser = Parser(
-        SliceJsonParser::new(text.as_bytes()),
-        memory::limit() / VALUE_BYTES,
-    );
-    let first = parser.next()?;
-    let value = parser.value(first, 0)?;
-    match parser.next()? {
-        JsonEvent::Eof => Ok(value),
-        _ => Err("it has more than one JSON value".to_owned()),
+enum Fault {
+    Syntax(Error),
+    TooMany,
+}
+
+impl From<Expect> for Fault {
+    fn from(expected: Expect) -> Self {
+        Self::Syntax(expected.into())
     }
 }
 
-/// With the number of values that there is still room for.
-struct Parser<'a>(SliceJsonParser<'a>, u64);
-
-impl<'a> Parser<'a> {
-    fn next(&mut self) -> Result<JsonEvent<'a>, String> {
-        self.0.parse_next().map_err(|error| {
-            let character = error.location().start.column + 1;
-            format!(
-                "it is not JSON at character {character}: {}",
-                error.message()
-            )
-        })
-    }
-
-    fn value(&mut self, first: JsonEvent<'a>, depth: usize) -> Result<Value<'a>, String> {
-        if depth > MAX_DEPTH {
-            return Err(format!("its JSON is nested more than {MAX_DEPTH} deep"));
+pub(crate) fn parse_json(text: &str) -> Result<Value<'_>, String> {
+    let (mut lexer, mut room) = (
+        SliceLexer::new(text.as_bytes()),
+        memory::limit() / VALUE_BYTES,
+    );
+    let parsed = lexer.exactly_one(Lex::ws_peek, |next, lexer| value(next, lexer, 0, &mut room));
+    parsed.map_err(|fault| match fault {
+        Fault::TooMany => "its JSON has more values than --memory allows".to_owned(),
+        Fault::Syntax(Error::Depth) => format!("its JSON is nested more than {MAX_DEPTH} deep"),
+        Fault::Syntax(cause) => {
+            let read = text.len() - lexer.as_slice().len();
+            let character = text.char_indices().take_while(|it| it.0 < read).count() + 1;
+            format!("it is not JSON at character {character}: {cause}")
         }
-        self.1 = (self.1.checked_sub(1)).ok_or("its JSON has more values than --memory allows")?;
-        Ok(match first {
-            JsonEvent::Null => Value::Null,
-            JsonEvent::Boolean(value) => Value::Boolean(value),
-            JsonEvent::Number(text) => Value::Number(text),
-            JsonEvent::String(text) => Value::String(text),
-            JsonEvent::StartArray => {
-                let mut items = Vec::new();
-                loop {
-                    match self.next()? {
-                        JsonEvent::EndArray => break Value::List(items),
-                        first => items.push(self.value(first, depth + 1)?),
-                    }
-                }
-            }
-            JsonEvent::StartObject => {
-                let mut members = Vec::new();
-                while let JsonEvent::ObjectKey(key) = self.next()? {
-                    let first = self.next()?;
-                    members.push((key, self.value(first, depth + 1)?));
-                }
-                Value::Object(members)
-            }
-            _ => return Err("its JSON ends early".to_owned()),
-        })
-    }
+    })
+}
+
+/// `next` is its first byte, and `room` the number of values that may still come.
+fn value<'a>(
+    next: u8,
+    lexer: &mut SliceLexer<'a>,
+    depth: usize,
+    room: &mut u64,
+) -> Result<Value<'a>, Fault> {
+    let text = |lexer: &mut SliceLexer<'a>| {
+        (lexer.discarded().str_string()).map_err(|it| Fault::Syntax(it.into()))
+    };
+    *room = room.checked_sub(1).ok_or(Fault::TooMany)?;
+    Ok(match next {
+        _ if depth > MAX_DEPTH => return Err(Fault::Syntax(Error::Depth)),
+        b'"' => Value::String(text(lexer)?),
+        b'0'..=b'9' | b'-' => {
+            let number = lexer.num_string().validated();
+            Value::Number(number.map_err(|it| Fault::Syntax(it.into()))?.0.into())
+        }
+        b'[' => {
+            let mut items = Vec::new();
+            lexer.discarded().seq(b']', Lex::ws_peek, |next, lexer| {
+                value(next, lexer, depth + 1, room).map(|item| items.push(item))
+            })?;
+            Value::List(items)
+        }
+        b'{' => {
+            let mut members = Vec::with_capacity(if depth == 0 { USUAL_MEMBERS } else { 0 });
+            lexer.discarded().seq(b'}', Lex::ws_peek, |next, lexer| {
+                (next == b'"').then_some(()).ok_or(Expect::String)?;
+                let key = text(lexer)?;
+                lexer.expect(Lex::ws_peek, b':').ok_or(Expect::Colon)?;
+                let next = lexer.ws_peek().ok_or(Expect::Value)?;
+                value(next, lexer, depth + 1, room).map(|it| members.push((key, it)))
+            })?;
+            Value::Object(members)
+        }
+        _ => (lexer.null_or_bool().ok_or(Expect::Value)?).map_or(Value::Null, Value::Boolean),
+    })
 }
 
 pub(crate) fn to_json(value: &Value) -> String {
-    fn events<'a>(value: &'a Value, all: &mut Vec<JsonEvent<'a>>) {
-        match value {
-            Value::Null => all.push(JsonEvent::Null),
-            Value::Boolean(value) => all.push(JsonEvent::Boolean(*value)),
-            Value::Number(text) => all.push(JsonEvent::Number(text.as_ref().into())),
-            Value::String(text) | Value::Cell(text) => {
-                all.push(JsonEvent::String(text.as_ref().into()))
-            }
-            Value::Typed(typed) => events(&typed.value, all),
+    Json(value).to_string()
+}
+
+struct Json<'a>(&'a Value<'a>);
+
+impl Display for Json<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let comma = |at| if at == 0 { "" } else { "," };
+        let quoted = |text: &str| serde_json::Value::from(text);
+        match self.0 {
+            Value::Null => f.write_str("null"),
+            Value::Boolean(value) => value.fmt(f),
+            Value::Number(text) => f.write_str(text),
+            Value::String(text) | Value::Cell(text) => quoted(text).fmt(f),
+            Value::Typed(typed) => Json(&typed.value).fmt(f),
             Value::List(items) => {
-                all.push(JsonEvent::StartArray);
-                items.iter().for_each(|item| events(item, all));
-                all.push(JsonEvent::EndArray);
+                f.write_str("[")?;
+                for (at, item) in items.iter().enumerate() {
+                    write!(f, "{}{}", comma(at), Json(item))?;
+                }
+                f.write_str("]")
             }
             Value::Object(members) => {
-                all.push(JsonEvent::StartObject);
-                for (key, value) in members {
-                    all.push(JsonEvent::ObjectKey(key.as_ref().into()));
-                    events(value, all);
+                f.write_str("{")?;
+                for (at, (key, value)) in members.iter().enumerate() {
+                    write!(f, "{}{}:{}", comma(at), quoted(key), Json(value))?;
                 }
-                all.push(JsonEvent::EndObject);
+                f.write_str("}")
             }
         }
     }
-    let (mut all, mut bytes) = (Vec::new(), Vec::new());
-    events(value, &mut all);
-    let mut writer = WriterJsonSerializer::new(&mut bytes);
-    // It fails only on events out of order, or on I/O.
-    drop(
-        all.into_iter()
-            .try_for_each(|event| writer.serialize_event(event)),
-    );
-    String::from_utf8_lossy(&bytes).into_owned()
 }

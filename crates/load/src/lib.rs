@@ -5,6 +5,7 @@
 //! settles the `01/02/2024` on the first. What nothing settles stops the load, before any row is
 //! sent. The second pass builds the batches. Neither holds more than a batch in memory.
 
+mod blocks;
 mod build;
 mod debezium;
 mod delimited;

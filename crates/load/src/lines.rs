@@ -16,7 +16,7 @@ pub(crate) struct Lines<'a> {
     pub input: &'a Input,
     /// Of the line that was given last, from 1.
     pub number: u64,
-    reader: Box<dyn Read>,
+    reader: Box<dyn Read + Send>,
     decoder: Decoder,
     bytes: Vec<u8>,
     text: String,
@@ -93,9 +93,7 @@ impl<'a> Lines<'a> {
         let mut searched = 0;
         let length = loop {
             let rest = &self.text.as_bytes()[self.start..];
-            let found = rest[searched..]
-                .iter()
-                .position(|it| matches!(it, b'\n' | b'\r'));
+            let found = memchr::memchr2(b'\n', b'\r', &rest[searched..]);
             searched = found.map_or(rest.len(), |at| searched + at);
             match (&rest[searched..], self.end) {
                 ([b'\r', b'\n', ..], _) => break searched + 2,

@@ -26,7 +26,7 @@ pub type TakeBatch<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
 /// Is given some rows of the file of this number: their own columns, and those that are not settled.
 pub(crate) type TakeColumns<'a> =
-    &'a mut dyn FnMut(usize, Vec<ArrayRef>, Vec<Unsettled>) -> Result<()>;
+    &'a mut (dyn FnMut(usize, Vec<ArrayRef>, Vec<Unsettled>) -> Result<()> + Send);
 
 /// Where the rows go.
 #[derive(Clone, Default)]
@@ -157,7 +157,10 @@ impl Load {
     }
 
     /// Returns notes for the user on what was assumed or left out.
-    pub fn read(mut self, mut take: impl FnMut(RecordBatch) -> Result<()>) -> Result<Vec<String>> {
+    pub fn read(
+        mut self,
+        mut take: impl FnMut(RecordBatch) -> Result<()> + Send,
+    ) -> Result<Vec<String>> {
         if self.needs_stored_rows {
             return Err(Error::internal("the table's rows were not looked up"));
         }
@@ -167,7 +170,7 @@ impl Load {
                 None => take(batch),
             })?;
         self.current.map_or(Ok(()), CurrentRows::finish)?;
-        Ok(self.files.notes.lines)
+        Ok(self.files.notes.lines())
     }
 }
 
@@ -194,7 +197,7 @@ fn formats_of(inputs: &[Input], context: &Context) -> Result<Vec<Format>> {
 impl Files {
     fn read(
         &mut self,
-        mut take: impl FnMut(RecordBatch, Vec<Unsettled>) -> Result<()>,
+        mut take: impl FnMut(RecordBatch, Vec<Unsettled>) -> Result<()> + Send,
     ) -> Result<()> {
         let mut take = |file, own, unsettled| take(self.folders.batch(file, own)?, unsettled);
         match &mut self.source {

@@ -1,7 +1,10 @@
 //! The rows of a text file, in any of the formats.
 
+use std::ops::Range;
+
 use grebe_base::Result;
 
+use crate::blocks::{BLOCK_BYTES, in_blocks};
 use crate::debezium::Change;
 use crate::delimited::{self, Layout};
 use crate::folders::Folder;
@@ -13,7 +16,7 @@ use crate::value::Value;
 use crate::{Input, Options, Target, debezium};
 
 /// Is given each row, with the line that it starts on.
-pub(crate) type TakeRow<'a> = &'a mut dyn FnMut(u64, &Change, &mut Notes) -> Result<()>;
+pub(crate) type TakeRow<'a> = &'a mut (dyn FnMut(u64, &Change, &mut Notes) -> Result<()> + Send);
 
 pub(crate) struct Context {
     pub options: Options,
@@ -62,42 +65,89 @@ impl TextFile {
         }
         let mut lines = Lines::open(input, options.encoding)?;
         lines.skip(options.skip_lines.unwrap_or(0))?;
-        loop {
-            let number = lines.number + 1;
-            let Some(line) = lines.next()? else {
-                return Ok(());
-            };
-            if line.trim().is_empty() {
-                continue;
+        let read = |block: &mut JsonBlock| block.fill(&mut lines);
+        in_blocks(read, (events, notes, take), |block, turn| {
+            let mut parsed = block.lines().map(|it| (it, parse_json(it.1.trim_end())));
+            // The values of a long line may take all the memory that a file is allowed.
+            let early = Vec::from_iter(parsed.by_ref().take(block.short_lines()));
+            turn.take(|(events, notes, take)| {
+                early
+                    .into_iter()
+                    .chain(parsed)
+                    .try_for_each(|(line, value)| {
+                        self.give(line, value, context, events, notes, take)
+                    })
+            });
+        })
+    }
+
+    fn give(
+        &self,
+        (number, line): (u64, &str),
+        parsed: Result<Value, String>,
+        context: &Context,
+        events: &mut debezium::Stream,
+        notes: &mut Notes,
+        take: TakeRow,
+    ) -> Result<()> {
+        let (input, options) = (&self.input, &context.options);
+        let here = |cause: String| input.at_line(number, cause);
+        match parsed.map_err(|cause| here(format!("{cause}{}", advice(line))))? {
+            event if options.is_debezium() => {
+                if context.target.columns.is_none() && debezium::lacks_schema(&event) {
+                    notes.add(
+                        input,
+                        "the events have no schema, so a date may stay a number and a decimal \
+                         base64: --column-type says what they are",
+                    );
+                }
+                let changes = events.changes(event, context).map_err(here)?;
+                (changes.iter()).try_for_each(|change| take(number, change, notes))
             }
-            let here = |cause: String| input.at_line(number, cause);
-            let value = parse_json(line.trim_end())
-                .map_err(|cause| here(format!("{cause}{}", advice(line))))?;
-            match value {
-                event if options.is_debezium() => {
-                    if context.target.columns.is_none() && debezium::lacks_schema(&event) {
-                        notes.add(
-                            input,
-                            "the events have no schema, so a date may stay a number and a \
-                             decimal base64: --column-type says what they are",
-                        );
-                    }
-                    for change in events.changes(event, context).map_err(here)? {
-                        take(number, &change, notes)?;
-                    }
-                }
-                event if options.format.is_none() && debezium::is_event(&event) => {
-                    return Err(here(
-                        "this looks like a Debezium event: give --format debezium to apply it, or \
-                         --format jsonl to load it as a row"
-                            .to_owned(),
-                    ));
-                }
-                Value::Object(row) if row.is_empty() => {}
-                Value::Object(row) => take(number, &Change::whole(row), notes)?,
-                _ => return Err(here(format!("it is not a JSON object{}", advice(line)))),
+            event if options.format.is_none() && debezium::is_event(&event) => Err(here(
+                "this looks like a Debezium event: give --format debezium to apply it, or \
+                 --format jsonl to load it as a row"
+                    .to_owned(),
+            )),
+            Value::Object(row) if row.is_empty() => Ok(()),
+            Value::Object(row) => take(number, &Change::whole(row), notes),
+            _ => Err(here(format!("it is not a JSON object{}", advice(line)))),
+        }
+    }
+}
+
+#[derive(Default)]
+struct JsonBlock {
+    text: String,
+    /// The number of each line that is not blank, and where it is in `text`.
+    lines: Vec<(u64, Range<usize>)>,
+}
+
+impl JsonBlock {
+    /// False at the end of the file.
+    fn fill(&mut self, lines: &mut Lines) -> Result<bool> {
+        self.text.clear();
+        self.lines.clear();
+        while self.text.len() < BLOCK_BYTES {
+            let (number, start) = (lines.number + 1, self.text.len());
+            let Some(line) = lines.next()? else {
+                return Ok(false);
+            };
+            if !line.trim().is_empty() {
+                self.text.push_str(line);
+                self.lines.push((number, start..self.text.len()));
             }
         }
+        Ok(true)
+    }
+
+    fn lines(&self) -> impl Iterator<Item = (u64, &str)> {
+        (self.lines.iter()).map(|(number, range)| (*number, &self.text[range.clone()]))
+    }
+
+    /// Only the last can be long.
+    fn short_lines(&self) -> usize {
+        self.lines.len() - usize::from(self.text.len() > 2 * BLOCK_BYTES)
     }
 }
 

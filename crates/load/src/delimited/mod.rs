@@ -13,11 +13,12 @@ pub use self::cells::needs_quotes;
 pub(crate) use self::layout::Layout;
 use self::records::Record;
 use crate::Input;
+use crate::blocks::{BLOCK_BYTES, in_blocks};
 use crate::debezium::Change;
 use crate::lines::Lines;
 use crate::notes::Notes;
 use crate::text::{Context, TakeRow};
-use crate::value::quoted;
+use crate::value::{Value, quoted};
 
 /// How a spreadsheet's last row may begin.
 const TOTALS: [&str; 8] = [
@@ -41,9 +42,8 @@ pub(crate) fn read(
     let options = &context.options;
     let mut lines = Lines::open(input, options.encoding)?;
     lines.skip(layout.skipped_lines)?;
-    let mut spare = Record::default();
     if layout.has_header {
-        spare.read(&mut lines, layout.dialect)?;
+        Record::default().read(&mut lines, layout.dialect)?;
     }
     let file = File {
         input,
@@ -51,30 +51,27 @@ pub(crate) fn read(
         context,
         cells: Cells::all(layout, context),
     };
-    let footer = usize::from(options.skip_footer.unwrap_or(0));
-    // A record waits here until it is known to be neither the last nor of the footer.
     let mut waiting = VecDeque::new();
-    while spare.read(&mut lines, layout.dialect)? {
-        if file.leaves_out(&spare, notes) {
-            continue;
-        }
-        waiting.push_back(std::mem::take(&mut spare));
-        if waiting.len() > footer + 1
-            && let Some(record) = waiting.pop_front()
-        {
-            file.give(&record, notes, take)?;
-            spare = record;
-        }
-    }
-    if waiting.len() > footer
-        && let Some(last) = waiting.front()
-    {
-        if options.skip_footer.is_none() {
-            file.check_not_totals(last)?;
-        }
-        file.give(last, notes, take)?;
-    }
-    Ok(())
+    let read = |block: &mut Block| file.fill(block, &mut lines, &mut waiting);
+    in_blocks(read, (notes, take), |block, turn| {
+        let (records, mut own_notes) = (&block.records[..block.len], Notes::default());
+        let rows = Vec::from_iter(records.iter().map(|it| file.row(it, &mut own_notes)));
+        turn.take(|(notes, take)| {
+            notes.add_all(&block.notes);
+            notes.add_all(&own_notes);
+            (records.iter().zip(&rows)).try_for_each(|(record, row)| {
+                take(record.line, row.as_ref().map_err(Error::clone)?, notes)
+            })
+        });
+    })
+}
+
+#[derive(Default)]
+struct Block {
+    /// Those from `len` on are spare.
+    records: Vec<Record>,
+    len: usize,
+    notes: Notes,
 }
 
 fn is_total(text: &str) -> bool {
@@ -90,6 +87,46 @@ struct File<'a> {
 }
 
 impl File<'_> {
+    /// False at the end of the file. A record is `waiting` until it is known to be neither the last
+    /// nor of the footer.
+    fn fill(
+        &self,
+        block: &mut Block,
+        lines: &mut Lines,
+        waiting: &mut VecDeque<Record>,
+    ) -> Result<bool> {
+        let (footer, mut bytes) = (self.context.options.skip_footer, 0);
+        block.len = 0;
+        block.records.retain(|it| it.bytes() < BLOCK_BYTES / 8);
+        while bytes < BLOCK_BYTES {
+            if block.records.len() == block.len {
+                block.records.push(Record::default());
+            }
+            let spare = &mut block.records[block.len];
+            let is_read = spare.read(lines, self.layout.dialect)?;
+            if is_read && self.leaves_out(spare, &mut block.notes) {
+                continue;
+            }
+            if is_read {
+                waiting.push_back(std::mem::take(spare));
+            }
+            if waiting.len() > usize::from(footer.unwrap_or(0)) + usize::from(is_read)
+                && let Some(record) = waiting.pop_front()
+            {
+                if !is_read && footer.is_none() {
+                    self.check_not_totals(&record)?;
+                }
+                bytes += record.bytes();
+                *spare = record;
+                block.len += 1;
+            }
+            if !is_read {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Whether the record is blank, or repeats the header. Quotes that its writer did not need
     /// show that it is a row.
     fn leaves_out(&self, record: &Record, notes: &mut Notes) -> bool {
@@ -132,7 +169,7 @@ impl File<'_> {
         }
     }
 
-    fn give(&self, record: &Record, notes: &mut Notes, take: TakeRow) -> Result<()> {
+    fn row<'r>(&'r self, record: &'r Record, notes: &mut Notes) -> Result<Change<'r>> {
         let (input, layout) = (self.input, self.layout);
         if record.len() != layout.width {
             return Err(input.at_line(
@@ -150,6 +187,10 @@ impl File<'_> {
         let mut row = Vec::with_capacity(record.len());
         for (place, field) in record.fields().enumerate() {
             let name = layout.names.get(place).map_or("", String::as_str);
+            if record.is_ascii && field.is_bare() && !name.is_empty() {
+                row.push((name.into(), Value::Cell(field.text.into())));
+                continue;
+            }
             if name.is_empty() && (field.is_empty() || self.context.options.ignore_unknown) {
                 continue;
             }
@@ -166,6 +207,6 @@ impl File<'_> {
             let value = value.map_err(|cause| Error::invalid(cause).context(here))?;
             row.push((name.into(), value));
         }
-        take(record.line, &Change::whole(row), notes)
+        Ok(Change::whole(row))
     }
 }

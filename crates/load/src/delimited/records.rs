@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use grebe_base::Result;
+use memchr::memchr;
 
 use crate::lines::{Lines, MAX_RECORD_BYTES};
 
@@ -22,6 +23,7 @@ pub(super) struct Dialect {
 pub(super) struct Record {
     /// Where it starts.
     pub line: u64,
+    pub is_ascii: bool,
     text: String,
     fields: Vec<(Range<usize>, bool)>,
 }
@@ -36,6 +38,12 @@ impl Field<'_> {
     pub fn is_empty(&self) -> bool {
         self.text.trim().is_empty()
     }
+
+    /// Whether it is no NULL and has no spaces around it, whatever the options.
+    pub fn is_bare(&self) -> bool {
+        let is_plain = |it: Option<&u8>| it.is_some_and(|it| *it > b' ' && *it != b'\\');
+        is_plain(self.text.as_bytes().first()) && is_plain(self.text.as_bytes().last())
+    }
 }
 
 impl Record {
@@ -48,6 +56,11 @@ impl Record {
 
     pub fn len(&self) -> usize {
         self.fields.len()
+    }
+
+    /// A measure of the memory that it takes, which is never 0 once it has been read.
+    pub fn bytes(&self) -> usize {
+        self.text.capacity() + self.fields.capacity()
     }
 
     pub fn filled(&self) -> usize {
@@ -92,6 +105,7 @@ impl Record {
                 return Err(input.at_line(self.line, cause));
             }
             if !is_in_quotes {
+                self.is_ascii = self.text.is_ascii();
                 return Ok(true);
             }
         }
@@ -114,7 +128,7 @@ impl Record {
             }
             let is_quoted = is_in_quotes;
             while is_in_quotes {
-                let Some((inside, after)) = rest.split_once('"') else {
+                let Some((inside, after)) = split_once(rest, '"') else {
                     self.text.push_str(rest);
                     return Ok(true);
                 };
@@ -123,7 +137,7 @@ impl Record {
                 self.text.extend(is_in_quotes.then_some('"'));
                 rest = &after[usize::from(is_in_quotes)..];
             }
-            let (field, next) = match rest.split_once(dialect.delimiter) {
+            let (field, next) = match split_once(rest, dialect.delimiter) {
                 Some((field, next)) => (field, Some(next)),
                 None => (rest.trim_end_matches(['\r', '\n']), None),
             };
@@ -142,4 +156,14 @@ impl Record {
             }
         }
     }
+}
+
+/// As `str::split_once`, which is several times slower on short fields.
+#[inline]
+fn split_once(text: &str, mark: char) -> Option<(&str, &str)> {
+    let at = match mark.is_ascii() {
+        true => memchr(mark as u8, text.as_bytes())?,
+        false => text.find(mark)?,
+    };
+    Some((&text[..at], &text[at + mark.len_utf8()..]))
 }

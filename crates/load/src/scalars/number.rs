@@ -32,15 +32,19 @@ impl Number {
             Mark::Point => ('.', ','),
             Mark::Comma => (',', '.'),
         };
+        if text.as_bytes().first()?.is_ascii_alphabetic() {
+            return None;
+        }
         let bracketed = text.strip_prefix('(').and_then(|it| it.strip_suffix(')'));
         let unusual = bracketed.or(text.strip_suffix('-'));
         let negative = unusual.or(text.strip_prefix(['-', '−']));
         let unsigned = negative.or(text.strip_prefix('+')).unwrap_or(text);
-        let (mantissa, exponent) = match unsigned.split_once(['e', 'E']) {
+        let (mantissa, exponent) = match split_at_byte(unsigned, |it| it | 0x20 == b'e') {
             Some((mantissa, exponent)) => (mantissa, Some(exponent.parse::<i32>().ok()?)),
             None => (unsigned, None),
         };
-        let (whole, fraction) = mantissa.split_once(point).unwrap_or((mantissa, ""));
+        let parts = split_at_byte(mantissa, |it| it == point as u8);
+        let (whole, fraction) = parts.unwrap_or((mantissa, ""));
         let separator = whole.chars().find(|it| !it.is_ascii_digit());
         if let Some(separator) = separator {
             let is_known =
@@ -55,12 +59,16 @@ impl Number {
             return None;
         }
 
-        let all = whole
-            .chars()
-            .filter(char::is_ascii_digit)
-            .chain(fraction.chars());
-        let mut digits: String = all.skip_while(|it| *it == '0').collect();
-        let zeros = digits.len() - digits.trim_end_matches('0').len();
+        let mut digits = String::with_capacity(mantissa.len());
+        match separator {
+            None => digits.push_str(whole),
+            Some(separator) => digits.extend(whole.split(separator)),
+        }
+        digits.push_str(fraction);
+        if digits.starts_with('0') {
+            digits.drain(..digits.bytes().take_while(|it| *it == b'0').count());
+        }
+        let zeros = digits.bytes().rev().take_while(|it| *it == b'0').count();
         digits.truncate(digits.len() - zeros);
         let is_integer = whole.len() == unsigned.len();
         let scale = i32::try_from(fraction.len()).ok()? - i32::try_from(zeros).ok()?;
@@ -127,12 +135,22 @@ impl Number {
     }
 }
 
+/// At the first ASCII character that `is_mark`, which is left out.
+fn split_at_byte(text: &str, is_mark: impl Fn(u8) -> bool) -> Option<(&str, &str)> {
+    let at = text.bytes().position(is_mark)?;
+    Some((&text[..at], &text[at + 1..]))
+}
+
 fn is_digits(text: &str) -> bool {
     text.bytes().all(|it| it.is_ascii_digit())
 }
 
 /// In threes, or as in India: `12,34,567`.
 fn is_grouped(whole: &str, separator: char) -> bool {
+    let thousands = whole.len().checked_sub(3).and_then(|at| whole.get(..at));
+    if !thousands.is_some_and(|it| it.ends_with(separator)) {
+        return false;
+    }
     let groups: Vec<_> = whole.split(separator).collect();
     let [first, middle @ .., last] = &groups[..] else {
         return false;

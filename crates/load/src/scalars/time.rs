@@ -62,7 +62,26 @@ impl<'a> Rest<'a> {
         self.0 = self.0.trim_start();
     }
 
+    /// `2024-01-31`, which is worth a short cut.
+    fn iso_day(&mut self) -> Option<NaiveDate> {
+        let (day, rest) = self.0.split_at_checked(10)?;
+        let &[a, b, c, d, b'-', e, f, b'-', g, h] = day.as_bytes() else {
+            return None;
+        };
+        let add = |sum: u32, digit: &u8| Some(10 * sum + char::from(*digit).to_digit(10)?);
+        let number = |digits: &[u8]| digits.iter().try_fold(0, add);
+        let year = number(&[a, b, c, d])?.try_into().ok()?;
+        let day = NaiveDate::from_ymd_opt(year, number(&[e, f])?, number(&[g, h])?)?;
+        (!rest.starts_with(|it: char| it.is_ascii_digit())).then(|| {
+            self.0 = rest;
+            day
+        })
+    }
+
     fn day(&mut self) -> Option<Day> {
+        if let Some(day) = self.iso_day() {
+            return Some(Day::Plain(day));
+        }
         // ISO 8601 gives a sign to the years outside 0 to 9999.
         if self.0.starts_with(['+', '-']) {
             let (day, rest) = NaiveDate::parse_and_remainder(self.0, "%Y-%m-%d").ok()?;
@@ -73,6 +92,9 @@ impl<'a> Rest<'a> {
         let separator = |rest: &mut Self| rest.run(|it| b"-/., ".contains(it));
         let (first, between) = (self.part(), separator(self));
         let (second, again, third) = (self.part(), separator(self), self.digits());
+        if third.is_empty() {
+            return None;
+        }
         let small = |text: &str| text.parse::<u32>().ok().filter(|_| text.len() <= 2);
         let named = |text: &str| match text.to_ascii_lowercase().as_str() {
             "sept" => Some(9),
