@@ -3,17 +3,18 @@
 import sys
 import tempfile
 from collections import defaultdict
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from contenders import Grebe
+from contenders import SUMMARY, Grebe, create_orders
 from helpers import Helpers
 from isolation import announce, isolated
 from options import Options
-from orders import Workload, workload_folder
+from orders import Totals, Workload, check, workload_folder
 from report import Report, Target
-from server import Server
-from steps import medians, run_steps
+from server import Server, ingest, query
+from steps import medians, run_steps, timed
 
 ROUND_TRIP = 0.03
 
@@ -26,7 +27,8 @@ def on_a_disk(auto_compact: bool, folder: Path) -> dict[str, float]:
         return dict(run_steps(grebe, Workload(folder)))
 
 
-def far_away(auto_compact: bool, folder: Path) -> dict[str, float]:
+@contextmanager
+def far_server() -> Iterator[Server]:
     # In memory, so that MinIO's syncs do not add to the delay.
     with tempfile.TemporaryDirectory(dir="/dev/shm") as home:
         helpers = Helpers(Path(home), ["proxy"])
@@ -41,8 +43,30 @@ def far_away(auto_compact: bool, folder: Path) -> dict[str, float]:
                 f"--s3-access-key-id={key}",
                 f"--s3-secret-access-key={secret}",
             ]
-            with closing(Grebe(Server("s3://lake/race", flags), "mor", auto_compact)) as grebe:
-                return dict(run_steps(grebe, Workload(folder)))
+            yield Server("s3://lake/race", flags)
+
+
+def far_away(auto_compact: bool, folder: Path) -> dict[str, float]:
+    with far_server() as server, closing(Grebe(server, "mor", auto_compact)) as grebe:
+        return dict(run_steps(grebe, Workload(folder)))
+
+
+def with_empty_caches(folder: Path) -> dict[str, float]:
+    """The race's first aggregate, on a new server that has loaded the table and read no row."""
+    work = Workload(folder)
+    with far_server() as server:
+        try:
+            query(server.connection, create_orders(work.initial.schema, "mor"))
+            for rows in work.initial, *work.large:
+                ingest(server.connection, "orders", rows)
+            server.cache = tempfile.TemporaryDirectory()
+            server.restart_seconds()
+            query(server.connection, "SHOW FILES orders")
+            seconds, groups = timed(query, server.connection, SUMMARY)
+        finally:
+            server.stop()
+    check("the aggregate", Totals.of_summary(groups), work.after_large)
+    return {"aggregate_first": seconds}
 
 
 def measure(options: Options) -> Report:
@@ -53,6 +77,7 @@ def measure(options: Options) -> Report:
             for place, replay in ("disk", on_a_disk), ("far", far_away):
                 announce(f"far: {place}{suffix}")
                 rounds[place + suffix].append(isolated(replay, auto_compact, folder))
+        rounds["far, empty caches"].append(isolated(with_empty_caches, folder))
     report.tables["Seconds"] = seconds = {name: medians(it) for name, it in rounds.items()}
     for suffix in settings:
         added = seconds[f"far{suffix}"]["commit_100"] - seconds[f"disk{suffix}"]["commit_100"]

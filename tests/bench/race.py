@@ -20,14 +20,13 @@ PEERS = ["delta-rs", "lance", "ducklake", *SPARK.values()]
 AT_BEST = "Seconds, at each peer's fastest setting"
 # Grebe's time for a step is at most this multiple of the fastest rival's.
 BOUNDS = [
-    ("commit_100", [MOR], PEERS, 1 / 20),
-    ("upsert_1pct", [MOR], PEERS, 1 / 6),
+    ("commit_100", [MOR], PEERS, 1 / 25),
+    ("upsert_1pct", [MOR], PEERS, 1 / 8),
     ("lookup", [MOR, COW], PEERS, 1 / 5),
-    ("aggregate", [MOR], PEERS, 1),
+    ("aggregate", [MOR], PEERS, 1 / 2),
     ("aggregate_first", [MOR], PEERS, 1.5),
     ("compact", [MOR], ["lance", "ducklake"], 1),
-    ("load", [MOR, COW], PEERS, 1.5),
-    ("scan", [MOR, COW], PEERS, 1.5),
+    ("load", [MOR, COW], PEERS, 1.2),
     ("upsert_1pct", [COW], ["delta-rs"], 1),
     ("commit_100", [COW], ["delta-rs"], 1 / 2),
 ]

@@ -40,6 +40,15 @@ class Part:
 PARTS = {
     "race": Part("loads, upserts and queries, against the peers"),
     "growth": Part("ten times the rows in 1 GiB, the key index's size, and restarts"),
+    "transfer": Part("every row to the client, against a Flight server that has them in memory"),
+    "statements": Part(
+        "everyday statements on a node and a cluster, against DuckDB",
+        modules=("duckdb",),
+        programs=("etcd", "minio"),
+    ),
+    "shapes": Part("ten times the columns, the tombstones, and the rows beside a change"),
+    "keys": Part("a hundred million keys in 1 GiB"),
+    "files": Part("loading CSV and JSON Lines, against DuckDB", modules=("duckdb",)),
     "writers": Part("one client against sixteen", modules=("grebe",)),
     "freshness": Part("from an acknowledgement to a subscriber", modules=("grebe",)),
     "steady": Part("upserts at full speed in 256 MiB"),
@@ -77,7 +86,7 @@ def parse_arguments() -> tuple[list[str], Options]:
         "--rounds",
         type=int,
         default=1,
-        help="of the race but for Spark, of far, and of growth's base (%(default)s)",
+        help="of the race but for Spark, of far, of files, and of growth's base (%(default)s)",
     )
     add("--seconds", type=float, default=5, help="for which writers write (%(default)s)")
     add("--minutes", type=float, default=10, help="of steady upserts (%(default)s)")

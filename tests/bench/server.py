@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -30,6 +31,7 @@ class Deployment(Protocol):
 class Server:
     def __init__(self, warehouse: Path | str, flags: Sequence[str] = ()) -> None:
         self.warehouse, self.flags = warehouse, flags
+        self.cache = tempfile.TemporaryDirectory()
         self.start()
 
     def start(self) -> None:
@@ -38,7 +40,7 @@ class Server:
             [*command, "--listen", "127.0.0.1:0"],
             stdout=subprocess.PIPE,
             text=True,
-            env={"GREBE_LOG": "warn", **os.environ},
+            env={"GREBE_LOG": "warn", "GREBE_CACHE_DIR": self.cache.name, **os.environ},
         )
         assert self.process.stdout is not None
         if not (greeting := self.process.stdout.readline()):

@@ -1,4 +1,4 @@
-"""TPC-H's queries on compacted tables, against plain DataFusion on the same rows as Parquet."""
+"""TPC-H's queries with 1% of the rows in logs, against plain DataFusion on Parquet files."""
 
 import math
 import tempfile
@@ -29,7 +29,7 @@ KEYS = {
     "supplier": "s_suppkey",
 }
 GREBE, PLAIN, RATIO = "Grebe", "DataFusion", "Ratio"
-RUNS, BOUND = 3, 1.2
+RUNS, BOUND = 3, 0.7
 
 
 def query_texts() -> dict[str, str]:
@@ -43,12 +43,12 @@ def query_texts() -> dict[str, str]:
 
 def load(server: Server, table: str, file: Path) -> None:
     rows = without_views(pq.read_table(file))
-    properties = {"type": "mor", "primaryKey": KEYS[table]}
+    properties = {"type": "mor", "primaryKey": KEYS[table], "no_auto_compaction": "true"}
     query(server.connection, create_table(table, rows.schema, properties))
     ingest(server.connection, table, rows)
-    query(server.connection, f"ALTER TABLE {table} COMPACT 'major' AND WAIT")
+    ingest(server.connection, table, rows.take(pa.array(range(0, len(rows), 100))))
     logs = query(server.connection, f"SHOW FILES {table}")["log_files"].to_pylist()
-    check(f"counting the logs of {table}", set(logs), {0})
+    check(f"counting the logs of {table}", set(logs), {1})
 
 
 def is_same_value(ours: object, theirs: object) -> bool:
@@ -106,7 +106,7 @@ def measure(options: Options) -> Report:
     columns = {side: {name: it[side] for name, it in seconds.items()} for side in (GREBE, PLAIN)}
     columns[RATIO] = {name: it[GREBE] / it[PLAIN] for name, it in seconds.items()}
     note = (
-        f"Medians of {RUNS}. Grebe has compacted merge-on-read tables without partitions, behind "
+        f"Medians of {RUNS}. Grebe has merge-on-read tables without partitions, behind "
         f"ADBC. DataFusion {datafusion.__version__} runs in the client with its defaults, on one "
         "Parquet file for each table. Both use Snappy."
     )
