@@ -14,8 +14,13 @@ TOTAL = "SELECT count(*), sum(v), max(note) FROM t"
 
 
 @pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    with minio(tmp_path_factory.mktemp("store")) as port:
+def store_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("store")
+
+
+@pytest.fixture(scope="module")
+def store(store_folder):
+    with minio(store_folder) as port:
         yield port
 
 
@@ -39,9 +44,11 @@ def fill(server, kind="mor"):
     server.query("UPDATE t SET v = 2 WHERE id < 10")
 
 
-def wait_for_key_file(proxy):
+@pytest.fixture
+def wait_for_key_file(store_folder, tmp_path):
     """Its writing reads the base file."""
-    wait_for("a key file", lambda: any(re.match(r"PUT .*\.keys ", it) for it in proxy.requests))
+    warehouse = store_folder / "minio/bucket" / tmp_path.name
+    return lambda: wait_for("a key file", lambda: list(warehouse.rglob("*.keys/xl.meta")))
 
 
 def row(server, sql):
@@ -80,7 +87,7 @@ def test_what_was_written_is_not_fetched_again_even_after_a_restart(start, proxy
         assert row(server, TOTAL)[:2] == [ROWS, ROWS + 10]
 
 
-def test_a_deleted_or_damaged_cache_is_filled_again(start, proxy, tmp_path):
+def test_a_deleted_or_damaged_cache_is_filled_again(start, proxy, tmp_path, wait_for_key_file):
     def flip_bits():
         for file in cached_files(tmp_path):
             content = bytearray(file.read_bytes())
@@ -93,7 +100,7 @@ def test_a_deleted_or_damaged_cache_is_filled_again(start, proxy, tmp_path):
 
     with start() as server:
         fill(server)
-        wait_for_key_file(proxy)
+        wait_for_key_file()
         expected = row(server, TOTAL)
         for harm in flip_bits, cut_short, lambda: shutil.rmtree(tmp_path / "cache"):
             server.restart()
@@ -130,10 +137,10 @@ def test_cleaned_and_dropped_files_leave_the_cache(start, tmp_path):
         wait_for("an empty cache", lambda: not cached_files(tmp_path))
 
 
-def test_a_cold_upsert_reads_the_key_file_and_not_the_base_file(start, proxy):
+def test_a_cold_upsert_reads_the_key_file_and_not_the_base_file(start, proxy, wait_for_key_file):
     with start("--cache-size=0") as server:
         fill(server)
-        wait_for_key_file(proxy)
+        wait_for_key_file()
         server.query("INSERT INTO t VALUES (-1, 0, 0, '')")
         server.restart()
         changes = pa.table({"id": [5, 77_777, -2], "v": [0, 0, 0]})
