@@ -45,6 +45,16 @@ def server_on(endpoint, binary, folder, *flags):
     return server
 
 
+@contextlib.contextmanager
+def server_on_minio(binary, folder, *flags):
+    """A running server with a MinIO of its own."""
+    with (
+        minio(folder) as port,
+        server_on(f"http://127.0.0.1:{port}", binary, folder, *flags) as server,
+    ):
+        yield server
+
+
 class Proxy(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 256

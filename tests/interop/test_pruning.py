@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from random_sql.judge import normalized
 from random_sql.large_table import COLUMNS, ROWS, Statements, rows
-from s3 import minio, server_on
+from s3 import server_on_minio
 from server import wait_for
 
 SEED = int(os.environ.get("PRUNING_SEED", "0"))
@@ -29,10 +29,7 @@ def grebe(request, binary, tmp_path):
         yield request.getfixturevalue(request.param)
         return
     flags = ON_OBJECT_STORAGE[request.param]
-    with (
-        minio(tmp_path) as port,
-        server_on(f"http://127.0.0.1:{port}", binary, tmp_path, *flags) as server,
-    ):
+    with server_on_minio(binary, tmp_path, *flags) as server:
         yield server
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 from random_sql.judge import Trial
-from s3 import minio, server_on
+from s3 import server_on_minio
 
 STATEMENTS_FOR_A_SEED = 100
 SEEDS = range(*map(int, os.environ.get("RANDOM_SQL_SEEDS", "0..20").split("..")))
@@ -23,10 +23,7 @@ SHARES = {
 @pytest.fixture
 def tiny_caches(binary, tmp_path):
     flags = "--memory=64MiB", "--cache-size=64KiB"
-    with (
-        minio(tmp_path) as port,
-        server_on(f"http://127.0.0.1:{port}", binary, tmp_path, *flags) as server,
-    ):
+    with server_on_minio(binary, tmp_path, *flags) as server:
         yield server
 
 
