@@ -38,7 +38,10 @@ pub use catalog::{Position, ProducerState};
 pub use commits::PositionChange;
 pub use coordinator::Coordinator;
 pub use ddl::Alteration;
-pub use definition::{Retention, TableDefinition, TableFormat, TableSettings, TableSpec};
+pub use definition::{
+    Retention, SqlDialect, StoredSql, TableDefinition, TableFormat, TableSettings, TableSpec,
+    ViewDefinition, confirm_hudi_setting,
+};
 pub use grebe_tasks::Change;
 pub use grebe_worker::Worker;
 pub use locks::{Caller, LockMode, LockRequest, Locks};

@@ -25,6 +25,11 @@ impl TableName {
         }
     }
 
+    /// The same for every spelling.
+    pub(crate) fn key(&self) -> String {
+        self.to_string().to_ascii_lowercase()
+    }
+
     fn folded(&self) -> impl Iterator<Item = u8> {
         let parts = self.database.bytes().chain([0]).chain(self.table.bytes());
         parts.map(|byte| byte.to_ascii_lowercase())

@@ -7,6 +7,7 @@ use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use grebe_coordinator::SqlDialect;
 
 use crate::cache_flags::CacheArgs;
 use crate::cluster_flags::{CoordinatorArgs, WorkerArgs};
@@ -114,6 +115,9 @@ pub struct EngineArgs {
     /// How long a session may be idle before its locks and transaction lapse [default: 300]
     #[arg(long, env = "GREBE_IDLE_SECONDS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub idle_seconds: Option<u32>,
+    /// Whose meanings a session's SQL has until it sets another: default or spark
+    #[arg(long, env = "GREBE_DIALECT", value_name = "NAME")]
+    pub dialect: Option<SqlDialect>,
     #[command(flatten)]
     pub cache: CacheArgs,
     #[command(flatten)]
@@ -183,12 +187,15 @@ pub enum Format {
     Csv,
     /// One object a line
     Json,
+    /// One query's result as a Parquet file
+    Parquet,
 }
 
 /// Exits on a mistake. Of `--server` and `--warehouse`, leaves at most one set.
 pub fn parse() -> Args {
     let matches = Args::command().get_matches();
     let mut args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let reads_files = matches!(args.command, Command::Load(_));
     let (Command::Sql(SqlArgs { target, .. }) | Command::Load(LoadArgs { target, .. })) =
         &mut args.command
     else {
@@ -214,19 +221,24 @@ pub fn parse() -> Args {
         target.warehouse = None;
     }
     if target.warehouse.is_none()
-        && ["memory", "allow_location", "query_seconds", "idle_seconds"]
-            .into_iter()
-            .any(typed)
+        && [
+            "memory",
+            "allow_location",
+            "query_seconds",
+            "idle_seconds",
+            "dialect",
+        ]
+        .into_iter()
+        .any(typed)
     {
         refuse(
-            "--memory, --allow-location, --query-seconds and --idle-seconds need --warehouse: a \
+            "--memory, --dialect, --allow-location, --query-seconds and --idle-seconds need --warehouse: a \
              server has its own",
         );
     }
     if target.warehouse.is_none()
-        && ["StorageArgs", "CacheArgs", "lease_seconds"]
-            .into_iter()
-            .any(typed)
+        && (["CacheArgs", "lease_seconds"].into_iter().any(typed)
+            || (typed("StorageArgs") && !reads_files))
     {
         refuse(
             "--lease-seconds and the cache and storage flags need --warehouse: a server has its own",

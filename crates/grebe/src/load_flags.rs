@@ -11,7 +11,8 @@ use crate::args::TargetArgs;
 pub struct LoadArgs {
     /// `table` or `database.table`
     pub table: String,
-    /// Parquet, CSV, TSV or JSON Lines files, compressed or not; `-` is standard input
+    /// Parquet, CSV, TSV or JSON files, compressed or not: paths, folders, patterns or URLs in
+    /// object storage; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// What to do with the rows

@@ -81,6 +81,7 @@ fn server_options(warehouse: &str, args: &EngineArgs) -> Result<ServerOptions> {
         query_time: seconds(args.query_seconds.unwrap_or(DEFAULT_QUERY_SECONDS)),
         idle_time: seconds(args.idle_seconds.unwrap_or(DEFAULT_IDLE_SECONDS)),
         users: None,
+        dialect: args.dialect.unwrap_or_default(),
     })
 }
 

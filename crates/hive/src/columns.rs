@@ -25,7 +25,7 @@ pub(crate) fn match_columns(
     table: &Fields,
     settings: &Settings,
 ) -> Result<Vec<Option<usize>>> {
-    if settings.positional == Some(true) || is_anonymous(file) {
+    if settings.positional == Some(true) || (is_anonymous(file) && !settings.are_plain) {
         let places = (0..table.len()).map(|index| (index < file.len()).then_some(index));
         return Ok(places.collect());
     }
@@ -80,10 +80,12 @@ fn merge_types(older: &DataType, newer: &DataType, settings: &Settings) -> Resul
             true,
         ),
         (Map(older, _), Map(newer, _)) => {
-            let ((_, older), (key, newer)) = (entry_types(older)?, entry_types(newer)?);
-            // Hudi's maps have only text for keys.
-            check_scalar(key, &DataType::Utf8)?;
-            let key = Field::new("key", DataType::Utf8, false);
+            let ((old_key, older), (key, newer)) = (entry_types(older)?, entry_types(newer)?);
+            let key = match settings.are_plain {
+                true => merge_types(old_key, key, settings)?,
+                false => check_scalar(key, &DataType::Utf8).map(|()| DataType::Utf8)?,
+            };
+            let key = Field::new("key", key, false);
             let value = Field::new("value", merge_types(older, newer, settings)?, true);
             Map(
                 Arc::new(Field::new_struct("entries", vec![key, value], false)),
@@ -118,6 +120,10 @@ pub(crate) fn check_scalar(stored: &DataType, wanted: &DataType) -> Result<()> {
     use DataType::{Binary, Date32, Decimal128, Float32, Float64, Timestamp, Utf8};
     let fits = match (stored, wanted) {
         _ if stored == wanted => true,
+        (DataType::Null, _)
+        | (DataType::FixedSizeBinary(_), Binary)
+        | (DataType::Float16, Float32 | Float64) => true,
+        (DataType::Time32(_) | DataType::Time64(_), DataType::Time64(_)) => true,
         (Decimal128(_, stored), Decimal128(_, wanted)) => stored <= wanted,
         (Float32 | Decimal128(..), Float64) | (Date32 | Timestamp(..), Timestamp(..)) => true,
         (Binary | Date32 | Timestamp(..), Utf8) => true,

@@ -46,7 +46,7 @@ pub async fn partitions(store: &dyn Store, settings: &Settings) -> Result<Vec<Pa
     }
     let here = |error: Error| error.context(store.location());
     let mut partitions = Vec::new();
-    for (path, contents) in sort_out(entries).map_err(here)? {
+    for (path, contents) in sort_out(entries, settings).map_err(here)? {
         let folders: Vec<_> = contents.folders.into_values().collect();
         let chosen = choose(&folders, settings).map_err(here)?;
         let (mut files, mut delete_files) = (Vec::new(), Vec::new());
@@ -72,12 +72,20 @@ pub async fn partitions(store: &dyn Store, settings: &Settings) -> Result<Vec<Pa
     Ok(partitions)
 }
 
-fn sort_out(entries: Vec<FileInfo>) -> Result<BTreeMap<String, Contents>> {
+fn sort_out(entries: Vec<FileInfo>, settings: &Settings) -> Result<BTreeMap<String, Contents>> {
     let mut partitions = BTreeMap::<_, Contents>::new();
     for entry in entries {
-        if let Some((_, format)) = OTHER_FORMATS.iter().find(|it| entry.path.starts_with(it.0)) {
+        if let Some((_, format)) = OTHER_FORMATS.iter().find(|it| {
+            entry.path.starts_with(it.0)
+                || (settings.are_plain && entry.path.contains(&format!("/{}", it.0)))
+        }) {
             return Err(Error::invalid(format!(
-                "this is a {format} table, not Hive's"
+                "this is a {format} table, not {}",
+                if settings.are_plain {
+                    "plain files"
+                } else {
+                    "Hive's"
+                }
             )));
         }
         let segments: Vec<_> = entry.path.split('/').collect();
@@ -88,7 +96,15 @@ fn sort_out(entries: Vec<FileInfo>) -> Result<BTreeMap<String, Contents>> {
             continue;
         }
         let is_shown = !inside.iter().any(|it| names::is_hidden(it));
-        let name = FolderName::parse(inside[0])?;
+        let name = match FolderName::parse(inside[0]) {
+            Ok(Some(_)) if settings.are_plain && inside.len() > 1 => {
+                return Err(Error::invalid(
+                    "this is a Hive ACID table, not plain files: read it USING hive_acid",
+                ));
+            }
+            _ if settings.are_plain => None,
+            name => name?,
+        };
         let contents = partitions.entry(partition.join("/")).or_default();
         let Some(name) = name else {
             if is_shown && entry.size > 0 {

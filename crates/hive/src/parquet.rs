@@ -1,4 +1,4 @@
-//! Parquet files, which only insert-only tables have.
+//! Parquet files: those of insert-only tables, and plain ones.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,7 +10,9 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use grebe_base::Result;
 use grebe_guard::memory::BATCH_BYTES;
-use grebe_guard::parquet::{TAIL_BYTES, check_fetched, decode_footer, footer_range, plan_fetched};
+use grebe_guard::parquet::{
+    TAIL_BYTES, check_fetched, decode_foreign_footer, footer_range, plan_fetched,
+};
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -34,7 +36,7 @@ impl ParquetFile {
         let footer = source
             .before_end(tail, TAIL_BYTES, range.end - range.start)
             .await?;
-        let footer = decode_footer(&footer, size).map_err(|cause| source.damaged(cause))?;
+        let footer = decode_foreign_footer(&footer, size).map_err(|cause| source.damaged(cause))?;
         let metadata = source.decode(|| with_arrow_types(Arc::new(footer)))?;
         let file = metadata.metadata().file_metadata();
         Ok(OpenFile {
@@ -134,6 +136,13 @@ fn with_arrow_types(metadata: Arc<ParquetMetaData>) -> Result<ArrowReaderMetadat
 
 fn is_proleptic(file: &FileMetaData) -> Option<bool> {
     let mut entries = file.key_value_metadata().into_iter().flatten();
+    if let Some(spark) = entries
+        .clone()
+        .find(|it| it.key == "org.apache.spark.version")
+    {
+        let is_legacy = entries.any(|it| it.key.starts_with("org.apache.spark.legacy"));
+        return Some(!is_legacy && !spark.value.as_ref()?.starts_with("2."));
+    }
     match entries.find(|entry| entry.key == "writer.date.proleptic") {
         Some(entry) => entry.value.as_ref()?.parse().ok(),
         None => (!file.created_by()?.starts_with("parquet-mr")).then_some(true),

@@ -20,6 +20,8 @@ pub struct Settings {
     pub(crate) positional: Option<bool>,
     /// The calendar of files that do not name theirs.
     pub(crate) proleptic: Option<bool>,
+    /// The files are no table of Hive's, so a folder's name says nothing of writes.
+    pub(crate) are_plain: bool,
 }
 
 impl Settings {
@@ -57,6 +59,19 @@ impl Settings {
             transactions,
             positional: property(properties, POSITIONAL, boolean)?,
             proleptic: property(properties, PROLEPTIC, boolean)?,
+            are_plain: false,
+        })
+    }
+
+    /// For a folder of Parquet files that any program has written.
+    pub fn for_plain_files(properties: &[(String, String)]) -> Result<Self> {
+        let proleptic = property(properties, PROLEPTIC, boolean)?;
+        Ok(Self {
+            writes: ValidIds::all(),
+            transactions: None,
+            positional: Some(false),
+            proleptic,
+            are_plain: true,
         })
     }
 }

@@ -1,13 +1,17 @@
 //! What is fixed when a table is created, and `hoodie.properties`, which tells other engines.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::Bytes;
 use grebe_base::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::keys::Period;
 use crate::ownership::set_owner;
 use crate::properties::Properties;
+use crate::schema::stored_names;
+use crate::schema::{PARTITION_PATH, stored_name};
 use crate::{Buckets, Dialect, KeyGenerator, TableSchema};
 
 pub(crate) const INDEX_TYPE: &str = "hoodie.index.type";
@@ -20,6 +24,10 @@ pub(crate) const KEYED_BUCKETS: [&str; 2] = [
 pub(crate) const KEYLESS_BUCKETS: [&str; 2] = ["grebe.bucket.fields", "grebe.bucket.count"];
 /// For a table whose index type, which would say so, has to name its buckets.
 pub(crate) const TABLE_WIDE_KEY: &str = "grebe.key.table.wide";
+/// The partition columns of a table that has [periods](Period), as in `city,made:day`.
+pub(crate) const TIME_PARTITIONS: &str = "grebe.partition.fields";
+/// No such class exists, so Spark cannot write such a table, and put rows in the wrong folders.
+const NO_KEY_GENERATOR: &str = "OnlyGrebeWritesTablesThatArePartitionedByTime";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -49,6 +57,9 @@ pub struct TableConfig {
     /// A key is unique in the table, not just in its partition.
     pub table_wide_key: bool,
     pub partition_fields: Vec<String>,
+    /// Those of them whose folders are periods of time.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub time_partitions: BTreeMap<String, Period>,
     /// Of two rows with one key the greater wins. With none, the later write does.
     pub ordering_fields: Vec<String>,
     /// Partition folders are `field=value`, not `value`.
@@ -61,6 +72,11 @@ pub struct TableConfig {
 }
 
 impl TableConfig {
+    /// As in Hudi, but not under SQL's `PRIMARY KEY`.
+    pub fn key_may_have_nulls(&self) -> bool {
+        self.key_fields.len() > 1 && !self.table_wide_key
+    }
+
     /// Hudi's name for the way keys are built, which it infers from the numbers of fields.
     pub fn key_generator_type(&self) -> &'static str {
         match (self.key_fields.len(), self.partition_fields.len()) {
@@ -95,9 +111,15 @@ impl TableConfig {
             ("table.format", "native"),
             ("table.base.file.format", "PARQUET"),
             ("table.create.schema", &schema.avro_json(&self.name, false)),
-            ("table.recordkey.fields", &self.key_fields.join(",")),
-            ("table.partition.fields", &self.partition_fields.join(",")),
-            ("table.ordering.fields", &self.ordering_fields.join(",")),
+            ("table.recordkey.fields", &stored_names(&self.key_fields)),
+            (
+                "table.partition.fields",
+                &stored_names(&self.partition_fields),
+            ),
+            (
+                "table.ordering.fields",
+                &stored_names(&self.ordering_fields),
+            ),
             ("table.keygenerator.type", self.key_generator_type()),
             ("record.merge.mode", merge_mode),
             ("populate.meta.fields", "true"),
@@ -124,8 +146,34 @@ impl TableConfig {
             properties.set(&format!("hoodie.{key}"), value);
         }
         self.put_buckets(&mut properties);
+        self.put_time_partitions(&mut properties);
         set_owner(&mut properties, owner);
         Ok(properties.to_string().into())
+    }
+
+    /// The column that is partitioned by the hour, day, month or year, if one is.
+    pub fn partition_period(&self) -> Option<(String, Period)> {
+        self.time_partitions
+            .clone()
+            .into_iter()
+            .find(|(_, period)| *period != Period::Instant)
+    }
+
+    fn put_time_partitions(&self, properties: &mut Properties) {
+        if self.time_partitions.is_empty() {
+            return;
+        }
+        let entries =
+            self.partition_fields
+                .iter()
+                .map(|name| match self.time_partitions.get(name) {
+                    Some(period) => format!("{}:{}", stored_name(name), period.name()),
+                    None => stored_name(name).into_owned(),
+                });
+        properties.set(TIME_PARTITIONS, &Vec::from_iter(entries).join(","));
+        properties.set("hoodie.table.partition.fields", PARTITION_PATH);
+        properties.set("hoodie.table.keygenerator.type", "USER_PROVIDED");
+        properties.set("hoodie.table.keygenerator.class", NO_KEY_GENERATOR);
     }
 
     pub(crate) fn put_buckets(&self, properties: &mut Properties) {
@@ -139,7 +187,7 @@ impl TableConfig {
                 KEYED_BUCKETS
             }
         };
-        properties.set(fields, &buckets.fields.join(","));
+        properties.set(fields, &stored_names(&buckets.fields));
         properties.set(count, &buckets.count.to_string());
         if self.table_wide_key {
             properties.set(TABLE_WIDE_KEY, "true");

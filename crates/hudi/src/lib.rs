@@ -37,7 +37,7 @@ pub use file_names::{
     partition_metadata, split_path,
 };
 pub use file_view::{DataFile, FileSlice, FileView};
-pub use keys::{Buckets, DEFAULT_PARTITION, KeyGenerator, bucket_file_id, bucket_of};
+pub use keys::{Buckets, DEFAULT_PARTITION, KeyGenerator, Period, bucket_file_id, bucket_of};
 pub use log::{
     BLOCK_PREFIX_LEN, BlockContent, BlockEncoder, DecodedBlock, DeleteValues, LogDirectory,
     Positions, block_len, decode_block,
@@ -46,7 +46,8 @@ pub use ownership::Ownership;
 pub use properties::{PROPERTIES_PATH, drop_metadata_table, properties_with, replace_properties};
 pub use schema::{
     COMMIT_TIME, ColumnChange, ColumnMapping, IS_DELETED, META_COLUMNS, OPERATION, PARTITION_PATH,
-    Place, RECORD_KEY, StoredRows, TableSchema, type_name,
+    Place, RECORD_KEY, StoredRows, TableSchema, UUID_BYTES, declared_field, is_uuid, java_text,
+    java_texts, quote_name, stored_name, type_name, uuid_bytes, uuid_texts,
 };
 pub use survey::{Survey, survey};
 pub use timeline::{

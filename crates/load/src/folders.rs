@@ -11,6 +11,7 @@ use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use chrono::NaiveDate;
 use grebe_base::{Error, Result};
+use grebe_hudi::declared_field;
 use percent_encoding::percent_decode_str;
 
 use crate::names::{column_name, find_name};
@@ -63,10 +64,9 @@ impl Folder {
         let (target, options) = (&context.target, &context.options);
         let wanted = context.options.renamed(&self.name);
         if let Some(known) = target.column(wanted) {
-            return Ok(Some(Field::new(
+            return Ok(Some(declared_field(
                 known.name(),
                 known.data_type().clone(),
-                true,
             )));
         }
         // The folders of change events tell when they arrived, unless the user says otherwise.
@@ -75,13 +75,12 @@ impl Folder {
             !options.is_debezium() || find_name(wanted, roles.map(String::as_str)).is_some();
         let refuse = |cause| Error::invalid(format!("{first}, folder {}: {cause}", self.name));
         if is_of_rows && (target.columns.is_none() || target.add_columns) {
-            let name = column_name(wanted).ok_or_else(|| {
-                refuse("a name can have only Latin letters, digits and _: give --rename")
-            })?;
+            let name =
+                column_name(wanted).ok_or_else(|| refuse("it has no name: give --rename"))?;
             let chosen = (options.column_type.iter())
                 .find(|(it, _)| it.eq_ignore_ascii_case(&name) || *it == self.name);
             let kind = chosen.map_or_else(|| self.infer_type(options), |(_, kind)| kind.clone());
-            return Ok(Some(Field::new(name, kind, true)));
+            return Ok(Some(declared_field(&name, kind)));
         }
         let varies = self.values.iter().any(|it| *it != self.values[0]);
         if is_of_rows && varies && !options.ignore_unknown {
@@ -212,7 +211,7 @@ impl FolderColumns {
 fn value_of(text: &str, kind: &DataType, options: &Options) -> Result<ArrayRef, String> {
     let text = unless_null(text, options);
     if parse_type(&type_name(kind)).is_some() {
-        return build::Scalar::of_text(text, kind, options);
+        return build::Scalar::of_texts([text], kind, options);
     }
     // A Parquet file's own column may have any of Arrow's types.
     let exactly = CastOptions {

@@ -10,6 +10,7 @@ use grebe_base::{Error, Result};
 use grebe_guard::memory;
 use liblzma::bufread::XzDecoder;
 use liblzma::stream::{self as xz, CONCATENATED};
+use tempfile::TempPath;
 
 use crate::options::Format;
 
@@ -30,6 +31,8 @@ enum Content {
     Named,
     /// A copy of what can be read only once.
     Spooled(Arc<File>),
+    /// A copy of an object. Being closed, it leaves room for any number of others.
+    Fetched(Arc<TempPath>),
 }
 
 #[derive(Clone, Copy)]
@@ -50,17 +53,29 @@ impl Input {
         };
         let content = if is_stdin {
             spool(io::stdin().lock()).map(Content::Spooled)
-        } else if path.is_dir() {
-            return Err(Error::invalid(format!(
-                "{name} is a folder: name the files in it"
-            )));
         } else if path.is_file() {
             Ok(Content::Named)
         } else {
             File::open(path).and_then(spool).map(Content::Spooled)
         };
+        Self::of(
+            content.map_err(|cause| unreadable(&name, cause))?,
+            path,
+            name,
+        )
+    }
+
+    pub fn fetched(url: &str, copy: TempPath) -> Result<Self> {
+        Self::of(
+            Content::Fetched(Arc::new(copy)),
+            Path::new(url),
+            url.to_owned(),
+        )
+    }
+
+    fn of(content: Content, path: &Path, name: String) -> Result<Self> {
         let mut input = Self {
-            content: content.map_err(|cause| unreadable(&name, cause))?,
+            content,
             path: path.to_owned(),
             name,
             codec: None,
@@ -83,6 +98,7 @@ impl Input {
         let mut file = match &self.content {
             Content::Named => File::open(&self.path)?,
             Content::Spooled(file) => file.try_clone()?,
+            Content::Fetched(path) => File::open(&**path)?,
         };
         file.rewind()?;
         Ok(file)
@@ -134,6 +150,11 @@ impl Input {
         let ending = endings.find(|it| !["gz", "zst", "zstd", "bz2", "xz"].contains(it));
         // What is left of a first character in any encoding that can be told.
         let first = head.iter().find(|it| it.is_ascii_graphic());
+        let is_array = head
+            .iter()
+            .filter(|it| it.is_ascii_graphic())
+            .take(2)
+            .eq(b"[{");
         Ok(match (&head[..], given, ending) {
             ([b'P', b'K', 3, 4, ..], ..) => {
                 return refused("a ZIP archive or a workbook: unpack it, or save it as CSV");
@@ -150,7 +171,7 @@ impl Input {
             (_, _, Some("tsv" | "tab")) => Format::Tsv,
             (_, _, Some("csv")) => Format::Csv,
             (_, _, Some("json" | "jsonl" | "ndjson")) => Format::Jsonl,
-            _ if first == Some(&b'{') => Format::Jsonl,
+            _ if first == Some(&b'{') || is_array => Format::Jsonl,
             _ => Format::Csv,
         })
     }

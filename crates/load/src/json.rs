@@ -1,17 +1,18 @@
-//! One line of JSON.
+//! One value of JSON.
 
 use std::fmt::{self, Display};
 
 use grebe_guard::memory;
-use hifijson::num::LexWrite;
-use hifijson::str::LexAlloc;
+use hifijson::num::{Lex as _, LexWrite};
+use hifijson::str::{Lex as _, LexAlloc};
 use hifijson::token::Lex;
 use hifijson::{Error, Expect, SliceLexer};
 
-use crate::value::Value;
+pub use crate::value::Value;
 
 /// Values are walked by recursion.
 const MAX_DEPTH: usize = 64;
+const MAX_DEPTH_PASSED_OVER: usize = 1000;
 /// What a value may take once it is parsed, though it has two bytes in the file.
 const VALUE_BYTES: u64 = 128;
 /// Room for most rows from the start.
@@ -28,7 +29,7 @@ impl From<Expect> for Fault {
     }
 }
 
-pub(crate) fn parse_json(text: &str) -> Result<Value<'_>, String> {
+pub fn parse_json(text: &str) -> Result<Value<'_>, String> {
     let (mut lexer, mut room) = (
         SliceLexer::new(text.as_bytes()),
         memory::limit() / VALUE_BYTES,
@@ -85,7 +86,87 @@ fn value<'a>(
     })
 }
 
-pub(crate) fn to_json(value: &Value) -> String {
+/// One step down into a value.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step<'a> {
+    Member(&'a str),
+    Element(usize),
+}
+
+pub fn is_json(text: &str) -> bool {
+    search(text, None).is_some()
+}
+
+/// Builds only the value at the end of `path`. `None` if there is none, or `text` is no JSON.
+pub fn find_json<'a>(text: &'a str, path: &[Step]) -> Option<Value<'a>> {
+    search(text, Some(path))?
+}
+
+fn search<'a>(text: &'a str, path: Option<&[Step]>) -> Option<Option<Value<'a>>> {
+    let mut found = None;
+    let walked = SliceLexer::new(text.as_bytes()).exactly_one(Lex::ws_peek, |next, lexer| {
+        walk(next, lexer, path, &mut found, 0)
+    });
+    walked.ok().map(|()| found)
+}
+
+/// Without a `path` it only passes over the value. Of two members of one name, the first counts.
+fn walk<'a>(
+    next: u8,
+    lexer: &mut SliceLexer<'a>,
+    path: Option<&[Step]>,
+    found: &mut Option<Value<'a>>,
+    depth: usize,
+) -> Result<(), Fault> {
+    let (step, below) = match path.filter(|_| found.is_none()) {
+        Some([]) => {
+            return value(next, lexer, 0, &mut (memory::limit() / VALUE_BYTES))
+                .map(|it| *found = Some(it));
+        }
+        Some([step, below @ ..]) => (Some(*step), below),
+        None => (None, &[][..]),
+    };
+    match next {
+        _ if depth > MAX_DEPTH_PASSED_OVER => Err(Fault::Syntax(Error::Depth)),
+        b'"' => lexer
+            .discarded()
+            .str_ignore()
+            .map_err(|it| Fault::Syntax(it.into())),
+        b'0'..=b'9' | b'-' => lexer
+            .num_ignore()
+            .validate()
+            .map(drop)
+            .map_err(|it| Fault::Syntax(it.into())),
+        b'[' => {
+            let mut places = 0..;
+            lexer.discarded().seq(b']', Lex::ws_peek, |next, lexer| {
+                walk(
+                    next,
+                    lexer,
+                    (step == places.next().map(Step::Element)).then_some(below),
+                    found,
+                    depth + 1,
+                )
+            })
+        }
+        b'{' => lexer.discarded().seq(b'}', Lex::ws_peek, |next, lexer| {
+            (next == b'"').then_some(()).ok_or(Expect::String)?;
+            let is_wanted = match step {
+                Some(Step::Member(name)) if found.is_none() => {
+                    lexer.discarded().str_string().map(|key| key == name)
+                }
+                _ => lexer.discarded().str_ignore().map(|()| false),
+            };
+            let is_wanted = is_wanted.map_err(|it| Fault::Syntax(it.into()))?;
+            lexer.expect(Lex::ws_peek, b':').ok_or(Expect::Colon)?;
+            let next = lexer.ws_peek().ok_or(Expect::Value)?;
+            walk(next, lexer, is_wanted.then_some(below), found, depth + 1)
+        }),
+        _ => lexer.null_or_bool().map(drop).ok_or(Expect::Value.into()),
+    }
+}
+
+pub fn to_json(value: &Value) -> String {
     Json(value).to_string()
 }
 

@@ -4,21 +4,25 @@
 //! each file's unambiguous values say about its ambiguous ones: a `31/01/2024` on the last line
 //! settles the `01/02/2024` on the first. What nothing settles stops the load, before any row is
 //! sent. The second pass builds the batches. Neither holds more than a batch in memory.
+//!
+//! A [`RowWriter`] goes the other way, and writes files that load back as they were.
 
 mod blocks;
 mod build;
 mod debezium;
 mod delimited;
+mod elements;
 mod folders;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod input;
-mod json;
+pub mod json;
 mod lines;
 mod load;
 mod names;
 mod notes;
 mod options;
+mod output;
 mod parquet;
 mod scalars;
 mod survey;
@@ -29,11 +33,13 @@ mod types;
 mod value;
 
 pub use debezium::{FetchRows, Lookup};
-pub use delimited::needs_quotes;
+
 pub use input::Input;
 pub use load::{Load, TakeBatch, Target};
-pub use names::column_name;
+pub use names::find_name;
 pub use options::Options;
+pub use output::{AS_TEXT, OutputFormat, RowWriter, with_uuid_texts};
+pub use scalars::{interval_micros, parse_interval};
 pub use types::type_name;
 
 /// A row with this column true is a delete event.

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
-use grebe_base::Result;
+use grebe_base::{Error, Result};
 
 use crate::Input;
 use crate::input::unreadable;
@@ -100,16 +100,7 @@ impl<'a> Lines<'a> {
                 ([b'\n', ..] | [b'\r', _, ..], _) | ([b'\r'], Some(_)) => break searched + 1,
                 (_, Some(End::OfFile)) if rest.is_empty() => return Ok(None),
                 (_, Some(End::OfFile)) => break searched,
-                (_, Some(End::Malformed)) => {
-                    let (before, encoding) =
-                        (self.text[self.start..].chars(), self.decoder.encoding());
-                    return Err(self.input.at_line(self.number + 1, format!(
-                        "character {} is not {} text: name the file's encoding with --encoding, \
-                         such as --encoding windows-1252",
-                        before.count() + 1,
-                        encoding.name()
-                    )));
-                }
+                (_, Some(End::Malformed)) => return Err(self.malformed(self.number + 1)),
                 _ if searched > MAX_RECORD_BYTES => {
                     let cause = format!("it is longer than {MAX_RECORD_BYTES} bytes");
                     return Err(self.input.at_line(self.number + 1, cause));
@@ -124,6 +115,35 @@ impl<'a> Lines<'a> {
         self.number += 1;
         self.start += length;
         Ok(Some(&self.text[self.start - length..self.start]))
+    }
+
+    fn malformed(&self, line: u64) -> Error {
+        let (before, encoding) = (self.text[self.start..].chars(), self.decoder.encoding());
+        self.input.at_line(line, format!("character {} is not {} text: name the file's encoding with --encoding, such as --encoding windows-1252", before.count() + 1, encoding.name()))
+    }
+
+    /// What has been decoded and not yet given. It is empty only at the end, or before bytes that are no text.
+    pub fn peek(&mut self) -> Result<&str> {
+        while self.start == self.text.len() && self.end.is_none() {
+            self.text.drain(..std::mem::take(&mut self.start));
+            self.read_chunk()?;
+            self.decode_chunk();
+        }
+        Ok(&self.text[self.start..])
+    }
+
+    /// Some text, for a reader that counts the lines itself and is on `line`.
+    pub fn next_piece(&mut self, line: u64) -> Result<Option<&str>> {
+        if self.peek()?.is_empty() {
+            self.start = self.text.rfind('\n').map_or(0, |at| at + 1);
+            return if self.end == Some(End::Malformed) {
+                Err(self.malformed(line))
+            } else {
+                Ok(None)
+            };
+        }
+        let start = std::mem::replace(&mut self.start, self.text.len());
+        Ok(Some(&self.text[start..]))
     }
 
     pub fn skip(&mut self, lines: u64) -> Result<()> {

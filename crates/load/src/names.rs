@@ -1,6 +1,6 @@
 //! From a file's names to those of columns.
 
-use icu_normalizer::DecomposingNormalizerBorrowed;
+use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
 
 /// These only divide words. Any other sign means something: `Margin %` is not `Margin $`.
 const PUNCTUATION: &str = "_-.,:;/\\()[]{}'\"`?!‐–—‘’‚“”„«»·¿¡\u{ad}\u{200b}\u{feff}";
@@ -26,7 +26,7 @@ const SIGNS: [(char, &str); 18] = [
     ('~', "approx"),
 ];
 
-/// The words of `name` without accents, in the characters that Hudi allows.
+/// The words of `name` without accents. `None` if it has none, or other letters than Latin ones.
 fn words(name: &str) -> Option<Vec<String>> {
     // Decomposed, this sign would be a `=` with an accent.
     let name = name.replace('ß', "ss").replace('≠', " ne ");
@@ -64,9 +64,19 @@ fn is_minus(name: &[char], place: usize) -> bool {
         }
 }
 
-/// What a new column is called that a file calls `name`: `Order Date` becomes `Order_Date`, and
-/// `Margin %` becomes `Margin_percent`. `None` if it has letters that a name cannot have, or none.
-pub fn column_name(name: &str) -> Option<String> {
+/// What a new column is called that a file calls `name`. macOS saves `é` as two characters, which
+/// nobody could type.
+pub(crate) fn column_name(name: &str) -> Option<String> {
+    Some(
+        ComposingNormalizerBorrowed::new_nfc()
+            .normalize(name.trim())
+            .into_owned(),
+    )
+    .filter(|it| !it.is_empty())
+}
+
+/// `Order Date` as `Order_Date`, and `Margin %` as `Margin_percent`.
+fn as_word(name: &str) -> Option<String> {
     let name = name.trim();
     let is_allowed = |it: char| it.is_ascii_alphanumeric() || it == '_';
     let name = match !name.is_empty() && name.chars().all(is_allowed) {
@@ -82,19 +92,19 @@ pub fn column_name(name: &str) -> Option<String> {
 }
 
 /// The place of the one column that `name` means, whatever its case and punctuation.
-pub(crate) fn find_name<'a>(
-    name: &str,
-    columns: impl Iterator<Item = &'a str> + Clone,
-) -> Option<usize> {
-    let spelled = column_name(name)?;
-    if let Some(place) = columns
-        .clone()
-        .position(|it| it.eq_ignore_ascii_case(&spelled))
-    {
+pub fn find_name<'a>(name: &str, columns: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
+    let named = |name: &str| columns.clone().position(|it| it.eq_ignore_ascii_case(name));
+    if let Some(place) = named(name).or_else(|| named(&column_name(name)?)) {
+        return Some(place);
+    }
+    let spelled = as_word(name)?;
+    if let Some(place) = named(&spelled) {
         return Some(place);
     }
     let wanted = folded(&spelled);
-    let mut alike = columns.enumerate().filter(|(_, it)| folded(it) == wanted);
+    let mut alike = columns
+        .enumerate()
+        .filter(|(_, it)| as_word(it).is_some_and(|it| folded(&it) == wanted));
     let (first, _) = alike.next()?;
     alike.next().is_none().then_some(first)
 }

@@ -141,24 +141,28 @@ impl Options {
         })
     }
 
+    /// Of those that flags name.
+    pub(crate) fn check_columns_exist(&self, exists: impl Fn(&str) -> bool) -> Result<()> {
+        let renamed = self.rename.iter().map(|(from, _)| ("--rename", from));
+        let typed = self
+            .column_type
+            .iter()
+            .map(|(column, _)| ("--column-type", column));
+        match renamed.chain(typed).find(|(_, column)| !exists(column)) {
+            Some((flag, column)) => Err(Error::invalid(format!(
+                "{flag} names {column}, which no file has"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Refuses a flag that would have no effect on a file of this format.
     pub(crate) fn check_apply(&self, format: Format, folders: &[Folder]) -> Result<()> {
         let is_text = format != Format::Parquet;
         let is_delimited = matches!(format, Format::Csv | Format::Tsv);
         // The names of folders are text, whatever the files in them are.
         let has_text = is_text || !folders.is_empty();
-        let is_in_text = |name: &String| is_text || self.names_folder(name, folders);
         let flags = [
-            (
-                "rename",
-                !self.rename.is_empty(),
-                self.rename.iter().all(|it| is_in_text(&it.0)),
-            ),
-            (
-                "column-type",
-                !self.column_type.is_empty(),
-                self.column_type.iter().all(|it| is_in_text(&it.0)),
-            ),
             ("encoding", self.encoding.is_some(), is_text),
             ("delimiter", self.delimiter.is_some(), is_delimited),
             ("no-quotes", self.no_quotes, is_delimited),
@@ -204,7 +208,7 @@ fn parse_column_type(text: &str) -> Result<(String, DataType), &'static str> {
     let (column, kind) = text.rsplit_once('=').ok_or("expected COL=TYPE")?;
     let kind = parse_type(kind).ok_or(
         "expected BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, FLOAT, DOUBLE, DECIMAL(p,s), STRING, \
-         BINARY, DATE, TIMESTAMP or TIMESTAMP_NTZ",
+         BINARY, DATE, TIME, TIMESTAMP, TIMESTAMP_NTZ, DURATION, INTERVAL, UUID or ARRAY<type>",
     )?;
     Ok((column.trim().to_owned(), kind))
 }

@@ -7,6 +7,7 @@ use grebe_base::Result;
 use crate::blocks::{BLOCK_BYTES, in_blocks};
 use crate::debezium::Change;
 use crate::delimited::{self, Layout};
+use crate::elements::Elements;
 use crate::folders::Folder;
 use crate::json::parse_json;
 use crate::lines::Lines;
@@ -65,7 +66,13 @@ impl TextFile {
         }
         let mut lines = Lines::open(input, options.encoding)?;
         lines.skip(options.skip_lines.unwrap_or(0))?;
-        let read = |block: &mut JsonBlock| block.fill(&mut lines);
+        let start = lines
+            .peek()?
+            .trim_start_matches(|it: char| it.is_whitespace() || it == '\u{feff}');
+        let spans_lines =
+            start.starts_with('[') || start.lines().next().is_some_and(|it| it.trim_end() == "{");
+        let mut elements = spans_lines.then(|| Elements::after(&lines));
+        let read = |block: &mut JsonBlock| block.fill(&mut lines, elements.as_mut());
         in_blocks(read, (events, notes, take), |block, turn| {
             let mut parsed = block.lines().map(|it| (it, parse_json(it.1.trim_end())));
             // The values of a long line may take all the memory that a file is allowed.
@@ -125,29 +132,42 @@ struct JsonBlock {
 
 impl JsonBlock {
     /// False at the end of the file.
-    fn fill(&mut self, lines: &mut Lines) -> Result<bool> {
+    fn fill(&mut self, lines: &mut Lines, mut elements: Option<&mut Elements>) -> Result<bool> {
         self.text.clear();
         self.lines.clear();
         while self.text.len() < BLOCK_BYTES {
-            let (number, start) = (lines.number + 1, self.text.len());
-            let Some(line) = lines.next()? else {
-                return Ok(false);
+            let number = lines.number + 1;
+            let has_more = match &mut elements {
+                Some(elements) => {
+                    elements.read(lines, |number, object| self.push(number, object))?
+                }
+                None => lines.next()?.map(|line| self.push(number, line)).is_some(),
             };
-            if !line.trim().is_empty() {
-                self.text.push_str(line);
-                self.lines.push((number, start..self.text.len()));
+            if !has_more {
+                return Ok(false);
             }
         }
         Ok(true)
+    }
+
+    fn push(&mut self, number: u64, line: &str) {
+        if !line.trim().is_empty() {
+            self.lines
+                .push((number, self.text.len()..self.text.len() + line.len()));
+            self.text.push_str(line);
+        }
     }
 
     fn lines(&self) -> impl Iterator<Item = (u64, &str)> {
         (self.lines.iter()).map(|(number, range)| (*number, &self.text[range.clone()]))
     }
 
-    /// Only the last can be long.
+    /// Those before the first long one.
     fn short_lines(&self) -> usize {
-        self.lines.len() - usize::from(self.text.len() > 2 * BLOCK_BYTES)
+        self.lines
+            .iter()
+            .take_while(|(_, range)| range.end <= 2 * BLOCK_BYTES)
+            .count()
     }
 }
 

@@ -1,6 +1,7 @@
 //! SQL's names for Arrow's types.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use grebe_hudi::UUID_BYTES;
 
 pub(crate) const TIMESTAMP_NTZ: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 pub(crate) const MAX_DIGITS: u8 = 38;
@@ -9,8 +10,12 @@ pub(crate) fn timestamp() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
 }
 
-fn named_types() -> [(&'static str, DataType); 14] {
+fn named_types() -> [(&'static str, DataType); 18] {
     [
+        ("TIME", DataType::Time64(TimeUnit::Microsecond)),
+        ("DURATION", DataType::Duration(TimeUnit::Microsecond)),
+        ("INTERVAL", DataType::Interval(IntervalUnit::MonthDayNano)),
+        ("UUID", UUID_BYTES),
         ("BOOLEAN", DataType::Boolean),
         ("TINYINT", DataType::Int8),
         ("SMALLINT", DataType::Int16),
@@ -30,6 +35,12 @@ fn named_types() -> [(&'static str, DataType); 14] {
 
 pub(crate) fn parse_type(text: &str) -> Option<DataType> {
     let text = text.to_ascii_uppercase().replace(' ', "");
+    if let Some(item) = text.strip_prefix("ARRAY<").filter(|it| !it.contains('<')) {
+        return Some(DataType::new_list(
+            parse_type(item.strip_suffix('>')?)?,
+            true,
+        ));
+    }
     if let Some(digits) = text.strip_prefix("DECIMAL(") {
         let (precision, scale) = digits.strip_suffix(')')?.split_once(',')?;
         let (precision, scale): (u8, u8) = (precision.parse().ok()?, scale.parse().ok()?);

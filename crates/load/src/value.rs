@@ -9,7 +9,7 @@ pub(crate) type Text<'a> = Cow<'a, str>;
 pub(crate) type Members<'a> = Vec<(Text<'a>, Value<'a>)>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) enum Value<'a> {
+pub enum Value<'a> {
     #[default]
     Null,
     Boolean(bool),
@@ -26,7 +26,7 @@ pub(crate) enum Value<'a> {
 
 /// A value whose type the file states.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Typed<'a> {
+pub struct Typed<'a> {
     pub kind: DataType,
     /// In a spelling that needs no clue to be read.
     pub value: Value<'a>,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use grebe_base::{Env, Result};
-use grebe_coordinator::{Node, NodeOptions, open_control_store};
+use grebe_coordinator::{Node, NodeOptions, SqlDialect, open_control_store};
 use grebe_sql::Engine;
 use grebe_storage::{Store, Stores};
 use tokio::io::DuplexStream;
@@ -32,6 +32,8 @@ pub struct ServerOptions {
     pub idle_time: Duration,
     /// Without them, anyone may do anything.
     pub users: Option<Users>,
+    /// That of a new session.
+    pub dialect: SqlDialect,
 }
 
 /// A coordinator behind Flight SQL.
@@ -50,6 +52,7 @@ enum Role {
 struct Settings {
     limits: Limits,
     idle_time: Duration,
+    dialect: SqlDialect,
     control: Arc<dyn Store>,
     stores: Arc<dyn Stores>,
     env: Env,
@@ -61,6 +64,7 @@ impl Settings {
         Ok(Self {
             limits: Limits::new(node.memory_bytes, options.query_time),
             idle_time: options.idle_time,
+            dialect: options.dialect,
             control: open_control_store(&**stores, &stores.resolve(&node.warehouse)?)?,
             stores: Arc::clone(stores),
             env: node.env.clone(),
@@ -98,7 +102,8 @@ impl Server {
         };
         coordinator.set_idle_limit(settings.idle_time);
         let (env, gate) = (settings.env, Arc::new(gate));
-        let mut engine = Engine::new(coordinator.clone(), worker.clone(), env.clone())?;
+        let mut engine = Engine::new(coordinator.clone(), worker.clone(), env.clone())?
+            .speaking(settings.dialect);
         if let Role::InCluster(node) = &role {
             engine = engine.distributed_over(node.workers.clone())?;
         }

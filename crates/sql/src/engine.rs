@@ -2,14 +2,14 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 use grebe_base::{Env, Identity, Result};
-use grebe_coordinator::Coordinator;
+use grebe_coordinator::{Coordinator, SqlDialect, TableEntry};
 use grebe_rpc::RemoteWorkers;
 use grebe_worker::Worker;
 
-use crate::Session;
 use crate::distributed::Dispatcher;
 use crate::restraints::{MemoryDemand, until_stopped};
 use crate::runtime::{Batches, Runtime};
+use crate::{Defaults, Session};
 
 /// What all the sessions of a node share.
 #[derive(Clone)]
@@ -20,6 +20,8 @@ pub struct Engine {
     pub(crate) runtime: Arc<Runtime>,
     /// Only in a cluster.
     pub(crate) dispatcher: Option<Arc<Dispatcher>>,
+    /// That of a new session.
+    pub(crate) dialect: SqlDialect,
 }
 
 impl Engine {
@@ -31,7 +33,17 @@ impl Engine {
             env,
             runtime,
             dispatcher: None,
+            dialect: SqlDialect::Default,
         })
+    }
+
+    pub fn speaking(self, dialect: SqlDialect) -> Self {
+        Self { dialect, ..self }
+    }
+
+    /// For the rows of one write.
+    pub fn defaults_of(&self, table: &Arc<TableEntry>) -> Result<Defaults> {
+        Defaults::new(&self.runtime, table)
     }
 
     /// Runs queries on the workers of a cluster, and only what cannot travel on this node.

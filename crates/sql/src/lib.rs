@@ -13,6 +13,7 @@ mod engine;
 mod error;
 mod functions;
 mod hive;
+mod library;
 mod memory;
 mod optimizer;
 mod plan;
@@ -27,6 +28,7 @@ mod syntax;
 mod tests;
 mod write;
 
+pub use catalog::ViewColumns;
 pub use distributed::{COUNT_TASKS_ACTION, DirectRead, OFFER_ACTION, QueryHost, WorkerEndpoint};
 pub use engine::Engine;
 pub use prepared::{Control, Prepared};
@@ -35,7 +37,7 @@ pub use results::{Output, RowStream};
 pub use session::Session;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use syntax::fuzzing;
-pub use write::{IfExists, IfMissing, IngestTarget};
+pub use write::{Defaults, IfExists, IfMissing, IngestTarget};
 
 /// The name of the one catalog, for clients that expect three-part names.
 pub const CATALOG: &str = "grebe";

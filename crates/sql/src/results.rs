@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use grebe_base::Result;
-use grebe_hudi::Instant;
+use grebe_hudi::{Instant, UUID_BYTES, uuid_bytes};
 
 use crate::error::Classify;
 use crate::runtime::Batches;
@@ -134,6 +134,11 @@ pub(crate) fn plain_type(data_type: &DataType) -> DataType {
 pub(crate) fn cast_strictly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if values.data_type() == to {
         return Ok(Arc::clone(values));
+    }
+    if *to == UUID_BYTES && plain_type(values.data_type()) == DataType::Utf8 {
+        return Ok(Arc::new(
+            uuid_bytes(cast_strictly(values, &DataType::Utf8)?.as_string()).classify()?,
+        ));
     }
     cast_with_options(
         values,

@@ -23,6 +23,7 @@ use grebe_base::{Env, Result};
 use grebe_worker::Memory;
 
 use crate::error::Classify;
+use crate::library::Typed;
 use crate::memory::QueryMemory;
 use crate::optimizer::{self, JoinKeys, PushDownFilters, Simplify};
 use crate::plan::StructFields;
@@ -80,8 +81,11 @@ impl Runtime {
             .with_physical_optimizer_rules(Vec::new())
             .build();
         lookup_state.config_mut().options_mut().optimizer.max_passes = 1;
-        let mut expression_planners: Vec<Arc<dyn ExprPlanner>> =
-            vec![Arc::new(StructFields), Arc::new(analysis::DatePlusHours)];
+        let mut expression_planners: Vec<Arc<dyn ExprPlanner>> = vec![
+            Arc::new(Typed(state.scalar_functions().clone())),
+            Arc::new(StructFields),
+            Arc::new(analysis::DatePlusHours),
+        ];
         expression_planners.extend_from_slice(state.expr_planners());
         let task = state.task_ctx();
         Ok(Self {

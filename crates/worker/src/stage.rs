@@ -297,18 +297,19 @@ fn check_nulls(
     let ordering = table.user_columns(&config.ordering_fields)?;
     let partitions = table.user_columns(&config.partition_fields)?;
     for (at, field) in table.schema.columns().fields().iter().enumerate() {
-        let (rule, binds_events) = if keys.contains(&at) {
-            ("is part of the key", true)
-        } else if !is_due(field.name()) {
-            continue;
-        } else if ordering.contains(&at) {
-            ("is an ordering field", true)
-        } else if !field.is_nullable() {
-            let locates_row = partitions.contains(&at) && !config.table_wide_key;
-            ("is NOT NULL", locates_row)
-        } else {
-            continue;
-        };
+        let (rule, binds_events) =
+            if keys.contains(&at) && !(config.key_may_have_nulls() && field.is_nullable()) {
+                ("is part of the key", true)
+            } else if !is_due(field.name()) {
+                continue;
+            } else if ordering.contains(&at) {
+                ("is an ordering field", true)
+            } else if !field.is_nullable() {
+                let locates_row = partitions.contains(&at) && !config.table_wide_key;
+                ("is NOT NULL", locates_row)
+            } else {
+                continue;
+            };
         let Some(nulls) = columns[at].nulls().filter(|it| it.null_count() > 0) else {
             continue;
         };

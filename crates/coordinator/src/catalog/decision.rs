@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Event, Folder, Ledger, StoredTable};
+use crate::definition::ViewDefinition;
+use crate::names::TableName;
 
 /// How far an outside log has been read. Only its reader knows what the bytes mean.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,8 +25,16 @@ pub(crate) enum Decision {
     CreateDatabase {
         name: String,
     },
+    /// Its views go with it.
     DropDatabase {
         name: String,
+    },
+    /// Takes the place of any view of that name.
+    DefineView {
+        view: Arc<ViewDefinition>,
+    },
+    DropView {
+        name: TableName,
     },
     /// Data files are about to be written for a table that does not exist yet.
     BeginTable {

@@ -11,6 +11,8 @@ mod stored_table;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::definition::ViewDefinition;
+use crate::names::TableName;
 use grebe_base::{Error, Result};
 use grebe_cluster::DecidedState;
 use grebe_hudi::InstantTime;
@@ -34,6 +36,9 @@ pub(crate) struct Catalog {
     /// The spelling of each lower-case name.
     pub databases: BTreeMap<String, String>,
     pub tables: BTreeMap<Uuid, CatalogTable>,
+    /// By [`TableName::key`].
+    #[serde(default)]
+    pub views: BTreeMap<String, Arc<ViewDefinition>>,
     /// The folders, in the warehouse, of dropped tables that may still have files.
     pub unpurged: BTreeMap<Uuid, String>,
     /// The last time that any leader has reserved, by [`Folder::key`].
@@ -59,6 +64,16 @@ impl Catalog {
     pub fn database(&self, name: &str) -> Result<String> {
         let spelling = self.databases.get(&name.to_ascii_lowercase()).cloned();
         spelling.ok_or_else(|| Error::not_found(format!("database {name} does not exist")))
+    }
+
+    pub fn view(&self, name: &TableName) -> Option<Arc<ViewDefinition>> {
+        self.views.get(&name.key()).cloned()
+    }
+
+    pub fn views_in(&self, database: &str) -> impl Iterator<Item = &Arc<ViewDefinition>> {
+        self.views
+            .values()
+            .filter(move |view| view.name.database.eq_ignore_ascii_case(database))
     }
 
     pub fn ledger(&self, table: Uuid) -> Ledger {
@@ -97,7 +112,13 @@ impl DecidedState for Catalog {
             }
             Decision::DropDatabase { name } => {
                 self.databases.remove(&name.to_ascii_lowercase());
+                self.views
+                    .retain(|_, view| !view.name.database.eq_ignore_ascii_case(name));
             }
+            Decision::DefineView { view } => {
+                drop(self.views.insert(view.name.key(), Arc::clone(view)))
+            }
+            Decision::DropView { name } => drop(self.views.remove(&name.key())),
             Decision::BeginTable {
                 table,
                 folder,

@@ -9,10 +9,14 @@ use grebe_tasks::open_table_store;
 use super::Coordinator;
 use crate::ddl::Alteration;
 use crate::definition::TableSpec;
+use crate::definition::ViewDefinition;
 use crate::leader::Leader;
 use crate::locks::{Caller, LockMode, LockRequest, Locks};
 use crate::names::TableName;
 use crate::table::TableEntry;
+
+/// Readers of plain files pass over names that start with a dot.
+const EXPORT_SCRATCH: &str = ".grebe-unfinished";
 
 impl Coordinator {
     pub async fn create_database(&self, name: &str) -> Result<()> {
@@ -38,7 +42,7 @@ impl Coordinator {
             leader
                 .ddl
                 .clone()
-                .drop_database(name.to_owned(), tables, locks),
+                .drop_database(name.to_owned(), tables, cascade, locks),
         ))
         .await
     }
@@ -57,6 +61,38 @@ impl Coordinator {
         leader
             .term
             .run(leader.ddl.clone().drop_table(name.clone(), locks))
+            .await
+    }
+
+    pub async fn rename_table(
+        &self,
+        caller: &Caller,
+        old: &TableName,
+        new: &TableName,
+    ) -> Result<()> {
+        let names = [old.clone(), new.clone()];
+        let locks = self.lock_exclusively(caller, &names).await?;
+        let (leader, [old, new]) = (self.leader_with_room().await?, names);
+        leader.term.check_locks(&locks)?;
+        leader
+            .term
+            .run(leader.ddl.clone().rename(old, new, locks))
+            .await
+    }
+
+    pub async fn create_view(&self, view: ViewDefinition, replaces: bool) -> Result<()> {
+        let leader = self.leader_with_room().await?;
+        leader
+            .term
+            .run(leader.ddl.clone().create_view(view, replaces))
+            .await
+    }
+
+    pub async fn drop_view(&self, name: &TableName) -> Result<()> {
+        let leader = self.leader_with_room().await?;
+        leader
+            .term
+            .run(leader.ddl.clone().drop_view(name.clone()))
             .await
     }
 
@@ -108,6 +144,14 @@ impl Coordinator {
             .allowed_folder(text)?
             .location(&leader.term.warehouse)?;
         open_table_store(&*leader.directory.stores, &location)
+    }
+
+    /// The folder and the name for a file that a statement is to write. It must be in an allowed
+    /// location, and in no Hudi table.
+    pub async fn open_export(&self, text: &str) -> Result<(Arc<dyn Store>, String)> {
+        let leader = self.leader().await?;
+        let (folder, name) = leader.ddl.export_place(text)?;
+        Ok((leader.directory.stores.open(&folder, EXPORT_SCRATCH)?, name))
     }
 
     pub(super) async fn alone_with(

@@ -12,6 +12,7 @@ use grebe_hudi::FileView;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::catalog::{Position, ProducerState};
+use crate::definition::ViewDefinition;
 use crate::leader::Leader;
 use crate::locks::{Caller, Held, LockRequest, Locks};
 use crate::names::TableName;
@@ -119,6 +120,19 @@ impl Coordinator {
 
     pub async fn table(&self, name: &TableName) -> Result<Arc<TableEntry>> {
         self.leader().await?.table(name).await
+    }
+
+    pub async fn view(&self, name: &TableName) -> Result<Option<Arc<ViewDefinition>>> {
+        Ok(self.leader().await?.term.catalog().view(name))
+    }
+
+    pub async fn views(&self, database: &str) -> Result<Vec<Arc<ViewDefinition>>> {
+        let leader = self.leader().await?;
+        let catalog = leader.term.catalog();
+        Ok(catalog
+            .views_in(&catalog.database(database)?)
+            .cloned()
+            .collect())
     }
 
     pub async fn snapshot(&self, name: &TableName) -> Result<Snapshot> {

@@ -12,6 +12,7 @@ use grebe_tasks::Rebucketing;
 use super::Ddl;
 use crate::catalog::Decision;
 use crate::commits::ReadyCommit;
+use crate::definition::StoredSql;
 use crate::definition::TableDefinition;
 use crate::locks::Locks;
 use crate::names::TableName;
@@ -26,6 +27,8 @@ pub enum Alteration {
         /// For top-level columns, by their names after the changes. `None` removes one.
         comments: Vec<(String, Option<String>)>,
     },
+    /// A column's default. `None` removes it.
+    Default(String, Option<StoredSql>),
     Buckets(Buckets),
     SetProperties(Vec<(String, String)>),
     UnsetProperties(Vec<String>),
@@ -51,6 +54,13 @@ impl Ddl {
             Alteration::Columns { changes, comments } if changes.is_empty() => {
                 return self
                     .redefine(&name, |it| it.set_comments(&comments).map(|()| Vec::new()))
+                    .await;
+            }
+            Alteration::Default(column, default) => {
+                return self
+                    .redefine(&name, |it| {
+                        it.set_default(&column, default).map(|()| Vec::new())
+                    })
                     .await;
             }
             Alteration::Buckets(buckets) => return self.rewrite(&name, Some(buckets)).await,

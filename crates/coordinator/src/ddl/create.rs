@@ -53,7 +53,7 @@ impl Ddl {
         spec: TableSpec,
     ) -> Result<(Arc<TableEntry>, Vec<String>)> {
         let (spec, folder, store) = self.locate(spec)?;
-        if spec.format == TableFormat::HiveAcid || self.holds_table(&spec, &*store).await? {
+        if spec.format != TableFormat::Hudi || self.holds_table(&spec, &*store).await? {
             return self.attach(spec, folder, store).await;
         }
         if spec.location.is_some() && spec.columns.fields().is_empty() {
@@ -98,6 +98,7 @@ impl Ddl {
         if self.tables.get(name).is_some() {
             return Ok(Creation::NameIsTaken);
         }
+        self.check_no_view(name)?;
         let in_table = |error: Error| error.context(format_args!("table {name}"));
         let _folder =
             (self.take_folder(name, location, TableFormat::Hudi).await).map_err(in_table)?;
@@ -180,6 +181,7 @@ impl Ddl {
         if self.tables.get(&spec.name).is_some() {
             return Err(name_is_taken(&spec.name));
         }
+        self.check_no_view(&spec.name)?;
         let (folder, store) =
             located.map_err(|it| it.context(format_args!("table {}", spec.name)))?;
         Ok((spec, folder, store))
@@ -228,11 +230,12 @@ impl Ddl {
         if self.tables.get(name).is_some() {
             return Err(name_is_taken(name));
         }
+        self.check_no_view(name)?;
         let in_table = |error: Error| error.context(format_args!("table {name}"));
         let _folder =
             (self.take_folder(name, store.location(), spec.format).await).map_err(in_table)?;
         let (definition, notes) = match spec.format {
-            TableFormat::HiveAcid => TableDefinition::from_spec(&spec)?,
+            TableFormat::HiveAcid | TableFormat::Parquet => TableDefinition::from_spec(&spec)?,
             TableFormat::Hudi => {
                 let survey = survey(&store, &self.term.env, None).await;
                 TableDefinition::attached(&spec, &*survey.map_err(in_table)?)?

@@ -17,6 +17,7 @@ impl Ddl {
         self: Arc<Self>,
         name: String,
         locked: Vec<TableName>,
+        cascade: bool,
         _locks: Locks,
     ) -> Result<()> {
         if name.eq_ignore_ascii_case(DEFAULT_DATABASE) {
@@ -34,6 +35,18 @@ impl Ddl {
             return Err(Error::invalid(format!(
                 "database {name} still has table {}: drop it first, or use CASCADE",
                 other.table
+            )));
+        }
+        if let Some(view) = self
+            .term
+            .catalog()
+            .views_in(&name)
+            .next()
+            .filter(|_| !cascade)
+        {
+            return Err(Error::invalid(format!(
+                "database {name} still has view {}: drop it first, or use CASCADE",
+                view.name.table
             )));
         }
         self.remove_tables(tables, false, Some(&name)).await

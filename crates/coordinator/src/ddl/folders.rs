@@ -13,6 +13,7 @@ use crate::definition::{TableFormat, TableSpec};
 use crate::names::TableName;
 use crate::table::is_written_since;
 use crate::term::{CONTROL_FOLDER, retry_briefly};
+use std::collections::BTreeSet;
 
 /// No other table is created in or around a folder while this lives.
 pub(super) struct TakenFolder<'a>(&'a Ddl, TableName);
@@ -25,9 +26,29 @@ impl Drop for TakenFolder<'_> {
 
 impl Ddl {
     pub fn choose_folder(&self, spec: &TableSpec) -> Result<Folder> {
+        if let Some(location) = &spec.location {
+            return self.allowed_folder(location);
+        }
+        // A table that was renamed keeps the folder of its first name. No name has a dash.
         let TableName { database, table } = &spec.name;
-        let default = format!("{database}/{table}");
-        self.allowed_folder(spec.location.as_deref().unwrap_or(&default))
+        let catalog = self.term.catalog();
+        let kept = catalog
+            .tables
+            .values()
+            .filter(|it| !it.stored.attached && it.stored.definition.name != spec.name);
+        let kept = BTreeSet::from_iter(
+            kept.map(|it| it.stored.folder.key())
+                .filter(|it| it.contains(table.as_str())),
+        );
+        drop(catalog);
+        let mut path = format!("{database}/{table}");
+        for number in 2.. {
+            if !kept.contains(&path) {
+                break;
+            }
+            path = format!("{database}/{table}-{number}");
+        }
+        self.allowed_folder(&path)
     }
 
     /// A relative path starts from the warehouse.
@@ -56,6 +77,23 @@ impl Ddl {
             )));
         }
         Ok(folder)
+    }
+
+    pub fn export_place(&self, text: &str) -> Result<(Location, String)> {
+        let outside = |text: &str| match self.allowed_folder(text)? {
+            Folder::Outside(location) => Ok(location),
+            Folder::InWarehouse(_) => Err(Error::permission_denied(format!(
+                "{text} is in the warehouse: COPY writes only under an --allow-location outside it"
+            ))),
+        };
+        let file = outside(text)?;
+        self.check_unshared(&file, TableFormat::Parquet)?;
+        let path = file.to_string();
+        let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+        Ok((
+            outside(if folder.is_empty() { "/" } else { folder })?,
+            name.to_owned(),
+        ))
     }
 
     /// For the holder of the name's turn. What an earlier table has left there is deleted.
@@ -88,8 +126,8 @@ impl Ddl {
 
     pub(super) fn check_unshared(&self, location: &Location, format: TableFormat) -> Result<()> {
         for other in self.tables.all().iter().map(|table| table.entry()) {
-            // Nobody here writes a Hive table, so it may be read as of several write ids.
-            let may_share = [format, other.definition.format] == [TableFormat::HiveAcid; 2];
+            // Nobody here writes other formats, so a Hive table may be read as of several write ids.
+            let may_share = ![format, other.definition.format].contains(&TableFormat::Hudi);
             if !may_share && overlap(location, &other.info.location) {
                 let owner = format!("table {}", other.info.name);
                 return Err(Error::invalid(overlapping(location, &owner)));

@@ -5,6 +5,8 @@ mod create;
 mod detach;
 mod drop;
 mod folders;
+mod rename;
+mod views;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -2,6 +2,7 @@
 //!
 //! Its type, key, partitions and ordering are fixed. A statement may repeat them, but not differ.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use arrow::datatypes::{Field, Schema};
@@ -11,6 +12,7 @@ use grebe_hudi::{
     type_name,
 };
 
+use super::StoredSql;
 use super::buckets::check_buckets;
 use super::check_width;
 use super::properties::{Properties, boolean};
@@ -32,6 +34,7 @@ impl TableDefinition {
                 settings: TableSettings::from_properties(&properties)?,
                 comment: spec.comment.clone(),
                 column_comments: Default::default(),
+                column_defaults: Default::default(),
                 properties: spec.properties.clone(),
                 rebucketed: None,
             };
@@ -40,6 +43,10 @@ impl TableDefinition {
             definition.set_comments(&Vec::from_iter(
                 comments.map(|(name, text)| (name, Some(text))),
             ))?;
+
+            for (column, default) in &spec.defaults {
+                definition.set_default(column, Some(default.clone()))?;
+            }
 
             // Hudi's writers need not store their index, so the statement may tell of it.
             let config = &mut definition.config;
@@ -149,6 +156,7 @@ impl TableDefinition {
         let outcome = match self.format {
             TableFormat::Hudi => change(self),
             TableFormat::HiveAcid => Err(Error::invalid("a Hive ACID table cannot be altered")),
+            TableFormat::Parquet => Err(Error::invalid("a Parquet table cannot be altered")),
         };
         outcome.map_err(|error| error.context(format_args!("table {}", self.name)))
     }
@@ -202,20 +210,28 @@ impl TableDefinition {
 
     pub(crate) fn set_comments(&mut self, comments: &[(String, Option<String>)]) -> Result<()> {
         for (name, comment) in comments {
-            let at = self.schema.index_of(name);
-            let missing = || Error::invalid(format!("table {} has no column {name}", self.name));
-            let name = self
-                .schema
-                .columns()
-                .field(at.ok_or_else(missing)?)
-                .name()
-                .clone();
+            let name = self.spelling_of(name)?;
             match comment {
                 Some(comment) => self.column_comments.insert(name, comment.clone()),
                 None => self.column_comments.remove(&name),
             };
         }
         Ok(())
+    }
+
+    pub(crate) fn set_default(&mut self, column: &str, default: Option<StoredSql>) -> Result<()> {
+        let name = self.spelling_of(column)?;
+        match default {
+            Some(default) => self.column_defaults.insert(name, default),
+            None => self.column_defaults.remove(&name),
+        };
+        Ok(())
+    }
+
+    fn spelling_of(&self, column: &str) -> Result<String> {
+        let missing = || Error::invalid(format!("table {} has no column {column}", self.name));
+        let at = self.schema.index_of(column).ok_or_else(missing)?;
+        Ok(self.schema.columns().field(at).name().clone())
     }
 
     pub(crate) fn evolve(
@@ -226,7 +242,9 @@ impl TableDefinition {
         self.in_table(|table| {
             let added = changes.iter().map(|change| match change {
                 ColumnChange::Add { kind, .. } => {
-                    Schema::new(vec![Field::new("", kind.clone(), true)]).flattened_fields().len()
+                    Schema::new(vec![Field::new("", kind.clone(), true)])
+                        .flattened_fields()
+                        .len()
                 }
                 _ => 0,
             });
@@ -241,10 +259,10 @@ impl TableDefinition {
                     ColumnChange::Rename { path, to } => (path, Some(to)),
                     _ => continue,
                 };
-                let is_changed = |name: &String, _: &mut _| matches!(&path[..], [old] if old.eq_ignore_ascii_case(name));
-                let comment = table.column_comments.extract_if(.., is_changed).next();
-                let renamed = new_name.cloned().zip(comment.map(|(_, text)| text));
-                table.column_comments.extend(renamed);
+                if let [old] = &path[..] {
+                    follow_rename(&mut table.column_comments, old, new_name);
+                    follow_rename(&mut table.column_defaults, old, new_name);
+                }
             }
             Ok(notes)
         })
@@ -324,4 +342,12 @@ fn check_same_columns(spec: &TableSpec, stored: &TableSchema) -> Result<()> {
         Some(column) => Err(differs(format!("which has no column {}", column.name()))),
         None => Ok(()),
     }
+}
+
+/// With no `new` name, the column is dropped.
+fn follow_rename<T>(by_column: &mut BTreeMap<String, T>, old: &str, new: Option<&String>) {
+    let entry = by_column
+        .extract_if(.., |name, _| name.eq_ignore_ascii_case(old))
+        .next();
+    by_column.extend(new.cloned().zip(entry.map(|(_, value)| value)));
 }

@@ -2,10 +2,13 @@
 
 use arrow::datatypes::DataType;
 use grebe_base::{Error, Result};
+use grebe_hudi::Period;
 use grebe_hudi::{IS_DELETED, TableSchema, type_name};
 
 use super::properties::{Given, Properties};
 use super::vocabulary::Subject;
+use super::{TableFormat, TableSpec};
+use std::collections::BTreeMap;
 
 /// Resolves lists of columns to the schema's spelling.
 pub(super) struct Fields<'a> {
@@ -27,6 +30,31 @@ impl Fields<'_> {
                 Err(property.contradicts(format_args!("{clause} ({})", in_clause.join(", "))))
             }
         }
+    }
+
+    /// The partition columns whose folders name a time, and how much of it.
+    pub fn time_partitions(&self, spec: &TableSpec) -> Result<BTreeMap<String, Period>> {
+        let mut periods = BTreeMap::new();
+        let names = self.given(Subject::Partition, "PARTITIONED BY", &spec.partition_by)?;
+        for column in self
+            .schema
+            .columns()
+            .fields()
+            .iter()
+            .filter(|it| names.contains(it.name()))
+        {
+            let given = spec
+                .partition_period
+                .iter()
+                .find(|it| it.0.eq_ignore_ascii_case(column.name()));
+            let is_timestamp = matches!(column.data_type(), DataType::Timestamp(..));
+            let period = given
+                .map(|it| it.1)
+                .or(is_timestamp.then_some(Period::Instant));
+            periods.extend(period.map(|period| (column.name().clone(), period)));
+        }
+        periods.retain(|_, _| spec.format == TableFormat::Hudi);
+        Ok(periods)
     }
 
     /// Whether it is by event time.
@@ -56,7 +84,9 @@ impl Fields<'_> {
             (Some(fields), _) => {
                 let columns = self.schema.columns().fields().iter();
                 let mut named = columns.filter(|it| fields.value.contains(it.name()));
-                let is_unordered = |kind: &DataType| kind.is_nested() || *kind == DataType::Binary;
+                let is_unordered = |kind: &DataType| {
+                    kind.is_nested() || matches!(kind, DataType::Binary | DataType::Interval(_))
+                };
                 match named.find(|it| is_unordered(it.data_type())) {
                     Some(column) => Err(Error::invalid(format!(
                         "the ordering column {} is {}: it must be a number, STRING, BOOLEAN, DATE \

@@ -11,6 +11,7 @@ mod replacement;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod view;
 mod vocabulary;
 
 use std::collections::BTreeMap;
@@ -18,10 +19,13 @@ use std::collections::BTreeMap;
 use arrow::datatypes::Schema;
 use fields::Fields;
 use grebe_base::{Error, Result};
+use grebe_hudi::Period;
 use grebe_hudi::{Buckets, InstantTime, KeyGenerator, TableConfig, TableSchema, TableType};
 use properties::{Given, Properties};
 use serde::{Deserialize, Serialize};
 pub use settings::{Retention, TableSettings};
+pub use view::{SqlDialect, StoredSql, ViewDefinition};
+pub use vocabulary::confirm_hudi_setting;
 use vocabulary::{Subject, subject_of};
 
 use crate::names::TableName;
@@ -33,6 +37,19 @@ pub enum TableFormat {
     Hudi,
     /// Read in place. Of its definition, only the columns, partitions and properties mean anything.
     HiveAcid,
+    /// A folder of plain Parquet files, read in the same way.
+    Parquet,
+}
+
+impl TableFormat {
+    /// As it stands after `USING`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hudi => "hudi",
+            Self::HiveAcid => "hive_acid",
+            Self::Parquet => "parquet",
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +59,9 @@ pub struct TableSpec {
     /// A column's COMMENT is the entry `comment` of its metadata.
     pub columns: Schema,
     pub partition_by: Vec<String>,
+    /// One of those columns, if its folders are hours, days, months or years.
+    pub partition_period: Option<(String, Period)>,
+    pub defaults: Vec<(String, StoredSql)>,
     /// The PRIMARY KEY constraint, which is unique in the whole table.
     pub primary_key: Vec<String>,
     pub buckets: Option<Buckets>,
@@ -58,6 +78,8 @@ impl TableSpec {
             columns,
             buckets: None,
             partition_by: Vec::new(),
+            partition_period: None,
+            defaults: Vec::new(),
             primary_key: Vec::new(),
             location: None,
             comment: None,
@@ -79,6 +101,9 @@ pub struct TableDefinition {
     /// By the column's name, in the schema's spelling.
     #[serde(default)]
     pub column_comments: BTreeMap<String, String>,
+    /// In the same way. They are computed for a row that leaves the column out.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub column_defaults: BTreeMap<String, StoredSql>,
     /// As given.
     pub properties: Vec<(String, String)>,
     /// When ALTER TABLE last changed the buckets.
@@ -92,7 +117,7 @@ impl TableDefinition {
         let define = || {
             check_width(spec.columns.flattened_fields().len())?;
             let schema = TableSchema::from_arrow(&spec.columns)?;
-            if spec.format == TableFormat::HiveAcid {
+            if spec.format != TableFormat::Hudi {
                 check_nothing_of_hudi(spec)?;
             }
             // A Hive table's other properties are its reader's to check.
@@ -107,6 +132,7 @@ impl TableDefinition {
                 settings: TableSettings::from_properties(&properties)?,
                 comment: spec.comment.clone(),
                 column_comments: column_comments(&spec.columns),
+                column_defaults: spec.defaults.iter().cloned().collect(),
                 properties: spec.properties.clone(),
             };
             Ok((definition, notes))
@@ -136,10 +162,17 @@ fn check_nothing_of_hudi(spec: &TableSpec) -> Result<()> {
         Some(name) => format!("property '{name}'"),
         None if !spec.primary_key.is_empty() => "PRIMARY KEY".to_owned(),
         None if spec.buckets.is_some() => "CLUSTERED BY".to_owned(),
+        None if spec.partition_period.is_some() => "the period in PARTITIONED BY".to_owned(),
+        None if !spec.defaults.is_empty() => "DEFAULT".to_owned(),
         None => return Ok(()),
     };
+    let kind = if spec.format == TableFormat::HiveAcid {
+        "Hive ACID"
+    } else {
+        "Parquet"
+    };
     Err(Error::invalid(format!(
-        "a Hive ACID table is read as its files are, so leave out {clause}"
+        "a {kind} table is read as its files are, so leave out {clause}"
     )))
 }
 
@@ -168,6 +201,7 @@ fn config(
         buckets: fields.buckets(spec.buckets.as_ref(), &key_fields)?,
         key_fields,
         partition_fields: fields.given(Subject::Partition, "PARTITIONED BY", &spec.partition_by)?,
+        time_partitions: fields.time_partitions(spec)?,
         ordering_fields: fields.ordering(notes)?,
         hive_style: flag(Subject::HiveStyle)?.is_none_or(|it| it.value),
         url_encode: flag(Subject::UrlEncode)?.is_none_or(|it| it.value),

@@ -1,4 +1,5 @@
-//! What a table keeps of its definition when rows with columns of their own replace it.
+//! What a table keeps of its definition when rows with columns of their own replace it, and what
+//! it passes on to a table that is made like it.
 
 use arrow::datatypes::{FieldRef, Schema};
 use grebe_base::Result;
@@ -10,7 +11,7 @@ use super::{TableDefinition, TableSpec};
 impl TableDefinition {
     /// The table that `asked` describes, which is like this one wherever `asked` is silent. A key,
     /// ordering, partitioning or bucketing is kept only if all its columns are still there.
-    pub fn replaced_by(&self, asked: &TableSpec) -> Result<Self> {
+    pub fn inherited_by(&self, asked: &TableSpec) -> Result<TableSpec> {
         let is_asked = |subjects: &[Subject]| {
             let mut given = asked.properties.iter();
             given.any(|(name, _)| subject_of(name).is_some_and(|it| subjects.contains(&it)))
@@ -35,6 +36,15 @@ impl TableDefinition {
         let (old, mut spec) = (&self.config, asked.clone());
         (spec.name, spec.comment) = (self.name.clone(), self.comment.clone());
         spec.columns = self.annotated(&asked.columns);
+        let defaults = asked.columns.fields().iter().filter_map(|column| {
+            let old = self.schema.declared(self.schema.index_of(column.name())?);
+            let default = self
+                .column_defaults
+                .get(old.name())
+                .filter(|_| old.data_type() == column.data_type());
+            Some((column.name().clone(), default?.clone()))
+        });
+        spec.defaults = defaults.collect();
         (spec.properties).extend(self.properties.iter().filter(stays).cloned());
         if !is_asked(&[Subject::Key]) && has_all(&old.key_fields) {
             match old.table_wide_key && !is_asked(&[Subject::Index]) {
@@ -48,9 +58,10 @@ impl TableDefinition {
         let partitions = is_asked(&[Subject::Partition]) || !asked.partition_by.is_empty();
         if !partitions && has_all(&old.partition_fields) {
             spec.partition_by.clone_from(&old.partition_fields);
+            spec.partition_period = old.partition_period();
         }
-        if is_asked(&[Subject::Index]) {
-            return Ok(Self::from_spec(&spec)?.0);
+        if is_asked(&[Subject::Index]) || asked.buckets.is_some() {
+            return Ok(spec);
         }
 
         // The key's scope and the buckets are kept if they suit the key that is now known.
@@ -74,14 +85,18 @@ impl TableDefinition {
         if check_buckets(&config).is_ok() {
             spec.buckets = config.buckets;
         }
-        Ok(Self::from_spec(&spec)?.0)
+        Ok(spec)
+    }
+
+    pub fn replaced_by(&self, asked: &TableSpec) -> Result<Self> {
+        Ok(Self::from_spec(&self.inherited_by(asked)?)?.0)
     }
 
     /// Whether the two take the same rows and store them alike.
     pub fn is_equivalent(&self, other: &Self) -> bool {
         self.config == other.config
             && self.settings == other.settings
-            && self.schema.columns() == other.schema.columns()
+            && self.schema.declared_columns() == other.schema.declared_columns()
     }
 
     /// `columns`, with the comments of their namesakes here, and with a key's NOT NULL.

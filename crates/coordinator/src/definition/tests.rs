@@ -172,7 +172,7 @@ fn what_would_change_results_is_refused() {
             "it can only be 'parquet'",
         ),
         (
-            &[("hoodie.table.cdc.enabled", "true")],
+            &[("hoodie.sql.bulk.insert.enable", "true")],
             "it can only be 'false'",
         ),
         (

@@ -1,5 +1,7 @@
 //! The table properties that Grebe knows, and what it does about each.
 
+use grebe_base::{Error, Result};
+
 /// What a property that takes effect is about. The fixed ones come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 pub(super) enum Subject {
@@ -114,7 +116,7 @@ const VOCABULARY: &[(Meaning, &[&str])] = &[
         "hoodie.populate.meta.fields", "hoodie.combine.before.upsert", "*.update.partition.path",
     ]),
     (Always("false"), &[
-        "hoodie.table.cdc.enabled", "hoodie.datasource.write.drop.partition.columns",
+         "hoodie.datasource.write.drop.partition.columns",
         "hoodie.datasource.write.insert.drop.duplicates", "hoodie.sql.bulk.insert.enable",
         "hoodie.datasource.write.slash.separated.date.partitioning",
         "hoodie.datasource.write.keygenerator.consistent.logical.timestamp.enabled",
@@ -153,6 +155,8 @@ const VOCABULARY: &[(Meaning, &[&str])] = &[
         "hoodie.datasource.meta.sync.*", "hoodie.datasource.meta_sync.*",
         "hoodie.datasource.write.row.writer.enable", "hoodie.datasource.compaction.async.enable",
     ]),
+    (NoEffect("every table has a change feed"), &["hoodie.table.cdc.*"]),
+    (NoEffect("MERGE writes whole rows"), &["hoodie.spark.sql.merge.into.partial.updates", "hoodie.spark.sql.optimized.writes.enable"]),
     (NoEffect("Grebe always finds columns by their ids"), &["hoodie.schema.on.read.enable"]),
     (NoEffect("CREATE TABLE gives the name"), &[
         "hoodie.table.name", "hoodie.database.name", "hoodie.datasource.write.table.name",
@@ -179,6 +183,37 @@ pub(super) fn meaning_of(lowercase_name: &str) -> Meaning {
     match known().find(|(meaning, name)| matches!(meaning, Sets(_)) && stem(name) == letters) {
         Some((_, name)) => Meaning::Misspelled(name),
         None => NoEffect("it is not a setting of Grebe or Hudi"),
+    }
+}
+
+/// What to tell a session that SETs one of Hudi's properties, as scripts for Spark do.
+pub fn confirm_hudi_setting(lowercase_name: &str, value: &str) -> Result<String> {
+    let (name, value) = (lowercase_name, value.trim());
+    let refusal = |why: &str| {
+        Err(Error::invalid(format!(
+            "SET {name} = {value} is not supported: {why}"
+        )))
+    };
+    match meaning_of(name) {
+        Always(always) if always.eq_ignore_ascii_case(value) => {
+            Ok(format!("{name} is already {always}"))
+        }
+        Always("upsert")
+            if ["insert", "bulk_insert", "non-strict"]
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(value)) =>
+        {
+            Ok(format!(
+                "{name} has no effect: a key has one row, so every INSERT is an upsert"
+            ))
+        }
+        Always(always) => refusal(&format!("it can only be {always}")),
+        NoEffect(why) => Ok(format!("{name} has no effect: {why}")),
+        Refused(why) => refusal(why),
+        Sets(subject) if !subject.is_fixed() => Ok(format!(
+            "{name} has no effect in a session: set it in the table's TBLPROPERTIES"
+        )),
+        Sets(_) | Meaning::Misspelled(_) => refusal("give it in the table's TBLPROPERTIES"),
     }
 }
 

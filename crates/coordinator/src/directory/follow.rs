@@ -53,7 +53,7 @@ impl Directory {
         let in_table = |error: Error| error.context(format!("table {}", entry.info.name));
         let is_current = match earlier {
             Some(earlier) => earlier.is_current(&*table.store).await.map_err(in_table)?,
-            None => entry.definition.format == TableFormat::HiveAcid,
+            None => entry.definition.format != TableFormat::Hudi,
         };
         if is_current {
             return Ok(Some(table));

@@ -10,6 +10,7 @@ mod load;
 mod take_over;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
@@ -78,6 +79,18 @@ impl Directory {
         )
     }
 
+    /// The turns of two names, which may be one. All callers take them in the same order.
+    pub async fn name_turns(&self, one: &TableName, other: &TableName) -> impl Sized + use<> {
+        let (mut databases, mut names) = (Vec::new(), Vec::new());
+        for database in BTreeSet::from([one, other].map(|it| it.database.to_ascii_lowercase())) {
+            databases.push(self.database_turns.shared(database).await);
+        }
+        for name in BTreeSet::from([one.clone(), other.clone()]) {
+            names.push(self.name_turns.exclusive(name).await);
+        }
+        (databases, names)
+    }
+
     /// As a turn for each name in the database.
     pub async fn database_turn(&self, name: &str) -> OwnedRwLockWriteGuard<()> {
         (self.database_turns.exclusive(name.to_ascii_lowercase())).await
@@ -107,12 +120,16 @@ impl Directory {
 
     /// It may not be loaded.
     pub fn table(&self, name: &TableName) -> Result<Arc<Table>> {
-        self.tables
-            .get(name)
-            .ok_or_else(|| match self.term.catalog().database(&name.database) {
+        self.tables.get(name).ok_or_else(|| {
+            let catalog = self.term.catalog();
+            match catalog.database(&name.database) {
+                Ok(_) if catalog.view(name).is_some() => {
+                    Error::invalid(format!("{name} is a view, and this needs a table"))
+                }
                 Ok(_) => Error::not_found(format!("table {name} does not exist")),
                 Err(no_database) => no_database,
-            })
+            }
+        })
     }
 
     /// The table, ready to be read as it is now.

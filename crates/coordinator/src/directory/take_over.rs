@@ -99,9 +99,9 @@ impl Directory {
         {
             return Err(contested(&entry.info.name, evidence));
         }
-        if entry.definition.format == TableFormat::HiveAcid {
+        if entry.definition.format != TableFormat::Hudi {
             return Err(refusal(
-                "a Hive ACID table is read-only; copy it with CREATE TABLE … AS SELECT",
+                "a Hive ACID or Parquet table is read-only; copy it with CREATE TABLE … AS SELECT",
             ));
         }
         let survey = table.following.as_ref().and_then(|it| it.survey.clone());

@@ -100,6 +100,7 @@ impl Write {
             ..
         } = self;
         staged.table.check_writable()?;
+        staged.check_not_renamed()?;
         leader.term.check_locks(&locks)?;
         leader.term.env.fault_point("commit.staged");
         if staged.rows == 0 && staged.mode == WriteMode::Merge {

@@ -44,7 +44,7 @@ impl Tables {
     pub fn same(&self, entry: &TableEntry) -> Result<Arc<Table>> {
         let name = &entry.definition.name;
         let table = self.get(name).filter(|it| it.id() == entry.info.id);
-        table.ok_or_else(|| Error::not_found(format!("table {name} was dropped")))
+        table.ok_or_else(|| Error::not_found(format!("table {name} was dropped or renamed")))
     }
 
     /// By name.
@@ -77,6 +77,14 @@ impl Tables {
 
     pub fn remove(&self, table: &Table) {
         self.by_name.write().remove(&table.entry().definition.name);
+    }
+
+    /// Gives the table an entry of another name. No lookup finds it under both names, or neither.
+    pub fn rename(&self, table: &Arc<Table>, entry: Arc<TableEntry>) {
+        let (mut state, mut tables) = (table.state.lock(), self.by_name.write());
+        tables.remove(&table.entry().definition.name);
+        tables.insert(entry.definition.name.clone(), Arc::clone(table));
+        table.set_entry(&mut state, entry);
     }
 
     /// Unless `old` has been removed or replaced.

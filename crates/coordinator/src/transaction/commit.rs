@@ -72,6 +72,10 @@ impl Work {
             (written.writes.iter()).for_each(|write| widen(&mut scope, &write.scope()));
             let turn = context.writes.turn_in(&table, scope).await?;
             table.check_writable()?;
+            written
+                .writes
+                .iter()
+                .try_for_each(|it| it.check_not_renamed())?;
             let snapshot = self.snapshot(&table)?;
             tables.push(Part {
                 table,

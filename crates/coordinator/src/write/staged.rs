@@ -292,6 +292,17 @@ impl Staged {
         (self.mode == WriteMode::Merge && self.is_by_partition()).then(|| self.lanes.clone())
     }
 
+    /// Its locks go by the name that its table had when it began.
+    pub fn check_not_renamed(&self) -> Result<()> {
+        let name = &self.entry.definition.name;
+        match self.table.entry().definition.name == *name {
+            true => Ok(()),
+            false => Err(Error::aborted(format!(
+                "table {name} was renamed meanwhile; nothing was written"
+            ))),
+        }
+    }
+
     pub fn lock_requests(&self) -> Vec<LockRequest> {
         let (mode, partitions) = match &self.mode {
             _ if self.redefinition.is_some() => (LockMode::Exclusive, None),

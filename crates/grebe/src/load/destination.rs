@@ -1,11 +1,12 @@
 //! The table that a load writes to, as it is or as the flags describe it.
 
+use arrow::datatypes::Schema;
 use arrow::ipc::reader::StreamReader;
 use futures::TryStreamExt;
 use grebe_client::api::table_service_client::TableServiceClient;
 use grebe_client::api::{GetTableRequest, Table, TableName};
 use grebe_client::{Client, Code, Error, Ingest, IngestMode, Result};
-use grebe_load::{Target, column_name};
+use grebe_load::{Target, find_name};
 
 use super::stored::{identifier, text_literal};
 use crate::failure::invalid;
@@ -22,6 +23,10 @@ pub struct Destination {
 
 impl Destination {
     pub async fn find(client: &Client, args: &LoadArgs) -> Result<Self> {
+        if args.reading.is_debezium() {
+            // Only such a load sends queries.
+            client.execute("SET dialect = 'default'").await?;
+        }
         let mut ingest = ingest(args)?;
         let parts = ingest.database.iter().chain([&ingest.table]);
         let name = parts.map(|it| identifier(it)).collect::<Vec<_>>().join(".");
@@ -80,6 +85,19 @@ impl Destination {
             name,
         })
     }
+
+    /// `--key order_date` finds the column `Order Date`.
+    pub fn spell_names_as(&mut self, rows: &Schema) {
+        let columns = || rows.fields().iter().map(|it| it.name().as_str());
+        for option in ["primaryKey", "orderingFields", "grebe.partitioned_by"] {
+            if let Some(list) = self.ingest.options.get_mut(option) {
+                let names = list.split(',').map(|name| {
+                    find_name(name, columns()).map_or(name, |at| rows.field(at).name())
+                });
+                *list = names.collect::<Vec<_>>().join(",");
+            }
+        }
+    }
 }
 
 /// A table that Grebe creates starts with a commit of no files.
@@ -104,10 +122,9 @@ async fn get_table(client: &Client, name: TableName) -> Result<Table> {
     table.ok_or_else(|| Error::new(Code::Internal, "the server described no table"))
 }
 
-/// A list of columns, which may be spelled as a header does.
 fn names(list: &Option<String>) -> Vec<String> {
     let names = list.iter().flat_map(|list| list.split(','));
-    (names.map(|name| column_name(name).unwrap_or_else(|| name.to_owned()))).collect()
+    names.map(|name| name.trim().to_owned()).collect()
 }
 
 fn ingest(args: &LoadArgs) -> Result<Ingest> {

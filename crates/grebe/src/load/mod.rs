@@ -1,6 +1,7 @@
 //! `grebe load`.
 
 mod destination;
+mod files;
 mod stored;
 
 use std::io::{self, Write};
@@ -14,6 +15,7 @@ use futures::stream::{self, Stream, StreamExt};
 use grebe_base::Env;
 use grebe_client::{Client, Code, Error, Ingest};
 use grebe_load::{IS_DELETED, Input, Load, Target};
+use grebe_storage::stores_with;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::sync::mpsc;
 
@@ -30,18 +32,14 @@ pub async fn run(args: LoadArgs) -> Result<()> {
     check_flags(&args)?;
     let started = Instant::now();
     // Before the warehouse is claimed, since the command that feeds a pipe may be using it.
-    let paths = args.files.clone();
-    let open = move || paths.iter().map(|path| Input::open(path)).collect();
-    let inputs = Env::system().blocking(open).await?;
+    let stores = stores_with(&Env::system(), args.target.engine.storage.options());
+    let inputs = files::open_all(&args.files, &*stores).await?;
+    let files = inputs.len() as u64;
     let load = async |client| {
         let rows = StopSignals::listen()?
             .unless_stopped(load(&client, &args, inputs))
             .await?;
-        let (rows, files, table) = (
-            count_of(rows, "row"),
-            count_of(args.files.len() as u64, "file"),
-            &args.table,
-        );
+        let (rows, files, table) = (count_of(rows, "row"), count_of(files, "file"), &args.table);
         let done = match args.op {
             Operation::Upsert => format!("Loaded {rows} from {files} into {table}"),
             Operation::Delete => format!("Applied {rows} from {files} to {table} as deletes"),
@@ -77,11 +75,12 @@ fn check_flags(args: &LoadArgs) -> Result<(), Error> {
 }
 
 async fn load(client: &Client, args: &LoadArgs, inputs: Vec<Input>) -> Result<u64> {
-    let destination = Destination::find(client, args).await?;
+    let mut destination = Destination::find(client, args).await?;
     let (load, progress) = open(args, inputs.clone(), &destination.target).await?;
     if load.schema.fields().is_empty() {
         return Ok(0);
     }
+    destination.spell_names_as(&load.schema);
     if !load.needs_stored_rows() {
         return send(client, destination.ingest, load, args.op, progress).await;
     }

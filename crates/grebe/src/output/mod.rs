@@ -1,16 +1,15 @@
 //! Printing results, batch by batch, so that their size does not matter.
 
-mod csv;
-mod json;
 mod table;
 
 use std::io::{self, BufWriter, Write};
 
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::util::display::ArrayFormatter;
 use futures::TryStreamExt;
 use grebe_client::Rows;
+use grebe_load::{AS_TEXT, OutputFormat, RowWriter, with_uuid_texts};
 
 use crate::args::Format;
 use crate::failure::Result;
@@ -21,23 +20,28 @@ pub async fn print_rows(mut rows: Rows, format: Format) -> Result<u64> {
     let out = &mut BufWriter::new(io::stdout().lock());
     // A query that fails at once prints nothing, not even its header.
     let mut next = rows.try_next().await?;
-    let mut table = Table::of(rows.schema());
-    if format == Format::Csv {
-        csv::write_header(out, rows.schema())?;
-    }
-    let mut count = 0;
+    let file = match format {
+        Format::Table => None,
+        Format::Csv => Some(OutputFormat::Csv),
+        Format::Json => Some(OutputFormat::Json),
+        Format::Parquet => Some(OutputFormat::Parquet),
+    };
+    let mut file = file
+        .map(|format| RowWriter::new(format, rows.schema().clone(), true))
+        .transpose()?;
+    let (mut table, mut count) = (Table::of(rows.schema()), 0);
     while let Some(batch) = next {
         count += batch.num_rows() as u64;
-        match format {
-            Format::Table => table.push_batch(out, &batch)?,
-            Format::Csv => csv::write_rows(out, &batch)?,
-            Format::Json => json::write_rows(out, &batch)?,
+        match &mut file {
+            Some(file) => out.write_all(&file.write(&batch)?)?,
+            None => table.push_batch(out, &with_uuid_texts(&batch)?)?,
         }
         out.flush()?;
         next = rows.try_next().await?;
     }
-    if format == Format::Table {
-        table.finish(out)?;
+    match file {
+        Some(file) => out.write_all(&file.finish()?)?,
+        None => table.finish(out)?,
     }
     out.flush()?;
     Ok(count)
@@ -51,8 +55,6 @@ pub fn formatters(batch: &RecordBatch) -> Result<Vec<ArrayFormatter<'_>>, ArrowE
         .map(|column| ArrayFormatter::try_new(column, &AS_TEXT))
         .collect()
 }
-
-const AS_TEXT: FormatOptions = FormatOptions::new().with_null("NULL");
 
 /// `1 row`, `2 rows`.
 pub fn count_of(count: u64, noun: &str) -> String {

@@ -6,7 +6,7 @@ mod shell;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use grebe_client::Client;
+use grebe_client::{Client, Rows};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 use crate::args::{Format, SqlArgs};
@@ -16,6 +16,12 @@ use crate::serve::StopSignals;
 use script::Script;
 
 pub async fn run(args: SqlArgs) -> Result<()> {
+    if args.format == Format::Parquet && io::stdout().is_terminal() {
+        return Err(invalid(
+            "--format parquet writes a file to standard output: redirect it, as in > rows.parquet",
+        )
+        .into());
+    }
     let (name, source): (String, Box<dyn AsyncRead + Unpin>) = match (&args.command, &args.file) {
         (Some(text), _) => ("--command".into(), Box::new(text.as_bytes())),
         (None, Some(path)) if path != Path::new("-") => {
@@ -49,6 +55,12 @@ async fn run_script(
 ) -> Result<()> {
     let (mut source, mut script, mut line) =
         (BufReader::new(source), Script::default(), String::new());
+    let mut results = Results {
+        format,
+        statements: 0,
+        has_rows: false,
+        first_write: None,
+    };
     let unreadable = |cause| invalid(format!("cannot read {name}: {cause}"));
     while source.read_line(&mut line).await.map_err(unreadable)? > 0 {
         // Some editors begin a file with a byte order mark.
@@ -57,13 +69,47 @@ async fn run_script(
         } else {
             &line
         };
+        script.learn_dialect(client, text).await?;
         for statement in script.push_line(text) {
-            print_rows(client.query(&statement).await?, format).await?;
+            results.print(client.query(&statement).await?).await?;
         }
         line.clear();
     }
     if let Some(statement) = script.finish() {
-        print_rows(client.query(&statement).await?, format).await?;
+        results.print(client.query(&statement).await?).await?;
     }
-    Ok(())
+    results.finish().await
+}
+
+/// In a format for programs, a script prints only its queries' rows. A write that stands alone
+/// prints its count.
+struct Results {
+    format: Format,
+    statements: usize,
+    has_rows: bool,
+    first_write: Option<Rows>,
+}
+
+impl Results {
+    async fn print(&mut self, rows: Rows) -> Result<()> {
+        self.statements += 1;
+        if self.format != Format::Table && rows.affected().is_some() {
+            self.first_write.get_or_insert(rows);
+            return Ok(());
+        }
+        if std::mem::replace(&mut self.has_rows, true) && self.format == Format::Parquet {
+            return Err(invalid(
+                "a Parquet file holds the rows of one query, and the script has more",
+            )
+            .into());
+        }
+        print_rows(rows, self.format).await.map(drop)
+    }
+
+    async fn finish(self) -> Result<()> {
+        match self.first_write.filter(|_| self.statements == 1) {
+            Some(rows) => print_rows(rows, self.format).await.map(drop),
+            None => Ok(()),
+        }
+    }
 }

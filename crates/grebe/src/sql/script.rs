@@ -1,13 +1,16 @@
 //! Splits text into statements at the semicolons that are outside quotes and comments.
 
+use futures::TryStreamExt;
+use grebe_client::{Client, Result};
+
 #[derive(Default)]
 enum Within {
     #[default]
     Code,
     /// Up to this mark: a quote character, or `$tag$`. A doubled quote closes and opens again.
     Quotes(String),
-    /// `E'...'`, the one kind of string in which a backslash escapes.
-    EscapeString,
+    /// Up to this quote, in a string in which a backslash escapes: `E'...'`, or any of Spark's.
+    EscapeString(char),
     /// Block comments nest.
     Comment { depth: usize },
 }
@@ -18,15 +21,37 @@ pub struct Script {
     within: Within,
     /// Whether `statement` holds anything but comments and space.
     has_code: bool,
+    /// `None` until the session has been asked, or a statement has set it.
+    is_spark: Option<bool>,
 }
 
 impl Script {
+    /// The dialects end a string at the same place unless it has a backslash, so only then is the
+    /// session asked which it speaks.
+    pub async fn learn_dialect(&mut self, client: &Client, line: &str) -> Result<()> {
+        if self.is_spark.is_none() && line.contains('\\') {
+            let rows = client.query(r"SELECT 1 WHERE length('\\') = 1").await?;
+            self.is_spark = Some(rows.try_any(async |batch| batch.num_rows() > 0).await?);
+        }
+        Ok(())
+    }
+
     /// Takes one line, with its line break, and returns the statements that it completes.
     pub fn push_line(&mut self, mut line: &str) -> Vec<String> {
         let mut complete = Vec::new();
         while let Some(first) = line.chars().next() {
             if first == ';' && matches!(self.within, Within::Code) {
-                complete.extend(std::mem::take(self).finish());
+                let is_spark = dialect_set_by(&self.statement).or(self.is_spark);
+                complete.extend(
+                    std::mem::replace(
+                        self,
+                        Self {
+                            is_spark,
+                            ..Self::default()
+                        },
+                    )
+                    .finish(),
+                );
                 line = &line[1..];
             } else {
                 let (taken, rest) = line.split_at(self.advance(first, line));
@@ -55,10 +80,12 @@ impl Script {
                 self.within = Within::Code;
                 length
             }
-            Within::EscapeString if first == '\\' || text.starts_with("''") => {
+            &Within::EscapeString(quote)
+                if first == '\\' || (first == quote && text[1..].starts_with(quote)) =>
+            {
                 text.ceil_char_boundary(2)
             }
-            Within::EscapeString if first == '\'' => {
+            &Within::EscapeString(quote) if first == quote => {
                 self.within = Within::Code;
                 1
             }
@@ -70,7 +97,9 @@ impl Script {
                 };
                 2
             }
-            Within::Quotes(_) | Within::EscapeString | Within::Comment { .. } => first.len_utf8(),
+            Within::Quotes(_) | Within::EscapeString(_) | Within::Comment { .. } => {
+                first.len_utf8()
+            }
             Within::Code if text.starts_with("--") => text.len(),
             Within::Code if text.starts_with("/*") => {
                 self.within = Within::Comment { depth: 1 };
@@ -80,7 +109,7 @@ impl Script {
                 if matches!(text.get(..2), Some("E'" | "e'"))
                     && !self.statement.ends_with(in_name) =>
             {
-                self.within = Within::EscapeString;
+                self.within = Within::EscapeString('\'');
                 self.has_code = true;
                 2
             }
@@ -89,7 +118,16 @@ impl Script {
                 let Some(mark) = self.opening_quote(first, text) else {
                     return first.len_utf8();
                 };
-                self.within = Within::Quotes(mark.to_owned());
+                let is_raw = self
+                    .statement
+                    .strip_suffix(['r', 'R'])
+                    .is_some_and(|it| !it.ends_with(in_name));
+                self.within = match first {
+                    '\'' | '"' if self.is_spark == Some(true) && !is_raw => {
+                        Within::EscapeString(first)
+                    }
+                    _ => Within::Quotes(mark.to_owned()),
+                };
                 mark.len()
             }
         }
@@ -107,6 +145,23 @@ impl Script {
             }
             _ => None,
         }
+    }
+}
+
+/// Whether it is Spark's, if the statement sets the dialect.
+fn dialect_set_by(statement: &str) -> Option<bool> {
+    let words = statement
+        .rsplit(|it| !in_name(it))
+        .filter(|it| !it.is_empty() && !it.eq_ignore_ascii_case("to"));
+    match &Vec::from_iter(words.take(3).map(str::to_ascii_lowercase))[..] {
+        [value, name, verb]
+            if name == "dialect"
+                && verb == "set"
+                && !statement.to_ascii_lowercase().contains("update") =>
+        {
+            Some(value == "spark")
+        }
+        _ => None,
     }
 }
 

@@ -66,6 +66,8 @@ pub async fn run(client: &Client, args: &SqlArgs) -> Result<()> {
             }
             _ => entry.push_str(&line),
         }
+        // A server that is away is reported when the statement runs.
+        drop(script.learn_dialect(client, &line).await);
         // A paste, or an entry of the history, brings several lines at once.
         statements.extend(
             line.split_inclusive('\n')

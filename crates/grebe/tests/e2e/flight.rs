@@ -200,7 +200,10 @@ async fn the_catalog_is_described() {
     client.execute(create).await.unwrap();
 
     assert_eq!(driver.rows(CommandGetCatalogs {}).await, ["grebe"]);
-    assert_eq!(driver.rows(CommandGetTableTypes {}).await, ["TABLE"]);
+    assert_eq!(
+        driver.rows(CommandGetTableTypes {}).await,
+        ["TABLE", "VIEW"]
+    );
     assert_eq!(
         driver.rows(CommandGetDbSchemas::default()).await,
         ["grebe default", "grebe shop"]

@@ -3,7 +3,9 @@ use std::ops::Range;
 
 use grebe_base::{Error, Result};
 use parquet::basic::Type;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{
+    FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
 
 use super::shapes::FILE_METADATA;
 use super::thrift::{Note, walk};
@@ -34,6 +36,32 @@ pub fn footer_range(tail: &[u8], size: u64) -> Result<Range<u64>> {
 
 /// Of a file of `size` bytes. The column chunks lie within the file, and the rows add up.
 pub fn decode_footer(footer: &[u8], size: u64) -> Result<ParquetMetaData> {
+    let footer = decode(footer, size)?;
+    match rows_of_groups(&footer)? == footer.file_metadata().num_rows() {
+        true => Ok(footer),
+        false => Err(miscounted()),
+    }
+}
+
+/// As [`decode_footer`], but the row groups say how many rows there are. Old writers left a wrong total.
+pub fn decode_foreign_footer(footer: &[u8], size: u64) -> Result<ParquetMetaData> {
+    let footer = decode(footer, size)?;
+    let (file, rows) = (footer.file_metadata(), rows_of_groups(&footer)?);
+    if rows == file.num_rows() {
+        return Ok(footer);
+    }
+    let file = FileMetaData::new(
+        file.version(),
+        rows,
+        file.created_by().map(str::to_owned),
+        file.key_value_metadata().cloned(),
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    Ok(ParquetMetaData::new(file, footer.row_groups().to_vec()))
+}
+
+fn decode(footer: &[u8], size: u64) -> Result<ParquetMetaData> {
     let mut schema = SchemaTree::default();
     let walked = walk(footer, FILE_METADATA, |note, number| {
         schema.add(note, number)
@@ -41,7 +69,7 @@ pub fn decode_footer(footer: &[u8], size: u64) -> Result<ParquetMetaData> {
     (walked.and_then(|()| schema.finish())).map_err(|error| error.context("its footer"))?;
     let footer = without_panic(|| ParquetMetaDataReader::decode_metadata(footer))?;
     check_widths(&footer)?;
-    check_rows(&footer)?;
+
     check_chunks(&footer, size)?;
     Ok(footer)
 }
@@ -115,16 +143,15 @@ fn check_widths(footer: &ParquetMetaData) -> Result<()> {
     }
 }
 
-fn check_rows(footer: &ParquetMetaData) -> Result<()> {
+fn miscounted() -> Error {
+    Error::data_loss("its row groups do not have the rows that its footer counts")
+}
+
+fn rows_of_groups(footer: &ParquetMetaData) -> Result<i64> {
     let mut counts = footer.row_groups().iter().map(RowGroupMetaData::num_rows);
     let add =
         |sum: i64, rows| sum.checked_add((0..=MAX_GROUP_ROWS).contains(&rows).then_some(rows)?);
-    match counts.try_fold(0, add) == Some(footer.file_metadata().num_rows()) {
-        true => Ok(()),
-        false => Err(Error::data_loss(
-            "its row groups do not have the rows that its footer counts",
-        )),
-    }
+    counts.try_fold(0, add).ok_or_else(miscounted)
 }
 
 fn check_chunks(footer: &ParquetMetaData, size: u64) -> Result<()> {

@@ -5,6 +5,8 @@
 //! pages, of a dictionary's entries and of a page's lengths, and for a page's size, before it has
 //! seen any of them. It also walks the schema by recursion.
 
+use parquet::file::metadata::ParquetMetaData;
+
 mod batches;
 mod encodings;
 mod footer;
@@ -24,7 +26,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::file::reader::ChunkReader;
 
 pub use batches::plan_fetched;
-pub use footer::{TAIL_BYTES, decode_footer, footer_range};
+pub use footer::{TAIL_BYTES, decode_footer, decode_foreign_footer, footer_range};
 use pages::{Pages, check_group};
 pub use pages::{check_fetched, check_offset_indexes};
 
@@ -33,16 +35,18 @@ use crate::without_panic;
 
 const BATCH_ROWS: usize = 1024;
 
+/// `decode` is [`decode_footer`] or [`decode_foreign_footer`].
 pub fn read_metadata(
     file: &impl ChunkReader,
     options: ArrowReaderOptions,
+    decode: fn(&[u8], u64) -> Result<ParquetMetaData>,
 ) -> Result<ArrowReaderMetadata> {
     let size = file.len();
     let read = |start, end: u64| file.get_bytes(start, (end - start) as usize);
     let tail = read(size.saturating_sub(TAIL_BYTES), size).map_err(Error::data_loss)?;
     let range = footer_range(&tail, size)?;
     let footer = read(range.start, range.end).map_err(Error::data_loss)?;
-    let footer = Arc::new(decode_footer(&footer, size)?);
+    let footer = Arc::new(decode(&footer, size)?);
     without_panic(|| ArrowReaderMetadata::try_new(footer, options))
 }
 
@@ -52,7 +56,7 @@ pub fn open<F: ChunkReader + 'static>(
     file: F,
     options: ArrowReaderOptions,
 ) -> Result<ParquetRecordBatchReaderBuilder<F>> {
-    let metadata = read_metadata(&file, options)?;
+    let metadata = read_metadata(&file, options, decode_footer)?;
     open_with(file, metadata, BATCH_ROWS)
 }
 

@@ -167,7 +167,12 @@ fn the_count_in_an_offset_index_is_not_believed() {
         Arc::new(Int64Array::from(vec![1])),
         WriterProperties::builder(),
     );
-    let metadata = read_metadata(&Bytes::from(file.clone()), ArrowReaderOptions::new()).unwrap();
+    let metadata = read_metadata(
+        &Bytes::from(file.clone()),
+        ArrowReaderOptions::new(),
+        decode_footer,
+    )
+    .unwrap();
     let row_groups = metadata.metadata().row_groups();
     assert_eq!(check_offset_indexes(row_groups, 4, &file[4..]), Ok(()));
     let list = row_groups[0].column(0).offset_index_offset().unwrap() as usize + 1;

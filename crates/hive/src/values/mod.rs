@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, Fields, Time64NanosecondType, TimeUnit};
 use grebe_base::{Error, Result};
 
 use crate::Settings;
@@ -29,6 +29,9 @@ impl Converter<'_> {
         wanted: &DataType,
     ) -> Result<ArrayRef> {
         use DataType::{List, Map, Struct};
+        if stored.is_null() {
+            return Ok(new_null_array(wanted, values.len()));
+        }
         let nulls = values.nulls().cloned();
         Ok(match (stored, wanted) {
             (Struct(stored), Struct(wanted)) => {
@@ -62,6 +65,17 @@ impl Converter<'_> {
                 check_scalar(stored, wanted)?;
                 match stored {
                     DataType::Timestamp(..) => self.timestamps(values, stored, wanted)?,
+                    DataType::Time64(TimeUnit::Nanosecond)
+                        if values
+                            .as_primitive::<Time64NanosecondType>()
+                            .iter()
+                            .flatten()
+                            .any(|it| it % 1000 != 0) =>
+                    {
+                        return Err(Error::invalid(
+                            "a time of day has nanoseconds, and a TIME holds microseconds",
+                        ));
+                    }
                     DataType::Date32 => cast(&self.dates(values)?, wanted)?,
                     _ => cast(values, wanted)?,
                 }

@@ -34,6 +34,9 @@ impl Converter<'_> {
         stored: &DataType,
         wanted: &DataType,
     ) -> Result<ArrayRef> {
+        if values.data_type() == wanted && self.proleptic == Some(true) && !self.is_zoned {
+            return Ok(Arc::clone(values));
+        }
         let is_wall_clock = matches!(stored, DataType::Timestamp(_, None));
         let times = nanoseconds(values)?.try_unary::<_, Decimal128Type, _>(|time| {
             let day = time.div_euclid(DAY);

@@ -16,7 +16,10 @@ use crate::schema::{Column, ColumnType, decimal_bytes, meta_columns};
 pub fn parquet_schema(schema: &TableSchema) -> Result<SchemaDescriptor> {
     let meta = meta_columns();
     let build = || {
-        let columns = meta.iter().chain(schema.user_columns()).map(column_type);
+        let columns = meta
+            .iter()
+            .chain(schema.user_columns())
+            .map(|it| column_type(&it.stored()));
         let root = Type::group_type_builder("schema");
         root.with_fields(columns.collect::<Result<_, _>>()?).build()
     };
@@ -67,7 +70,9 @@ fn column_type(column: &Column) -> Result<TypePtr, ParquetError> {
         ColumnType::Int8 => narrow(8).build(),
         ColumnType::Int16 => narrow(16).build(),
         ColumnType::Int32 => leaf(Physical::INT32, None).build(),
-        ColumnType::Int64 => leaf(Physical::INT64, None).build(),
+        ColumnType::Int64 | ColumnType::Time | ColumnType::Duration => {
+            leaf(Physical::INT64, None).build()
+        }
         ColumnType::Float32 => leaf(Physical::FLOAT, None).build(),
         ColumnType::Float64 => leaf(Physical::DOUBLE, None).build(),
         &ColumnType::Decimal { precision, scale } => {
@@ -78,12 +83,14 @@ fn column_type(column: &Column) -> Result<TypePtr, ParquetError> {
                 .with_scale(scale.into())
                 .build()
         }
-        ColumnType::String => leaf(Physical::BYTE_ARRAY, Some(LogicalType::String)).build(),
+        ColumnType::String | ColumnType::Interval | ColumnType::Uuid => {
+            leaf(Physical::BYTE_ARRAY, Some(LogicalType::String)).build()
+        }
         ColumnType::Binary => leaf(Physical::BYTE_ARRAY, None).build(),
         ColumnType::Date => leaf(Physical::INT32, Some(LogicalType::Date)).build(),
         ColumnType::Timestamp => micros(true).build(),
         ColumnType::TimestampNtz => micros(false).build(),
-        ColumnType::List(element) => {
+        ColumnType::List(element) | ColumnType::KeyedMap(element) => {
             let list = repeated("list", vec![column_type(element)?])?;
             group(Some(LogicalType::List), vec![list])
         }

@@ -85,7 +85,7 @@ impl BucketHash {
     }
 
     fn of_key(&self, format: &KeyFormat, key: &str) -> Result<u32> {
-        let is_hashed = |name: &str| self.fields.iter().any(|field| field.name == name);
+        let is_hashed = |name: &str| self.fields.iter().any(|field| field.label == name);
         let values = || parts(key).filter(|(name, _)| is_hashed(name));
         let count = match key.contains(',') {
             true => values().count(),

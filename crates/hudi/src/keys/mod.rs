@@ -6,6 +6,7 @@
 
 mod bucket;
 mod partition;
+mod periods;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -20,16 +21,23 @@ use bucket::BucketHash;
 pub use bucket::{Buckets, bucket_file_id, bucket_of};
 pub use partition::DEFAULT_PARTITION;
 use partition::PathFormat;
+pub use periods::Period;
 use record::KeyFormat;
 pub(crate) use time_folders::TimeFolders;
 
 use crate::schema::ColumnType;
+use crate::schema::stored_name;
 use crate::{TableConfig, TableSchema};
+use std::ops::RangeInclusive;
 
 /// A key, partition or bucket column.
 #[derive(Clone, Debug)]
 struct KeyField {
     name: String,
+    /// What keys and folders call it.
+    label: String,
+    /// Only of a partition column.
+    period: Option<Period>,
     index: usize,
     kind: ColumnType,
 }
@@ -123,9 +131,15 @@ impl KeyGenerator {
     }
 
     /// An array for each partition field. It has NULL for [`DEFAULT_PARTITION`], whose rows may hold
-    /// NULL, the empty string or that name. Fails if the paths do not tell the values for sure.
+    /// NULL, the empty string or that name, and the first moment of a period. Fails if the paths do
+    /// not tell the values for sure.
     pub fn partition_values(&self, paths: &[&str]) -> Result<Vec<ArrayRef>> {
-        self.paths()?.parse(paths)
+        self.paths()?.parse(paths, RangeInclusive::start)
+    }
+
+    /// The same, with the last moment of each period.
+    pub fn last_partition_values(&self, paths: &[&str]) -> Result<Vec<ArrayRef>> {
+        self.paths()?.parse(paths, RangeInclusive::end)
     }
 }
 
@@ -147,7 +161,7 @@ fn resolve(names: &[String], schema: &TableSchema, role: Role) -> Result<Vec<Key
         Role::Bucket => ("bucket", "an integer, DECIMAL, DATE or a timestamp"),
         Role::Partition | Role::Time => (
             "partition",
-            "an integer, DATE or a DECIMAL of scale 6 at most",
+            "an integer, DATE, a timestamp or a DECIMAL of scale 6 at most",
         ),
     };
     let fields = names.iter().map(|name| {
@@ -156,7 +170,7 @@ fn resolve(names: &[String], schema: &TableSchema, role: Role) -> Result<Vec<Key
         })?;
         let column = &schema.user_columns()[index];
         match column.kind {
-            String | Boolean | Int8 | Int16 | Int32 | Int64 | Date => {}
+            String | ColumnType::Uuid | Boolean | Int8 | Int16 | Int32 | Int64 | Date => {}
             Decimal { scale: 0..=6, .. } => {}
             // A partition's value is read back from its folder, where these would be an epoch count
             // or have an exponent.
@@ -169,6 +183,8 @@ fn resolve(names: &[String], schema: &TableSchema, role: Role) -> Result<Vec<Key
         }
         Ok(KeyField {
             name: column.name.clone(),
+            label: stored_name(&column.name).into_owned(),
+            period: None,
             index,
             kind: column.kind.clone(),
         })

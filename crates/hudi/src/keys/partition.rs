@@ -1,16 +1,22 @@
 //! Partition paths: a folder for each field, `value` or `field=value`.
 
 use std::fmt::Write;
+use std::ops::RangeInclusive;
 
+use arrow::array::Int64Array;
 use arrow::array::{ArrayRef, StringArray};
+use arrow::compute::cast;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use grebe_base::{Error, Result};
 use hashbrown::HashMap;
 
+use super::Period;
 use super::text::TextColumn;
+use super::time_folders::DAY_MICROS;
 use super::{KeyField, Role, TimeFolders, excerpt, refuse, resolve};
 use crate::schema::Column;
+use crate::schema::ColumnType;
 use crate::{TableConfig, TableSchema};
 
 /// The folder for a null or empty value.
@@ -42,8 +48,14 @@ impl PathFormat {
         };
         for name in &config.partition_fields {
             let times = format.times_of(name);
-            let role = times.map_or(Role::Partition, |_| Role::Time);
-            let fields = resolve(std::slice::from_ref(name), schema, role)?;
+            let period = config.time_partitions.get(name).copied();
+            let role = if times.is_some() || period.is_some() {
+                Role::Time
+            } else {
+                Role::Partition
+            };
+            let mut fields = resolve(std::slice::from_ref(name), schema, role)?;
+            period.map_or(Ok(()), |period| set_period(&mut fields[0], period))?;
             times.map_or(Ok(()), |times| times.check(&fields[0]))?;
             format.fields.extend(fields);
         }
@@ -88,6 +100,10 @@ impl PathFormat {
                     let folder = times.folder(column.field, given);
                     value = folder.ok_or_else(|| refuse(column, &value, reason))?;
                 }
+                if let Some((period, time)) = column.field.period.zip(column.micros(row)) {
+                    let outside = || refuse(column, &value, "it is outside the years 1 to 9999");
+                    value = period.folder(time).ok_or_else(outside)?;
+                }
                 self.push_folder(column.field, &value, &mut path)
                     .map_err(|reason| refuse(column, &value, reason))?;
             }
@@ -118,7 +134,7 @@ impl PathFormat {
         }
         let start = path.len();
         if self.hive_style {
-            path.push_str(&field.name);
+            path.push_str(&field.label);
             path.push('=');
         }
         let mut is_nested = false;
@@ -169,7 +185,12 @@ impl PathFormat {
         }
     }
 
-    pub fn parse(&self, paths: &[&str]) -> Result<Vec<ArrayRef>> {
+    /// `end` picks the value of a folder that holds a period.
+    pub fn parse(
+        &self,
+        paths: &[&str],
+        end: fn(&RangeInclusive<i64>) -> &i64,
+    ) -> Result<Vec<ArrayRef>> {
         if let Some(field) = self.time_folders.iter().flat_map(|it| &it.fields).next() {
             return Err(Error::invalid(format!(
                 "the folders of the column {field} hold a formatted time, not its values"
@@ -177,7 +198,7 @@ impl PathFormat {
         }
         let values = self.fields.iter().enumerate().map(|(at, field)| {
             let texts = paths.iter().map(|path| {
-                let label = self.hive_style.then_some(field.name.as_str());
+                let label = self.hive_style.then_some(field.label.as_str());
                 let folder = folder_of(path, at, self.fields.len(), label);
                 // Another writer may have encoded it without saying so.
                 let folder = folder.filter(|it| {
@@ -191,14 +212,56 @@ impl PathFormat {
                     }),
                 )
             });
-            typed(
-                &texts.collect::<Result<_>>()?,
-                &field.name,
-                &field.kind.arrow(),
-            )
+            let texts = texts.collect::<Result<_>>()?;
+            match field.period {
+                Some(period) => times(&texts, field, |folder| Some(*end(&period.span(folder)?))),
+                None => typed(&texts, &field.name, &field.kind.arrow()),
+            }
         });
         values.collect()
     }
+}
+
+fn set_period(field: &mut KeyField, period: Period) -> Result<()> {
+    match (&field.kind, period) {
+        (ColumnType::Timestamp | ColumnType::TimestampNtz, _)
+        | (ColumnType::Date, Period::Day | Period::Month | Period::Year) => {}
+        (kind, _) => {
+            return Err(Error::invalid(format!(
+                "the partition column {} is {kind}, which has no {}s",
+                field.name,
+                period.name()
+            )));
+        }
+    }
+    if period != Period::Instant {
+        field.label = format!("{}_{}", field.label, period.name());
+    }
+    field.period = Some(period);
+    Ok(())
+}
+
+fn times(
+    folders: &StringArray,
+    field: &KeyField,
+    micros: impl Fn(&str) -> Option<i64>,
+) -> Result<ArrayRef> {
+    let per_unit = if field.kind == ColumnType::Date {
+        DAY_MICROS
+    } else {
+        1
+    };
+    let count = |folder| {
+        Ok(micros(folder)
+            .ok_or_else(|| no_folder(folder, &field.name))?
+            .div_euclid(per_unit))
+    };
+    let counts = folders.iter().map(|it| it.map(count).transpose());
+    cast(
+        &counts.collect::<Result<Int64Array>>()?,
+        &field.kind.arrow(),
+    )
+    .map_err(Error::internal)
 }
 
 /// Numbers the distinct combinations of values as they first appear. Gives the number of each row,

@@ -17,6 +17,7 @@ pub(super) struct KeyFormat {
     pub fields: Vec<KeyField>,
     /// What goes before each value: `a:`, then `,b:`. Empty for a bare value.
     labels: Vec<String>,
+    has_nullable_parts: bool,
 }
 
 impl KeyFormat {
@@ -29,11 +30,15 @@ impl KeyFormat {
         let named = fields.len() > 1 || config.dialect.labels_single_key.unwrap_or(is_complex);
         let labels = fields.iter().enumerate().map(|(index, field)| match index {
             _ if !named => String::new(),
-            0 => format!("{}:", field.name),
-            _ => format!(",{}:", field.name),
+            0 => format!("{}:", field.label),
+            _ => format!(",{}:", field.label),
         });
         let labels = labels.collect();
-        Ok(Self { fields, labels })
+        Ok(Self {
+            fields,
+            labels,
+            has_nullable_parts: config.key_may_have_nulls(),
+        })
     }
 
     /// The key of a row that has the values of `known`, and is empty in its other key fields.
@@ -51,13 +56,19 @@ impl KeyFormat {
     /// If no value holds the label that follows it, a key can be split in only one way.
     pub fn check(&self, arrays: &[ArrayRef], first_row: u64) -> Result<()> {
         let columns = TextColumn::all(&self.fields, arrays)?;
+        // Hudi takes a part of a key that is null or empty, if another part is neither.
         let is_empty_at = |row| {
             let is_empty = |strings: &StringArray| strings.value(row).is_empty();
-            columns.iter().all(|it| it.strings().is_some_and(is_empty))
+            columns
+                .iter()
+                .all(|it| it.is_null(row) || it.strings().is_some_and(is_empty))
         };
         for (index, column) in columns.iter().enumerate() {
             let refuse = |row, reason: &str| refuse(column.field, first_row + row as u64, reason);
-            if let Some(row) = column.first_null() {
+            if let Some(row) = column
+                .null_rows()
+                .find(|row| !self.has_nullable_parts || is_empty_at(*row))
+            {
                 return Err(refuse(row, "a key must not be null"));
             }
             column.check_dates(first_row)?;
@@ -65,7 +76,7 @@ impl KeyFormat {
                 continue;
             };
             let next_label = self.labels.get(index + 1);
-            for row in 0..strings.len() {
+            for row in (0..strings.len()).filter(|row| !column.is_null(*row)) {
                 let value = strings.value(row);
                 if value.is_empty() && is_empty_at(row) {
                     return Err(refuse(row, "a key must not be empty"));
@@ -92,7 +103,7 @@ impl KeyFormat {
             return Err(Error::internal("the table's keys are generated"));
         };
         if self.labels[0].is_empty()
-            && columns[0].first_null().is_none()
+            && columns[0].null_rows().next().is_none()
             && let Some(strings) = columns[0].strings()
         {
             return Ok(strings.clone());

@@ -136,10 +136,7 @@ fn missing_and_ambiguous_keys_are_refused() {
             vec![null.clone()],
             "column a, row 12: a key must not be null",
         ),
-        (
-            vec![strings(&["x", "y"]), null],
-            "column b, row 12: a key must not be null",
-        ),
+        (vec![null], "column a, row 12: a key must not be null"),
         (
             vec![strings(&[""])],
             "column a, row 11: a key must not be empty",

@@ -10,6 +10,7 @@ use arrow::datatypes::{
 use chrono::NaiveDate;
 use grebe_base::{Error, Result};
 
+use super::time_folders::DAY_MICROS;
 use super::{KeyField, refuse};
 use crate::schema::ColumnType;
 
@@ -59,7 +60,7 @@ impl<'a> TextColumn<'a> {
             return Err(unfit());
         }
         let values = match field.kind {
-            ColumnType::String => Values::String(array.as_string()),
+            ColumnType::String | ColumnType::Uuid => Values::String(array.as_string()),
             ColumnType::Boolean => Values::Boolean(array.as_boolean()),
             ColumnType::Int8 => Values::Int8(array.as_primitive::<Int8Type>().values()),
             ColumnType::Int16 => Values::Int16(array.as_primitive::<Int16Type>().values()),
@@ -88,9 +89,9 @@ impl<'a> TextColumn<'a> {
         }
     }
 
-    pub fn first_null(&self) -> Option<usize> {
-        let nulls = self.nulls.filter(|nulls| nulls.null_count() > 0)?;
-        nulls.iter().position(|is_valid| !is_valid)
+    pub fn null_rows(&self) -> impl Iterator<Item = usize> {
+        let nulls = self.nulls.filter(|nulls| nulls.null_count() > 0);
+        (0..nulls.map_or(0, NullBuffer::len)).filter(|row| self.is_null(*row))
     }
 
     pub fn is_null(&self, row: usize) -> bool {
@@ -121,9 +122,21 @@ impl<'a> TextColumn<'a> {
             Values::Int8(values) => values[row].into(),
             Values::Int16(values) => values[row].into(),
             Values::Int32(values) | Values::Date(values) => values[row].into(),
-            Values::Int64(values) => values[row].into(),
+            Values::Int64(values) => (self.field.period)
+                .map_or(values[row], |it| it.grain(values[row]))
+                .into(),
             Values::Decimal(values, _) => values[row],
         })
+    }
+
+    /// Of a date or a timestamp, since 1970. `None` for a null.
+    pub fn micros(&self, row: usize) -> Option<i64> {
+        match self.values {
+            _ if self.is_null(row) => None,
+            Values::Date(days) => Some(i64::from(days[row]).saturating_mul(DAY_MICROS)),
+            Values::Int64(values) => Some(values[row]),
+            _ => None,
+        }
     }
 
     /// Appends nothing for a null.

@@ -14,7 +14,7 @@ use super::KeyField;
 use crate::properties::Properties;
 use crate::schema::ColumnType;
 
-const DAY_MICROS: i64 = 86_400_000_000;
+pub(super) const DAY_MICROS: i64 = 86_400_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct TimeFolders {
@@ -205,6 +205,8 @@ mod tests {
         let properties = Properties::parse(lines.collect::<String>().as_bytes())?;
         let field = KeyField {
             name: "at".to_owned(),
+            label: "at".to_owned(),
+            period: None,
             index: 0,
             kind,
         };

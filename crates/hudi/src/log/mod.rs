@@ -42,14 +42,19 @@ pub struct Positions<'a> {
 #[derive(Debug)]
 pub struct BlockEncoder {
     avro_schema: String,
+    schema: TableSchema,
     rows: RowEncoder,
 }
 
 impl BlockEncoder {
     pub fn new(table_name: &str, schema: &TableSchema) -> Result<Self> {
         let avro_schema = schema.avro_json(table_name, true);
-        let rows = RowEncoder::new(schema.with_meta(), &avro_schema)?;
-        Ok(Self { avro_schema, rows })
+        let rows = RowEncoder::new(schema.in_files(), &avro_schema)?;
+        Ok(Self {
+            avro_schema,
+            schema: schema.clone(),
+            rows,
+        })
     }
 
     /// `rows` has the columns of [`TableSchema::with_meta`].
@@ -60,7 +65,10 @@ impl BlockEncoder {
         positions: Option<Positions>,
     ) -> Result<Bytes> {
         let headers = self.headers(instant, rows.num_rows(), positions)?;
-        frame::encode(Kind::Rows, &headers, |out| self.rows.encode(rows, out))
+        let columns = rows.columns().iter().enumerate();
+        let columns = columns.map(|(at, values)| self.schema.for_files(at, values));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        frame::encode(Kind::Rows, &headers, |out| self.rows.encode(&columns, out))
     }
 
     /// Deletes `keys` whatever the ordering values of their rows.

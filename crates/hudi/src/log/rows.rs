@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
@@ -41,9 +42,9 @@ impl RowEncoder {
         Ok(Self { schema, idle })
     }
 
-    pub fn encode(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    pub fn encode(&self, columns: &[ArrayRef], out: &mut Vec<u8>) -> Result<()> {
         // The encoder checks neither types nor nulls against the schema. This does.
-        let rows = RecordBatch::try_new(self.schema.clone(), rows.columns().to_vec());
+        let rows = RecordBatch::try_new(self.schema.clone(), columns.to_vec());
         let rows = rows.map_err(Error::internal)?;
         let idle = self.idle.lock().pop();
         let mut encoder = idle.map_or_else(|| new_encoder(&self.schema), Ok)?;

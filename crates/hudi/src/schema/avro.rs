@@ -11,7 +11,8 @@ pub(super) fn record_json<'a>(table: &str, columns: impl Iterator<Item = &'a Col
         name.replace_range(..1, "__");
     }
     let namespace = format!("hoodie.{name}");
-    record(&namespace, &format!("{name}_record"), columns).to_string()
+    let columns = Vec::from_iter(columns.map(Column::stored));
+    record(&namespace, &format!("{name}_record"), columns.iter()).to_string()
 }
 
 fn record<'a>(namespace: &str, name: &str, columns: impl Iterator<Item = &'a Column>) -> Value {
@@ -32,7 +33,7 @@ fn column_type(column: &Column, namespace: &str, name: &str) -> Value {
     let kind = match &column.kind {
         ColumnType::Boolean => json!("boolean"),
         ColumnType::Int8 | ColumnType::Int16 | ColumnType::Int32 => json!("int"),
-        ColumnType::Int64 => json!("long"),
+        ColumnType::Int64 | ColumnType::Time | ColumnType::Duration => json!("long"),
         ColumnType::Float32 => json!("float"),
         ColumnType::Float64 => json!("double"),
         ColumnType::Decimal { precision, scale } => json!({
@@ -44,14 +45,14 @@ fn column_type(column: &Column, namespace: &str, name: &str) -> Value {
             "precision": precision,
             "scale": scale,
         }),
-        ColumnType::String => json!("string"),
+        ColumnType::String | ColumnType::Interval | ColumnType::Uuid => json!("string"),
         ColumnType::Binary => json!("bytes"),
         ColumnType::Date => json!({"type": "int", "logicalType": "date"}),
         ColumnType::Timestamp => json!({"type": "long", "logicalType": "timestamp-micros"}),
         ColumnType::TimestampNtz => {
             json!({"type": "long", "logicalType": "local-timestamp-micros"})
         }
-        ColumnType::List(element) => {
+        ColumnType::List(element) | ColumnType::KeyedMap(element) => {
             json!({"type": "array", "items": column_type(element, namespace, name)})
         }
         ColumnType::Map(value) => {

@@ -1,15 +1,19 @@
 //! The types that a table can hold.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use super::names::{quote_name, stored_name};
+use arrow::datatypes::IntervalUnit;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use grebe_base::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 /// Keeps recursion shallow, and every JSON form of a schema within what parsers accept.
 const MAX_DEPTH: usize = 16;
+pub const UUID_BYTES: DataType = DataType::FixedSizeBinary(16);
+const UUID_EXTENSION: &str = "arrow.uuid";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Column {
@@ -44,6 +48,14 @@ pub(crate) enum ColumnType {
     /// Holds the column `value`. Keys are strings.
     Map(Box<Column>),
     Struct(Vec<Column>),
+    // Hudi lacks these, so files hold them as other types. See `stored.rs`.
+    Time,
+    Duration,
+    Interval,
+    /// Text in memory too, in its one usual spelling.
+    Uuid,
+    /// A map whose keys are not strings. Holds the struct `element` of `key` and `value`.
+    KeyedMap(Box<Column>),
 }
 
 impl Column {
@@ -75,7 +87,7 @@ impl ColumnType {
     /// The columns of a nested type.
     pub fn children(&self) -> &[Column] {
         match self {
-            Self::List(only) | Self::Map(only) => std::slice::from_ref(only),
+            Self::List(only) | Self::Map(only) | Self::KeyedMap(only) => std::slice::from_ref(only),
             Self::Struct(columns) => columns,
             _ => &[],
         }
@@ -83,7 +95,7 @@ impl ColumnType {
 
     pub fn children_mut(&mut self) -> &mut [Column] {
         match self {
-            Self::List(only) | Self::Map(only) => std::slice::from_mut(only),
+            Self::List(only) | Self::Map(only) | Self::KeyedMap(only) => std::slice::from_mut(only),
             Self::Struct(columns) => columns,
             _ => &mut [],
         }
@@ -99,7 +111,7 @@ impl ColumnType {
             Self::Float32 => DataType::Float32,
             Self::Float64 => DataType::Float64,
             Self::Decimal { precision, scale } => DataType::Decimal128(*precision, *scale as i8),
-            Self::String => DataType::Utf8,
+            Self::String | Self::Uuid => DataType::Utf8,
             Self::Binary => DataType::Binary,
             Self::Date => DataType::Date32,
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
@@ -107,6 +119,13 @@ impl ColumnType {
             Self::List(element) => DataType::List(element.field()),
             Self::Map(value) => DataType::Map(value.entry_field(), false),
             Self::Struct(columns) => DataType::Struct(columns.iter().map(Column::field).collect()),
+            Self::Time => DataType::Time64(TimeUnit::Microsecond),
+            Self::Duration => DataType::Duration(TimeUnit::Microsecond),
+            Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
+            Self::KeyedMap(entry) => DataType::Map(
+                Arc::new(Field::new("key_value", entry.kind.arrow(), false)),
+                false,
+            ),
         }
     }
 }
@@ -127,10 +146,20 @@ impl fmt::Display for ColumnType {
             Self::Date => f.write_str("DATE"),
             Self::Timestamp => f.write_str("TIMESTAMP"),
             Self::TimestampNtz => f.write_str("TIMESTAMP_NTZ"),
+            Self::Time => f.write_str("TIME"),
+            Self::Duration => f.write_str("DURATION"),
+            Self::Interval => f.write_str("INTERVAL"),
+            Self::Uuid => f.write_str("UUID"),
+            Self::KeyedMap(entry) => {
+                let kinds = entry.kind.children().iter().map(|it| it.kind.to_string());
+                write!(f, "MAP<{}>", kinds.collect::<Vec<_>>().join(", "))
+            }
             Self::List(element) => write!(f, "ARRAY<{}>", element.kind),
             Self::Map(value) => write!(f, "MAP<STRING, {}>", value.kind),
             Self::Struct(columns) => {
-                let fields = columns.iter().map(|it| format!("{}: {}", it.name, it.kind));
+                let fields = columns
+                    .iter()
+                    .map(|it| format!("{}: {}", quote_name(&it.name), it.kind));
                 write!(f, "STRUCT<{}>", fields.collect::<Vec<_>>().join(", "))
             }
         }
@@ -160,19 +189,20 @@ fn from_siblings(fields: &Fields, next_id: &mut u32, depth: usize) -> Result<Vec
     // As in Hudi, siblings are numbered before their children.
     let first_id = *next_id;
     *next_id += fields.len() as u32;
-    let mut seen = HashSet::new();
+    let mut seen = HashMap::new();
     let columns = fields.iter().zip(first_id..).map(|(field, id)| {
         let name = field.name();
-        if !is_avro_name(name) {
-            return Err(Error::invalid(format!(
-                "{noun} '{name}': Hudi allows only ASCII letters, digits and _ in a name, and no \
-                 digit first"
-            )));
+        let stored = stored_name(name).to_ascii_lowercase();
+        if let Some(other) = seen.insert(stored, name) {
+            return Err(Error::invalid(match other.eq_ignore_ascii_case(name) {
+                true => format!("{noun} {name} is given twice"),
+                false => format!(
+                    "the {noun}s {other} and {name} would both be {} in the files: rename one",
+                    stored_name(name)
+                ),
+            }));
         }
-        if !seen.insert(name.to_ascii_lowercase()) {
-            return Err(Error::invalid(format!("{noun} {name} is given twice")));
-        }
-        let kind = from_type(field.data_type(), next_id, depth)
+        let kind = from_field(field, next_id, depth)
             .map_err(|error| error.context(format_args!("{noun} {name}")))?;
         Ok(Column {
             id,
@@ -184,9 +214,22 @@ fn from_siblings(fields: &Fields, next_id: &mut u32, depth: usize) -> Result<Vec
     columns.collect()
 }
 
-fn is_avro_name(name: &str) -> bool {
-    let is_allowed = |it: char| it.is_ascii_alphanumeric() || it == '_';
-    name.starts_with(|first: char| !first.is_ascii_digit()) && name.chars().all(is_allowed)
+/// SQL's `UUID` is sixteen bytes in a field that says so. This gives the field that mark.
+pub fn declared_field(name: &str, kind: DataType) -> Field {
+    let mark = (kind == UUID_BYTES)
+        .then(|| ("ARROW:extension:name".to_owned(), UUID_EXTENSION.to_owned()));
+    Field::new(name, kind, true).with_metadata(mark.into_iter().collect())
+}
+
+pub fn is_uuid(field: &Field) -> bool {
+    *field.data_type() == UUID_BYTES && field.extension_type_name() == Some(UUID_EXTENSION)
+}
+
+pub(super) fn from_field(field: &Field, next_id: &mut u32, depth: usize) -> Result<ColumnType> {
+    match is_uuid(field) {
+        true => Ok(ColumnType::Uuid),
+        false => from_type(field.data_type(), next_id, depth),
+    }
 }
 
 pub(super) fn from_type(
@@ -203,7 +246,7 @@ pub(super) fn from_type(
             id,
             name: name.to_owned(),
             nullable: field.is_nullable(),
-            kind: from_type(field.data_type(), next_id, depth + 1)?,
+            kind: from_field(field, next_id, depth + 1)?,
         }))
     };
     Ok(match data_type {
@@ -219,7 +262,11 @@ pub(super) fn from_type(
         | Arrow::Decimal64(precision, scale)
         | Arrow::Decimal128(precision, scale)
         | Arrow::Decimal256(precision, scale) => decimal(*precision, *scale)?,
-        Arrow::Utf8 | Arrow::LargeUtf8 | Arrow::Utf8View => ColumnType::String,
+        // A column of nothing but NULLs shows no type, and text can hold what comes later.
+        Arrow::Utf8 | Arrow::LargeUtf8 | Arrow::Utf8View | Arrow::Null => ColumnType::String,
+        Arrow::Time32(_) | Arrow::Time64(_) => ColumnType::Time,
+        Arrow::Duration(_) => ColumnType::Duration,
+        Arrow::Interval(_) => ColumnType::Interval,
         Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView | Arrow::FixedSizeBinary(_) => {
             ColumnType::Binary
         }
@@ -232,13 +279,35 @@ pub(super) fn from_type(
         }
         Arrow::Map(entry, _) => match entry.data_type() {
             Arrow::Struct(pair) if pair.len() == 2 => {
-                let key = child("key", &pair[0], next_id)?.kind;
-                if key != ColumnType::String {
-                    return Err(Error::invalid(format!(
-                        "Hudi's map keys must be STRING, not {key}"
-                    )));
+                let (key, value) = (
+                    child("key", &pair[0], next_id)?,
+                    child("value", &pair[1], next_id)?,
+                );
+                match key.kind {
+                    ColumnType::String => ColumnType::Map(value),
+                    ColumnType::Float32
+                    | ColumnType::Float64
+                    | ColumnType::Map(_)
+                    | ColumnType::KeyedMap(_) => {
+                        return Err(Error::invalid(format!(
+                            "the keys of a map cannot be {}",
+                            key.kind
+                        )));
+                    }
+                    _ => {
+                        let key = Column {
+                            nullable: false,
+                            ..*key
+                        };
+                        *next_id += 1;
+                        ColumnType::KeyedMap(Box::new(Column {
+                            id: *next_id - 1,
+                            name: "element".to_owned(),
+                            nullable: false,
+                            kind: ColumnType::Struct(vec![key, *value]),
+                        }))
+                    }
                 }
-                ColumnType::Map(child("value", &pair[1], next_id)?)
             }
             _ => return Err(Error::invalid("a map's entries must be pairs")),
         },
@@ -246,7 +315,7 @@ pub(super) fn from_type(
             return Err(Error::invalid("a struct needs at least one field"));
         }
         Arrow::Struct(fields) => ColumnType::Struct(from_siblings(fields, next_id, depth + 1)?),
-        Arrow::Null => return Err(Error::invalid("NULL has no type: cast it to one")),
+
         other => return Err(Error::invalid(format!("Hudi cannot hold the type {other}"))),
     })
 }

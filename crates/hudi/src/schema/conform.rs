@@ -1,6 +1,7 @@
 //! Checks a client's rows against a table's schema, and gives them its types.
 
 use std::collections::HashSet;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -10,9 +11,12 @@ use arrow::array::{
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{cast, nullif, take};
 use arrow::datatypes::{DataType, Fields};
+use arrow::row::{RowConverter, SortField};
+use arrow::util::display::array_value_to_string;
 use grebe_base::{Error, Result};
 
 use super::scalars::{self, Misfit};
+use super::stored::map_of;
 use super::{Column, ColumnType, TableSchema};
 
 /// An array of Arrow's null type takes no bytes to send, whatever length it claims.
@@ -71,9 +75,16 @@ fn convert(array: &ArrayRef, kind: &ColumnType) -> Result<ArrayRef, Misfit> {
         (DataType::Struct(_), ColumnType::Struct(columns)) => {
             convert_struct(array.as_struct(), columns)
         }
-        (_, ColumnType::List(_) | ColumnType::Map(_) | ColumnType::Struct(_)) => {
-            Err(Misfit::wrong_type(array, kind))
+        (DataType::Map(..), ColumnType::KeyedMap(entry)) => {
+            convert_keyed_map(array.as_map(), entry)
         }
+        (
+            _,
+            ColumnType::List(_)
+            | ColumnType::Map(_)
+            | ColumnType::KeyedMap(_)
+            | ColumnType::Struct(_),
+        ) => Err(Misfit::wrong_type(array, kind)),
         _ => scalars::convert(array, kind),
     }
 }
@@ -153,19 +164,57 @@ fn convert_map(array: &MapArray, value: &Column) -> Result<ArrayRef, Misfit> {
     let keys = convert_child(&keys, &key, None).map_err(|it| in_row(it, &offsets))?;
     let values = convert_child(&values, value, None).map_err(|it| in_row(it, &offsets))?;
 
-    // Readers disagree on which of two entries with one key counts.
-    let (texts, mut seen) = (keys.as_string::<i32>(), HashSet::new());
-    for (row, ends) in offsets.windows(2).enumerate() {
-        seen.clear();
-        let mut row_keys = (ends[0]..ends[1]).map(|index| texts.value(index as usize));
-        if let Some(key) = row_keys.find(|key| !seen.insert(*key)) {
-            return Err(Misfit::at(row, format!("map key '{key}' is given twice")));
-        }
-    }
+    let texts = keys.as_string::<i32>();
+    check_keys(&offsets, &keys, |index| texts.value(index))?;
     let entries = StructArray::try_new(value.entry_fields(), vec![keys, values], None)?;
     let nulls = array.nulls().cloned();
     let converted = MapArray::try_new(value.entry_field(), offsets, entries, nulls, false)?;
     Ok(Arc::new(converted))
+}
+
+fn convert_keyed_map(array: &MapArray, entry: &Column) -> Result<ArrayRef, Misfit> {
+    let (offsets, keys) = visible_items(array.offsets(), array.nulls(), array.keys())?;
+    let (_, values) = visible_items(array.offsets(), array.nulls(), array.values())?;
+    let columns = entry.kind.children();
+    let parts = [keys, values].into_iter().zip(columns);
+    let parts = parts.map(|(part, column)| {
+        convert_child(&part, column, None).map_err(|it| in_row(it, &offsets))
+    });
+    let entries = StructArray::try_new(
+        columns.iter().map(Column::field).collect(),
+        parts.collect::<Result<_, _>>()?,
+        None,
+    )?;
+
+    let keys = entries.column(0);
+    let encoded = RowConverter::new(vec![SortField::new(keys.data_type().clone())])?
+        .convert_columns(std::slice::from_ref(keys))?;
+    check_keys(&offsets, keys, |index| encoded.row(index))?;
+    Ok(map_of(&ListArray::try_new(
+        entry.field(),
+        offsets,
+        Arc::new(entries),
+        array.nulls().cloned(),
+    )?)?)
+}
+
+/// Readers disagree on which of two entries with one key counts.
+fn check_keys<K: Eq + Hash>(
+    offsets: &OffsetBuffer<i32>,
+    keys: &ArrayRef,
+    key_at: impl Fn(usize) -> K,
+) -> Result<(), Misfit> {
+    let mut seen = HashSet::new();
+    for (row, ends) in offsets.windows(2).enumerate() {
+        seen.clear();
+        if let Some(index) =
+            (ends[0] as usize..ends[1] as usize).find(|it| !seen.insert(key_at(*it)))
+        {
+            let key = array_value_to_string(keys, index)?;
+            return Err(Misfit::at(row, format!("map key '{key}' is given twice")));
+        }
+    }
+    Ok(())
 }
 
 /// The items of a list or map, without those that were sliced off or lie under a null.

@@ -140,7 +140,6 @@ fn changes_that_would_lose_or_misplace_values_are_refused() {
         (drop("id"), "cannot be dropped"),
         (rename("id", "key"), "cannot be renamed"),
         (rename("n", "D"), "already exists"),
-        (rename("n", "a b"), "only ASCII letters"),
         (rename("n", IS_DELETED), "marks deletes"),
         (add(RECORD_KEY, DataType::Utf8), "keeps this name"),
         (add("n.x", DataType::Utf8), "only a struct"),

@@ -1,9 +1,10 @@
 //! Changing a table's columns. No file is rewritten: readers find each column by its id.
 
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Fields};
 use grebe_base::{Error, Result};
 
 use super::history::{Source, Version};
+use super::names::stored_name;
 use super::{Column, ColumnType, IS_DELETED, TableSchema, column};
 use crate::{InstantTime, KeyGenerator, TableConfig};
 
@@ -106,8 +107,10 @@ fn confused_name(now: &[Column], then: &[Column]) -> Option<String> {
                 Some(format!("{name} is called {} in older files", old.name))
             }
             Some(old) => confused_name(column.kind.children(), old.kind.children()),
-            None => (then.iter().any(|old| old.name.eq_ignore_ascii_case(name)))
-                .then(|| format!("older files have another column called {name}")),
+            None => (then
+                .iter()
+                .any(|old| stored_name(&old.name).eq_ignore_ascii_case(&stored_name(name))))
+            .then(|| format!("older files have another column called {name}")),
         }
     })
 }
@@ -123,6 +126,11 @@ fn apply(
     };
     let mut parent = root;
     for step in outer {
+        if matches!(parent, ColumnType::KeyedMap(_)) {
+            return Err(Error::invalid(format!(
+                "the parts of a {parent} cannot be changed"
+            )));
+        }
         let at = position(parent.children(), step)?;
         parent = &mut parent.children_mut()[at].kind;
     }
@@ -136,7 +144,7 @@ fn apply(
                 Place::Last => siblings.len(),
                 Place::After(other) => position(siblings, other)? + 1,
             };
-            let field = Fields::from(vec![Field::new(name, kind.clone(), true)]);
+            let field = Fields::from(vec![column::declared_field(name, kind.clone())]);
             siblings.splice(at..at, column::from_fields(&field, next_id)?);
         }
         ColumnChange::Drop { .. } => {
@@ -165,7 +173,7 @@ fn apply(
         ColumnChange::Widen { to, .. } => {
             let at = position(parent.children(), name)?;
             let kind = &mut parent.children_mut()[at].kind;
-            let to = column::from_type(to, &mut 0, 0)?;
+            let to = column::from_field(&column::declared_field(name, to.clone()), &mut 0, 0)?;
             if !keeps_text(kind, &to) {
                 refuse_for(role, "given a type in which its values read differently")?;
             }

@@ -10,7 +10,8 @@ use crate::InstantTime;
 
 pub(super) fn to_json(version: &Version, next_id: u32) -> Value {
     let meta = meta_columns();
-    let mut schema = record(meta.iter().chain(&version.columns));
+    let columns = Vec::from_iter(version.columns.iter().map(Column::stored));
+    let mut schema = record(meta.iter().chain(&columns));
     let number = version.since.and_then(|it| it.to_string().parse().ok());
     schema["version_id"] = number.unwrap_or(0_u64).into();
     schema["max_column_id"] = next_id.saturating_sub(1).into();
@@ -29,17 +30,17 @@ fn type_json(kind: &ColumnType) -> Value {
     match kind {
         ColumnType::Boolean => json!("boolean"),
         ColumnType::Int8 | ColumnType::Int16 | ColumnType::Int32 => json!("int"),
-        ColumnType::Int64 => json!("long"),
+        ColumnType::Int64 | ColumnType::Time | ColumnType::Duration => json!("long"),
         ColumnType::Float32 => json!("float"),
         ColumnType::Float64 => json!("double"),
         ColumnType::Decimal { precision, scale } => json!(format!("decimal({precision}, {scale})")),
-        ColumnType::String => json!("string"),
+        ColumnType::String | ColumnType::Interval | ColumnType::Uuid => json!("string"),
         ColumnType::Binary => json!("binary"),
         ColumnType::Date => json!("date"),
         ColumnType::Timestamp => json!("timestamp"),
         // Hudi writes this with hyphens, but can read it only with underscores.
         ColumnType::TimestampNtz => json!("local_timestamp_micros"),
-        ColumnType::List(element) => json!({
+        ColumnType::List(element) | ColumnType::KeyedMap(element) => json!({
             "type": "array",
             "element_id": element.id,
             "element": type_json(&element.kind),

@@ -11,8 +11,10 @@ use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 use grebe_base::{Error, Result};
 
 use super::history::{Source as Writer, Version};
+use super::names::stored_name;
 use super::promote::promote;
 use super::scalars::Misfit;
+use super::stored::{entries_of, map_of};
 use super::{Column, ColumnType, META_COLUMNS, RECORD_KEY, TableSchema, meta_columns};
 use crate::{InstantTime, KeyGenerator, TableConfig};
 
@@ -114,9 +116,13 @@ fn is_coded_text(array: &ArrayRef) -> bool {
     matches!(array.data_type(), DataType::Dictionary(_, values) if **values == DataType::Utf8)
 }
 
+/// Rows that are cached as they were written still have the column's own name.
 fn position(fields: &Fields, name: &str) -> Option<usize> {
-    let exact = fields.iter().position(|field| field.name() == name);
-    exact.or_else(|| (fields.iter()).position(|field| field.name().eq_ignore_ascii_case(name)))
+    let stored = stored_name(name);
+    let exact = fields
+        .iter()
+        .position(|field| [name, &stored].contains(&field.name().as_str()));
+    exact.or_else(|| (fields.iter()).position(|field| field.name().eq_ignore_ascii_case(&stored)))
 }
 
 impl Source {
@@ -257,7 +263,7 @@ impl ColumnMapping {
         written: &ColumnType,
         wanted: &ColumnType,
     ) -> Result<ArrayRef, Misfit> {
-        use ColumnType::{List, Map, Struct};
+        use ColumnType::{KeyedMap, List, Map, Struct};
         let nulls = array.nulls().cloned();
         Ok(match (array.data_type(), written, wanted) {
             (DataType::List(_), List(then), List(now)) => {
@@ -266,6 +272,15 @@ impl ColumnMapping {
                 let offsets = list.offsets().clone();
                 Arc::new(ListArray::try_new(now.field(), offsets, items, nulls)?)
             }
+            (DataType::List(_), KeyedMap(then), KeyedMap(now)) => map_of(
+                self.adapt(array, &List(then.clone()), &List(now.clone()))?
+                    .as_list(),
+            )?,
+            (DataType::Map(..), KeyedMap(_), KeyedMap(_)) => self.adapt(
+                &(Arc::new(entries_of(array.as_map())?) as _),
+                written,
+                wanted,
+            )?,
             (DataType::Map(..), Map(then), Map(now)) => {
                 let map = array.as_map();
                 let keys = promote(map.keys(), &ColumnType::String)?;

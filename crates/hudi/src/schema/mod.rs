@@ -16,27 +16,36 @@ mod foreign_tests;
 mod history;
 mod internal;
 mod mapping;
+mod names;
 mod promote;
 mod scalars;
+mod stored;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::OnceLock;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use grebe_base::{Error, Result};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub use column::type_name;
+use arrow::array::ArrayRef;
+use arrow::datatypes::FieldRef;
 pub(crate) use column::{Column, ColumnType, decimal_bytes};
+pub use column::{UUID_BYTES, declared_field, is_uuid, type_name};
 pub use evolve::{ColumnChange, Place};
 pub(crate) use extent::check_extent;
 pub(crate) use foreign::{AvroColumns, SchemaTrail};
 pub(crate) use history::{HISTORY_FOLDER, HISTORY_SUFFIX, history_instant};
 use history::{Source, Version};
 pub use mapping::{ColumnMapping, StoredRows};
+pub(crate) use names::stored_names;
+pub use names::{quote_name, stored_name};
+pub use promote::{java_text, java_texts};
+pub use stored::{uuid_bytes, uuid_texts};
 
 pub const COMMIT_TIME: &str = "_hoodie_commit_time";
 pub const RECORD_KEY: &str = "_hoodie_record_key";
@@ -63,6 +72,7 @@ struct Inner {
     stored: Stored,
     columns: SchemaRef,
     with_meta: SchemaRef,
+    in_files: OnceLock<SchemaRef>,
     index_by_lowercase_name: HashMap<String, usize>,
 }
 
@@ -108,6 +118,7 @@ impl TableSchema {
         Self(Arc::new(Inner {
             columns: schema_of(&mut columns.iter()),
             with_meta: schema_of(&mut meta_columns().iter().chain(columns)),
+            in_files: OnceLock::new(),
             index_by_lowercase_name: names.zip(0..).collect(),
             stored,
         }))
@@ -120,6 +131,45 @@ impl TableSchema {
     /// The columns of a data file: [`META_COLUMNS`], then the user's.
     pub fn with_meta(&self) -> &SchemaRef {
         &self.0.with_meta
+    }
+
+    /// [`Self::with_meta`], with the names and types that files give those columns.
+    pub fn in_files(&self) -> &SchemaRef {
+        self.0.in_files.get_or_init(|| {
+            let meta = meta_columns();
+            let fields = meta
+                .iter()
+                .chain(self.user_columns())
+                .map(|it| it.stored().field());
+            Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+        })
+    }
+
+    /// The values of column `at` of [`Self::with_meta`], as one of [`Self::in_files`].
+    pub fn for_files(&self, at: usize, values: &ArrayRef) -> Result<ArrayRef> {
+        stored::to_stored(values, self.in_files().field(at).data_type()).map_err(Error::internal)
+    }
+
+    /// Column `at` as clients see it, which differs from [`Self::columns`] only for a UUID.
+    pub fn declared(&self, at: usize) -> FieldRef {
+        let column = &self.user_columns()[at];
+        match column.kind {
+            ColumnType::Uuid => declared_field(&column.name, UUID_BYTES)
+                .with_nullable(column.nullable)
+                .into(),
+            _ => Arc::clone(&self.columns().fields()[at]),
+        }
+    }
+
+    pub fn declared_columns(&self) -> Schema {
+        Schema::new(Vec::from_iter(
+            (0..self.user_columns().len()).map(|at| self.declared(at)),
+        ))
+    }
+
+    /// The type of column `at` in SQL.
+    pub fn type_name(&self, at: usize) -> String {
+        self.user_columns()[at].kind.to_string()
     }
 
     /// The place of a column in [`Self::columns`], ignoring case.

@@ -28,7 +28,12 @@ pub(super) fn promote(array: &ArrayRef, kind: &ColumnType) -> Result<ArrayRef, M
         (source, target @ (Float32 | Float64 | Utf8)) if source.is_integer() => {
             cast_with_options(array, target, &strict)?
         }
-        (Null | Dictionary(..), target)
+        (Dictionary(..), DataType::Interval(_)) => {
+            promote(&cast_with_options(array, &Utf8, &strict)?, kind)?
+        }
+        (DataType::Int64, target @ (DataType::Time64(_) | DataType::Duration(_)))
+        | (Utf8, target @ DataType::Interval(_))
+        | (Null | Dictionary(..), target)
         | (Binary | Date32 | Decimal128(..), target @ Utf8)
         | (Utf8, target @ (Binary | Date32))
         | (Utf8 | Float32 | Float64, target @ Decimal128(..)) => {
@@ -38,23 +43,22 @@ pub(super) fn promote(array: &ArrayRef, kind: &ColumnType) -> Result<ArrayRef, M
     })
 }
 
+pub fn java_texts<T: LowerExp + ToString>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
+    Arc::new(StringArray::from_iter(
+        values.into_iter().map(|value| value.map(java_text)),
+    ))
+}
+
 /// As `Double.toString`, which has an exponent outside 0.001 to ten million.
-fn java_texts<T: LowerExp + ToString>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
+pub fn java_text(value: impl LowerExp + ToString) -> String {
     let with_point = |digits: &str| match digits.contains('.') {
         true => digits.to_owned(),
         false => format!("{digits}.0"),
     };
-    let text = |value: T| {
-        let scientific = format!("{value:e}");
-        match scientific.split_once('e') {
-            None => scientific.replace("inf", "Infinity"),
-            Some((_, power)) if matches!(power.parse(), Ok(-3..=6)) => {
-                with_point(&value.to_string())
-            }
-            Some((digits, power)) => format!("{}E{power}", with_point(digits)),
-        }
-    };
-    Arc::new(StringArray::from_iter(
-        values.into_iter().map(|value| value.map(text)),
-    ))
+    let scientific = format!("{value:e}");
+    match scientific.split_once('e') {
+        None => scientific.replace("inf", "Infinity"),
+        Some((_, power)) if matches!(power.parse(), Ok(-3..=6)) => with_point(&value.to_string()),
+        Some((digits, power)) => format!("{}E{power}", with_point(digits)),
+    }
 }

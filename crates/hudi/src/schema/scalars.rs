@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use arrow::array::StringArray;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::compute::kernels::cmp::distinct;
@@ -15,6 +16,9 @@ use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
 use super::{ColumnType, type_name};
+use super::{UUID_BYTES, uuid_texts};
+
+const MICROS_IN_A_DAY: i64 = 86_400_000_000;
 
 /// Why an array does not fit a column.
 #[derive(Debug)]
@@ -64,7 +68,23 @@ pub(super) fn convert(array: &ArrayRef, kind: &ColumnType) -> Result<ArrayRef, M
     };
     check_precision(array)?;
     let target = kind.arrow();
+    if *kind == ColumnType::Uuid {
+        return to_uuids(array);
+    }
     match (array.data_type(), &target) {
+        (DataType::Time32(unit) | DataType::Time64(unit), DataType::Time64(_)) => {
+            let micros = to_micros(array, *unit, kind)?;
+            let is_outside =
+                |it: Option<i64>| it.is_some_and(|it| !(0..MICROS_IN_A_DAY).contains(&it));
+            match micros.iter().position(is_outside) {
+                Some(index) => Err(Misfit::at(index, "a TIME lies before 24:00")),
+                None => Ok(cast(&micros, &target)?),
+            }
+        }
+        (DataType::Duration(unit), DataType::Duration(_)) => {
+            Ok(cast(&to_micros(array, *unit, kind)?, &target)?)
+        }
+        (DataType::Interval(_), DataType::Interval(_)) => Ok(cast(array, &target)?),
         (source, _) if *source == target => Ok(array.clone()),
         (Utf8View, Utf8) => from_views(array, array.as_string_view().lengths(), &target),
         (BinaryView, Binary) => from_views(array, array.as_binary_view().lengths(), &target),
@@ -84,6 +104,25 @@ pub(super) fn convert(array: &ArrayRef, kind: &ColumnType) -> Result<ArrayRef, M
         }
         _ => Err(Misfit::wrong_type(array, kind)),
     }
+}
+
+fn to_uuids(array: &ArrayRef) -> Result<ArrayRef, Misfit> {
+    if *array.data_type() == UUID_BYTES {
+        return Ok(Arc::new(uuid_texts(array.as_fixed_size_binary())));
+    }
+    let kind = &ColumnType::Uuid;
+    let texts = convert(array, &ColumnType::String).map_err(|_| Misfit::wrong_type(array, kind))?;
+    let uuids = texts
+        .as_string::<i32>()
+        .iter()
+        .enumerate()
+        .map(|(index, text)| {
+            let uuid = text.map(uuid::Uuid::try_parse).transpose();
+            Ok(uuid
+                .map_err(|_| Misfit::value(&texts, index, kind))?
+                .map(|it| it.to_string()))
+        });
+    Ok(Arc::new(uuids.collect::<Result<StringArray, Misfit>>()?))
 }
 
 fn is_utc(zone: &str) -> bool {

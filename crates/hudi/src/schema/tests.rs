@@ -70,21 +70,24 @@ fn what_hudi_cannot_hold_is_refused_by_name() {
     for (name, kind, problem) in [
         (
             "c",
-            DataType::Time64(TimeUnit::Microsecond),
+            DataType::Union(
+                arrow::datatypes::UnionFields::empty(),
+                arrow::datatypes::UnionMode::Dense,
+            ),
             "column c: Hudi cannot hold",
         ),
         ("c", DataType::Decimal256(39, 0), "DECIMAL(39,0)"),
         ("c", DataType::Decimal128(5, -1), "DECIMAL(5,-1)"),
         (
             "c",
-            map_of(DataType::Int32, DataType::Int32),
-            "keys must be STRING",
+            struct_of(&[
+                ("a b", DataType::Int8, true),
+                ("a_x20b", DataType::Int8, true),
+            ]),
+            "would both be a_x20b",
         ),
-        ("c", list_of(DataType::Null), "NULL has no type"),
         ("c", twice, "column c: field A is given twice"),
         ("c", deep, "nested more than 16"),
-        ("a b", DataType::Int8, "column 'a b'"),
-        ("", DataType::Int8, "column ''"),
         ("_HOODIE_record_key", DataType::Utf8, "of its own"),
         (IS_DELETED, DataType::Utf8, "BOOLEAN"),
     ] {

@@ -2,7 +2,9 @@
 
 use grebe_base::{Error, Result};
 
+use crate::config::TIME_PARTITIONS;
 use crate::config::{INDEX_TYPE, KEYED_BUCKETS, KEYLESS_BUCKETS, TABLE_WIDE_KEY};
+use crate::keys::Period;
 use crate::keys::TimeFolders;
 use crate::properties::Properties;
 use crate::{Buckets, Dialect, TableConfig, TableType};
@@ -118,6 +120,9 @@ impl Settings {
 
     fn read_key_generator(&mut self, properties: &Properties) {
         let config = &mut self.config;
+        if properties.get(TIME_PARTITIONS).is_some() {
+            return read_time_partitions(config, properties);
+        }
         let mut time_fields = Vec::new();
         let entries = properties.list("hoodie.table.partition.fields");
         for entry in &entries {
@@ -179,6 +184,21 @@ impl Settings {
             fields: fields.unwrap_or_else(|| config.key_fields.clone()),
             count: count.unwrap_or(0),
         });
+    }
+}
+
+fn read_time_partitions(config: &mut TableConfig, properties: &Properties) {
+    for entry in properties.list(TIME_PARTITIONS) {
+        let (field, name) = entry.split_once(':').unwrap_or((&entry, ""));
+        config.partition_fields.push(field.to_owned());
+        match Period::ALL.into_iter().find(|it| it.name() == name) {
+            Some(period) => drop(config.time_partitions.insert(field.to_owned(), period)),
+            None if name.is_empty() => {}
+            None => {
+                config.dialect.opaque_paths =
+                    Some(format!("Grebe does not know its period, {name}"))
+            }
+        }
     }
 }
 

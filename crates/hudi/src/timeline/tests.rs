@@ -90,7 +90,7 @@ fn query_times_select_what_spark_selects() {
         "",
         "20261225",
         "26-12-25",
-        "2026-12-25 10:10:00+09:00",
+        "2026-12-25 10:10:00 Asia/Seoul",
         "yesterday",
     ] {
         assert_invalid(InstantTime::parse_query_time(text), "is not a time");

@@ -41,6 +41,7 @@ impl InstantTime {
                 17 => instant_millis(text),
                 // Spark compares text, where 14 digits come before every instant of that second.
                 14 => instant_millis(&format!("{text}000")).map(|millis| millis - 1),
+                12 => instant_millis(&format!("{text}00000")).map(|millis| millis - 1),
                 13 => text.parse().ok(),
                 10 => text.parse().ok().map(|seconds: i64| seconds * 1000),
                 _ => None,
@@ -51,7 +52,7 @@ impl InstantTime {
         let millis = millis.ok_or_else(|| {
             Error::invalid(format!(
                 "'{text}' is not a time: use an instant (yyyyMMddHHmmssSSS or yyyyMMddHHmmss), \
-                 yyyy-MM-dd, yyyy-MM-dd HH:mm:ss[.SSS] in UTC, or epoch seconds or milliseconds"
+                 yyyy-MM-dd, yyyy-MM-dd HH:mm:ss[.SSS] in UTC or with an offset, or epoch seconds or milliseconds"
             ))
         })?;
         Self::from_unix_millis(millis)
@@ -77,7 +78,16 @@ fn calendar_millis(text: &str) -> Option<i64> {
         return Some(day.and_hms_opt(0, 0, 0)?.and_utc().timestamp_millis());
     }
     let spaced = text.replacen('T', " ", 1);
-    let time = NaiveDateTime::parse_from_str(&spaced, "%Y-%m-%d %H:%M:%S%.f").ok()?;
+    let zoned = || {
+        Some(
+            DateTime::parse_from_str(&spaced, "%Y-%m-%d %H:%M:%S%.f%#z")
+                .ok()?
+                .naive_utc(),
+        )
+    };
+    let time = NaiveDateTime::parse_from_str(&spaced, "%Y-%m-%d %H:%M:%S%.f")
+        .ok()
+        .or_else(zoned)?;
     let rest_of_second = if text.contains('.') { 0 } else { 999 };
     Some(time.and_utc().timestamp_millis() + rest_of_second)
 }

@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-use arrow::datatypes::DataType;
+use arrow::compute::kernels::cast_utils::string_to_time_nanoseconds;
+use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Timelike};
 
 use crate::Options;
@@ -125,6 +126,26 @@ impl Converter<'_> {
         }
     }
 
+    pub fn uuid(self) -> Result<Vec<u8>, String> {
+        let bytes = scalars::from_hex(&self.text().replace(['-', '{', '}'], ""));
+        bytes
+            .filter(|it| it.len() == 16)
+            .ok_or_else(|| self.unlike("a UUID", ""))
+    }
+
+    pub fn interval(self) -> Result<IntervalMonthDayNano, String> {
+        scalars::parse_interval(self.text())
+            .ok_or_else(|| self.unlike("a length of time, such as 2 days 03:00:00", ""))
+    }
+
+    fn time_of_day(&self) -> Result<i64, String> {
+        let nanos = string_to_time_nanoseconds(self.text())
+            .map_err(|_| self.unlike("a time of day", ""))?;
+        (nanos % 1000 == 0)
+            .then_some(nanos / 1000)
+            .ok_or_else(|| self.unfit(", which holds microseconds"))
+    }
+
     /// The count that stands in for it, if it is an infinite date or time.
     pub fn infinity(self) -> Option<i64> {
         let sign = Infinity::of(self.value, self.kind, self.options.is_debezium())?;
@@ -142,6 +163,9 @@ impl Converter<'_> {
         match self.kind {
             DataType::Date32 => self.days(),
             DataType::Timestamp(_, zone) => self.microseconds(zone.is_some()),
+            DataType::Time64(_) => self.time_of_day(),
+            DataType::Duration(_) => scalars::interval_micros(self.interval()?)
+                .ok_or_else(|| self.unfit(", which holds no months or nanoseconds")),
             _ => self.integer(),
         }
     }

@@ -6,16 +6,17 @@ mod scalar;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListArray, MapArray, NullBufferBuilder, StringBuilder, StructArray};
+use arrow::array::{ArrayRef, ListArray, MapArray, NullBufferBuilder, StructArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Field, Fields};
 use arrow::error::ArrowError;
 use grebe_base::Result;
 use grebe_guard::memory;
+use grebe_hudi::declared_field;
 
 pub(crate) use self::scalar::Scalar;
-use crate::json::parse_json;
 use crate::notes::Notes;
+use crate::scalars::parse_nested;
 use crate::survey::{Keys, Place};
 use crate::text::Context;
 use crate::value::{Text, Value, quoted};
@@ -43,7 +44,7 @@ enum Values {
 enum Nested {
     /// With the length of each.
     List(Box<Column>, Vec<usize>),
-    Map(StringBuilder, Box<Column>, Vec<usize>),
+    Map(Box<Column>, Box<Column>, Vec<usize>),
     Struct(Members),
 }
 
@@ -98,7 +99,7 @@ impl Members {
             .collect::<Result<Vec<_>, _>>()?;
         let named = self.columns.iter().zip(&arrays);
         let fields =
-            named.map(|(column, array)| Field::new(&column.name, array.data_type().clone(), true));
+            named.map(|(column, array)| declared_field(&column.name, array.data_type().clone()));
         Ok((fields.collect(), arrays))
     }
 }
@@ -116,11 +117,11 @@ impl Column {
         Self::nested(name, path, Nested::List(Box::new(item), Vec::new()))
     }
 
-    pub fn map(name: String, path: String, item: Self) -> Self {
+    pub fn map(name: String, path: String, key: Self, item: Self) -> Self {
         Self::nested(
             name,
             path,
-            Nested::Map(StringBuilder::new(), Box::new(item), Vec::new()),
+            Nested::Map(Box::new(key), Box::new(item), Vec::new()),
         )
     }
 
@@ -159,11 +160,10 @@ impl Column {
             }
             Values::Nested(nested, nulls) => (nested, nulls),
         };
-        // A field of CSV holds such a value as JSON.
-        let parsed = value.text().map(|text| match text.trim() {
-            "" => Ok(Value::Null),
-            text => parse_json(text),
-        });
+
+        let parsed = value
+            .text()
+            .map(|text| parse_nested(text, matches!(nested, Nested::List(..))));
         let parsed = parsed
             .transpose()
             .map_err(|cause| at.refuse(path, format!("{value}: {cause}")))?;
@@ -190,8 +190,7 @@ impl Column {
                             at.refuse(path, format!("the key {} is given twice", quoted(key)))
                         );
                     }
-                    *appending.bytes += key.len();
-                    keys.append_value(key);
+                    keys.append(&Value::Number(key.clone()), appending)?;
                     item.append_item(value, appending)?;
                 }
             }
@@ -208,7 +207,7 @@ impl Column {
             Values::Scalar(scalar) => return scalar.finish(),
             Values::Nested(nested, nulls) => (nested, nulls.finish()),
         };
-        let field = |name, array: &ArrayRef| Field::new(name, array.data_type().clone(), true);
+        let field = |name, array: &ArrayRef| declared_field(name, array.data_type().clone());
         Ok(match nested {
             Nested::List(item, lengths) => {
                 let (items, offsets) = (
@@ -223,7 +222,7 @@ impl Column {
                 )?)
             }
             Nested::Map(keys, item, lengths) => {
-                let (keys, items): (ArrayRef, _) = (Arc::new(keys.finish()), item.finish()?);
+                let (keys, items): (ArrayRef, _) = (keys.finish()?, item.finish()?);
                 let pair = vec![
                     field("key", &keys).with_nullable(false),
                     field("value", &items),

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryBuilder, BooleanBuilder, Decimal128Builder, Float32Builder, Float64Builder,
-    Int64Builder, StringBuilder,
+    ArrayRef, BinaryBuilder, BooleanBuilder, Decimal128Builder, FixedSizeBinaryBuilder,
+    Float32Builder, Float64Builder, Int64Builder, IntervalMonthDayNanoBuilder, StringBuilder,
 };
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
@@ -37,6 +37,8 @@ enum Builder {
     Double(Float64Builder),
     Decimal(Decimal128Builder),
     Binary(BinaryBuilder),
+    Uuid(FixedSizeBinaryBuilder),
+    Interval(IntervalMonthDayNanoBuilder),
     Text(StringBuilder),
 }
 
@@ -50,6 +52,8 @@ impl Scalar {
                 Builder::Decimal(Decimal128Builder::new().with_data_type(kind.clone()))
             }
             DataType::Binary => Builder::Binary(BinaryBuilder::new()),
+            DataType::FixedSizeBinary(_) => Builder::Uuid(FixedSizeBinaryBuilder::new(16)),
+            DataType::Interval(_) => Builder::Interval(IntervalMonthDayNanoBuilder::new()),
             DataType::Utf8 => Builder::Text(StringBuilder::new()),
             _ => Builder::Count(Int64Builder::new()),
         };
@@ -67,9 +71,8 @@ impl Scalar {
         Self { spellings, ..self }
     }
 
-    /// An array of one value.
-    pub fn of_text(
-        text: Option<&str>,
+    pub fn of_texts<'a>(
+        texts: impl IntoIterator<Item = Option<&'a str>>,
         kind: &DataType,
         options: &Options,
     ) -> Result<ArrayRef, String> {
@@ -79,8 +82,14 @@ impl Scalar {
             ..Reading::default()
         };
         let mut scalar = Self::new(kind.clone(), Vec::new());
-        let value = text.map_or(Value::Null, |text| Value::String(text.into()));
-        scalar.push(&value, reading, options, |_| {})?;
+        for text in texts {
+            scalar.push(
+                &text.map_or(Value::Null, |text| Value::String(text.into())),
+                reading,
+                options,
+                |_| {},
+            )?;
+        }
         scalar.finish().map_err(|cause| cause.to_string())
     }
 
@@ -152,6 +161,13 @@ impl Scalar {
                 it.append_option(bytes.as_ref());
                 return Ok(bytes.map_or(0, |it| it.len()));
             }
+            Builder::Interval(it) => {
+                it.append_option(converter.map(Converter::interval).transpose()?)
+            }
+            Builder::Uuid(it) => match converter.map(Converter::uuid).transpose()? {
+                Some(bytes) => it.append_value(bytes).map_err(|cause| cause.to_string())?,
+                None => it.append_null(),
+            },
             Builder::Text(it) if is_null => it.append_null(),
             Builder::Text(it) => {
                 let text = value
@@ -172,6 +188,8 @@ impl Scalar {
             Builder::Double(it) => Arc::new(it.finish()),
             Builder::Decimal(it) => Arc::new(it.finish()),
             Builder::Binary(it) => Arc::new(it.finish()),
+            Builder::Uuid(it) => Arc::new(it.finish()),
+            Builder::Interval(it) => Arc::new(it.finish()),
             Builder::Text(it) => Arc::new(it.finish()),
         })
     }

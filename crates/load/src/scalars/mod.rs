@@ -1,13 +1,17 @@
 //! Numbers, dates and bytes as text spells them.
 
+mod arrays;
 mod infinity;
+mod intervals;
 mod number;
 mod time;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+pub(crate) use arrays::{parse_array, parse_nested};
 pub(crate) use infinity::Infinity;
+pub use intervals::{interval_micros, parse_interval};
 pub(crate) use number::Number;
 pub(crate) use time::{Day, Moment, Time, unit_of_recent};
 

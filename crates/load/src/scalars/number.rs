@@ -18,6 +18,8 @@ pub(crate) struct Number {
     /// It is written without a fraction or an exponent.
     pub is_integer: bool,
     pub has_exponent: bool,
+    /// The digits after its mark, with the zeros at the end.
+    pub decimals: usize,
     /// As a postcode or a telephone number starts: with a 0 or a + that a number would lose.
     pub is_code: bool,
     /// Such as `555 123 456` or `10.100.100.100`: a number only among other numbers.
@@ -82,6 +84,7 @@ impl Number {
             digits,
             is_integer,
             has_exponent: exponent.is_some(),
+            decimals: fraction.len(),
             fraction_with: None,
             is_code: (whole.len() > 1 && whole.starts_with('0'))
                 || (is_integer && text.starts_with('+')),

@@ -1,6 +1,7 @@
 //! The first pass over text files.
 
 mod clues;
+mod postgres;
 mod scalar;
 mod settle;
 mod shape;
@@ -165,7 +166,7 @@ fn check_flags_used(row: &Struct, context: &Context) -> Result<()> {
     fn has(shape: &Struct, column: &str) -> bool {
         let has_below = |mut kind: &Kind| loop {
             match kind {
-                Kind::List(item, _) | Kind::Map(item) => kind = &item.kind,
+                Kind::List(item, _) | Kind::Map(item, _) => kind = &item.kind,
                 Kind::Struct(inner) => break has(inner, column),
                 Kind::Scalar(..) => break false,
             }
@@ -177,26 +178,9 @@ fn check_flags_used(row: &Struct, context: &Context) -> Result<()> {
             || (shape.fields.iter())
                 .any(|it| it.path.eq_ignore_ascii_case(column) || has_below(&it.kind))
     }
-    let renamed = context
-        .options
-        .rename
-        .iter()
-        .map(|(from, _)| ("--rename", from));
-    let typed = context
-        .options
-        .column_type
-        .iter()
-        .map(|(column, _)| ("--column-type", column));
-    let is_used = |it: &str| has(row, it) || context.options.names_folder(it, &context.folders);
-    match renamed
-        .chain(typed)
-        .find(|(_, column)| !row.fields.is_empty() && !is_used(column))
-    {
-        Some((flag, column)) => Err(Error::invalid(format!(
-            "{flag} names {column}, which no file has"
-        ))),
-        None => Ok(()),
-    }
+    context.options.check_columns_exist(|it| {
+        row.fields.is_empty() || has(row, it) || context.options.names_folder(it, &context.folders)
+    })
 }
 
 fn note_unmatched(row: &Struct, input: &Input, context: &Context, notes: &mut Notes) {
@@ -217,7 +201,7 @@ fn note_unmatched(row: &Struct, input: &Input, context: &Context, notes: &mut No
             .filter(|name| !context.options.names_folder(name, &context.folders));
         note(
             absent.collect(),
-            "these columns become NULL, where --partial would keep their stored values",
+            "these columns become NULL or their default, where --partial would keep their stored values",
         );
     }
 }

@@ -107,6 +107,9 @@ pub(super) fn tally(
         tally.add_time(&time, at, text);
     } else {
         tally.count(Class::Text, at, text);
+        if is_cell {
+            tally.postgres.add(text);
+        }
     }
 }
 

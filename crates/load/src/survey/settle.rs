@@ -6,6 +6,7 @@ use grebe_base::Result;
 use super::clues::{Clues, Reading};
 use super::shape::{Kind, Shape, Struct};
 use crate::build::{Column, Members, Scalar};
+use crate::names::find_name;
 use crate::notes::Notes;
 use crate::options::{DateOrder, DecimalForm, Mark};
 use crate::text::Context;
@@ -57,7 +58,7 @@ fn infer(shape: &mut Shape, habits: &mut [Habits], context: &Context) -> Result<
             *known = Some(kind);
             Ok(())
         }
-        Kind::List(item, _) | Kind::Map(item) => infer(item, habits, context),
+        Kind::List(item, _) | Kind::Map(item, _) => infer(item, habits, context),
         Kind::Struct(inner) => inner
             .fields
             .iter_mut()
@@ -82,6 +83,14 @@ fn column(shape: Shape, habits: &[Habits], context: &Context, notes: &mut Notes)
     let Shape { name, path, kind } = shape;
     let text = || Scalar::new(DataType::Utf8, Vec::new());
     Ok(match kind {
+        Kind::Scalar(Some(DataType::List(item)), ..) => {
+            let item = Column::scalar(
+                name.clone(),
+                path.clone(),
+                Scalar::new(item.data_type().clone(), Vec::new()),
+            );
+            Column::list(name, path, item)
+        }
         Kind::Scalar(kind, tally, mut clues) => {
             clues.resize_with(habits.len(), Clues::default);
             let options = &context.options;
@@ -102,14 +111,17 @@ fn column(shape: Shape, habits: &[Habits], context: &Context, notes: &mut Notes)
             });
             let readings = readings.collect::<Result<_>>()?;
             let mut values = Scalar::new(kind.unwrap_or(DataType::Utf8), readings);
-            let is_key = (context.target.key.iter()).any(|it| it.eq_ignore_ascii_case(&path));
+            let is_key = find_name(&path, context.target.key.iter().map(String::as_str)).is_some();
             if is_key && tally.has_formatted_numbers {
                 values = values.with_one_spelling_each();
             }
             Column::scalar(name, path, values)
         }
         Kind::List(item, _) => Column::list(name, path, column(*item, habits, context, notes)?),
-        Kind::Map(item) => Column::map(name, path, column(*item, habits, context, notes)?),
+        Kind::Map(item, key) => {
+            let key = Column::scalar(name.clone(), path.clone(), Scalar::new(key, Vec::new()));
+            Column::map(name, path, key, column(*item, habits, context, notes)?)
+        }
         // No table can have a struct without fields.
         Kind::Struct(inner) if inner.fields.is_empty() => Column::scalar(name, path, text()),
         Kind::Struct(inner) => Column::object(name, path, members(inner, habits, context, notes)?),

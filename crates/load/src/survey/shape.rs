@@ -9,8 +9,8 @@ use super::clues::Clues;
 use super::tally::Tally;
 use super::{Place, scalar};
 use crate::IS_DELETED;
-use crate::json::parse_json;
 use crate::names::{column_name, find_name};
+use crate::scalars::parse_nested;
 use crate::text::Context;
 use crate::types::type_name;
 use crate::value::{Text, Value, quoted};
@@ -30,7 +30,8 @@ pub(super) enum Kind {
     Scalar(Option<DataType>, Box<Tally>, Vec<Clues>),
     /// With whether its type is known.
     List(Box<Shape>, bool),
-    Map(Box<Shape>),
+    /// With the type of its keys.
+    Map(Box<Shape>, DataType),
     Struct(Struct),
 }
 
@@ -72,8 +73,10 @@ impl Shape {
         let kind = match kind {
             Some(DataType::List(item)) => Kind::List(inner(item.data_type()), true),
             Some(DataType::Map(entry, _)) => match entry.data_type() {
-                DataType::Struct(pair) if pair.len() == 2 => Kind::Map(inner(pair[1].data_type())),
-                other => Kind::Map(inner(other)),
+                DataType::Struct(pair) if pair.len() == 2 => {
+                    Kind::Map(inner(pair[1].data_type()), pair[0].data_type().clone())
+                }
+                other => Kind::Map(inner(other), DataType::Utf8),
             },
             Some(DataType::Struct(known)) => {
                 let fields = known.iter().map(|it| {
@@ -136,7 +139,7 @@ impl Shape {
             (Kind::List(item, _), Value::List(items)) => items
                 .iter()
                 .try_for_each(|it| item.observe(it, at, context)),
-            (Kind::Map(item), Value::Object(entries)) => entries
+            (Kind::Map(item, _), Value::Object(entries)) => entries
                 .iter()
                 .try_for_each(|it| item.observe(&it.1, at, context)),
             (Kind::Struct(fields), Value::Object(members)) => {
@@ -144,7 +147,10 @@ impl Shape {
             }
             (Kind::List(_, false) | Kind::Struct(Struct { known: None, .. }), _) => Err(mixed()),
             // What does not fit a known type is refused when the batches are built.
-            _ => match value.text().and_then(|text| parse_json(text).ok()) {
+            (kind, _) => match value
+                .text()
+                .and_then(|text| parse_nested(text, matches!(kind, Kind::List(..))).ok())
+            {
                 Some(nested @ (Value::List(_) | Value::Object(_))) => {
                     self.observe(&nested, at, context)
                 }
@@ -250,10 +256,10 @@ impl Struct {
             }
             None if self.known.is_none() || (is_row && context.target.add_columns) => {
                 let unfit = || {
-                    at.refuse(&below(key), format!(
-                    "a name can have only Latin letters, digits and _: give --rename {}=NAME",
-                    quoted(key)
-                ))
+                    at.refuse(
+                        &below(key),
+                        format!("a column needs a name: give --rename {}=NAME", quoted(key)),
+                    )
                 };
                 (column_name(wanted).ok_or_else(unfit)?, None)
             }

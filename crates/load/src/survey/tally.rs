@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use grebe_base::Result;
 
+use super::postgres::PostgresClues;
 use super::{Place, Sighting};
 use crate::options::Mark;
 use crate::scalars::{Infinity, Number, Time};
@@ -25,6 +26,10 @@ pub(super) struct Tally {
     stated: Option<DataType>,
     /// Some number is written with more than digits, so another text may give it too.
     pub has_formatted_numbers: bool,
+    pub postgres: PostgresClues,
+    /// The fewest and the most digits that a number is written with after its mark.
+    written_decimals: Option<(usize, usize)>,
+    has_exponents: bool,
     infinities: u64,
     has_codes: bool,
     has_sure_number: bool,
@@ -56,6 +61,9 @@ impl Tally {
     pub fn add_number(&mut self, number: &Number, is_sure: bool, at: Place, text: &str) {
         self.count(Class::Number, at, text);
         self.has_codes |= number.is_code;
+        self.has_exponents |= number.has_exponent;
+        let (fewest, most) = self.written_decimals.unwrap_or((usize::MAX, 0));
+        self.written_decimals = Some((fewest.min(number.decimals), most.max(number.decimals)));
         self.has_sure_number |= is_sure || !number.is_doubtful;
         self.has_fractions |= !number.is_integer;
         let open = number.fraction_with.map(|mark| (at.file, mark));
@@ -137,10 +145,14 @@ impl Tally {
         };
         let (kind, plural) = match class {
             _ if 2 * count <= total => return Ok(DataType::Utf8),
-            Class::Text => return Ok(DataType::Utf8),
+            Class::Text => return Ok(self.postgres.infer(total).unwrap_or(DataType::Utf8)),
             Class::Number if self.has_codes || !self.has_sure_number => return Ok(DataType::Utf8),
             Class::Boolean => (Ok(DataType::Boolean), "true or false"),
-            Class::Number => (self.number_type(column), "numbers"),
+            Class::Number => (
+                self.money_type(context)
+                    .map_or_else(|| self.number_type(column), Ok),
+                "numbers",
+            ),
             Class::Time => (self.time_type(column, context), "dates"),
         };
         // A stray value is likelier a mistake than a reason to make the whole column text.
@@ -152,6 +164,25 @@ impl Tally {
             ))),
             None => kind,
         }
+    }
+
+    /// Money has cents, or is written with three or four decimals throughout. A database's events
+    /// have their own way to say that a number is exact.
+    fn money_type(&self, context: &Context) -> Option<DataType> {
+        let (fewest, most) = self.written_decimals?;
+        let (whole, needed) = (self.extent.0, self.extent.1 as usize);
+        let is_written_so = !self.has_exponents
+            && needed <= most
+            && (most == 2 || (fewest == most && (3..=4).contains(&most)));
+        let scale = if is_written_so { most } else { 2 };
+        ((is_written_so || needed == 2)
+            && !self.has_no_decimal
+            && whole <= 30
+            && !context.options.is_debezium())
+        .then_some(DataType::Decimal128(
+            if whole <= 12 { 18 } else { MAX_DIGITS },
+            scale as i8,
+        ))
     }
 
     fn number_type(&self, column: &str) -> Result<DataType> {

@@ -3,13 +3,13 @@ use std::io::Write;
 use super::{new_table, table};
 use crate::load::BATCH_BYTES;
 
-const COLUMNS: &str = "id BIGINT, name STRING, zip STRING, total DOUBLE, day DATE";
+const COLUMNS: &str = "id BIGINT, name STRING, zip STRING, total DECIMAL(18,2), day DATE";
 const CLEAN: &str = "id,name,zip,total,day
 1,\"Zoë, \"\"Z\"\"\",01234,1234.5,2024-02-01
 2,,98765,-7.25,2024-12-31
 ";
 const ROWS: [&str; 2] = [
-    "1|Zoë, \"Z\"|01234|1234.5|2024-02-01",
+    "1|Zoë, \"Z\"|01234|1234.50|2024-02-01",
     "2|NULL|98765|-7.25|2024-12-31",
 ];
 
@@ -112,9 +112,9 @@ fn names_match_whatever_their_case_and_spacing() {
     assert_eq!(table(known).load(content).columns, known);
     assert_eq!(
         new_table().load(content).columns,
-        "ORDER_ID BIGINT, Grosse_cm BIGINT, _2nd BIGINT"
+        "ORDER ID BIGINT, Größe (cm) BIGINT, 2nd BIGINT"
     );
-    new_table().refuses("id,имя\n1,a\n", &["line 1, column имя", "--rename"]);
+    assert_eq!(table("имя STRING").load("имя\na\n").columns, "имя STRING");
     assert_eq!(
         new_table()
             .with("--rename имя=name")
@@ -123,8 +123,8 @@ fn names_match_whatever_their_case_and_spacing() {
         "id BIGINT, name STRING"
     );
     new_table().refuses(
-        "id,a b,A_B\n1,2,3\n",
-        &["line 1, column a_b", "second time"],
+        "id,a b,A B\n1,2,3\n",
+        &["line 1, column a b", "second time"],
     );
 }
 
@@ -287,9 +287,16 @@ fn names_that_differ_in_a_sign_are_different_columns() {
     let header = "id,Margin $,Margin %,Margin,Rh+,Rh-,q1.1,q11,in ₩,e-mail\n";
     let columns = "id, Margin_dollar, Margin_percent, Margin, Rh_plus, Rh_minus, q1_1, q11, \
                    in_u20a9, e_mail";
-    let loaded = new_table().load(header).columns;
-    assert_eq!(loaded.replace(" STRING", ""), columns);
-    assert_eq!(table(&loaded).load(header).columns, loaded);
+    let known = columns.replace(',', " STRING,") + " STRING";
+    assert_eq!(table(&known).load(header).columns, known);
+    assert_eq!(
+        new_table()
+            .load(header)
+            .columns
+            .replace(" STRING", "")
+            .replace(", ", ","),
+        header.trim()
+    );
     for (column, other) in [
         ("Margin_dollar", "Margin %"),
         ("Margin", "Margin %"),

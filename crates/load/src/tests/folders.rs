@@ -18,7 +18,7 @@ fn folders_give_columns_in_every_format() {
     let parquet = &parquet_file().unwrap()[..];
     for files in [[CSV, CSV], [JSON, JSON], [CSV, JSON], [parquet, parquet]] {
         let loaded = under(&paths, new_table()).load_all(&files);
-        let columns = ", day DATE, n BIGINT, zip STRING, Sales_Area STRING";
+        let columns = ", day DATE, n BIGINT, zip STRING, Sales Area STRING";
         assert!(loaded.columns.ends_with(columns), "{loaded:?}");
         let (first, last) = (&loaded.rows[0], loaded.rows.last().unwrap());
         assert!(

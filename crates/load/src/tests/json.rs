@@ -66,8 +66,8 @@ fn what_is_no_row_is_refused_by_its_line() {
         ("{\"a\":1}\n{\"a\":2,}\n", &["line 2", "character 8"][..]),
         ("{\"a\":1}\n{\"a\":", &["line 2", "not JSON"]),
         ("{\"a\":1} {\"a\":2}", &["line 1"]),
-        ("[{\"a\":1}]", &["line 1", "jq -c '.[]'"]),
-        ("{\n\"a\":1}", &["line 1", "one line"]),
+        ("{}\n[{\"a\":1}]", &["line 2", "jq -c '.[]'"]),
+        ("{\"a\":\n1}", &["line 1", "not JSON"]),
         ("{\"a\":1,\"A\":2}", &["line 1, column a", "second time"]),
         (
             "{\"a\":1}\n{\"a\":[1]}",
@@ -77,7 +77,10 @@ fn what_is_no_row_is_refused_by_its_line() {
             "{\"a\":1}\n{\"a\":2}\n{\"a\":\"x\"}",
             &["line 3, column a", "--column-type"],
         ),
-        (&"[".repeat(10_000), &["nested more than"]),
+        (
+            &format!("{{\"a\":{}", "[".repeat(10_000)),
+            &["nested more than"],
+        ),
     ] {
         jsonl.refuses(content, words);
     }

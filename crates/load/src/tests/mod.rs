@@ -2,6 +2,7 @@ mod blocks;
 mod damage;
 mod debezium;
 mod delimited;
+mod exports;
 mod folders;
 mod json;
 mod values;

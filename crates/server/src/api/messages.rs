@@ -7,7 +7,7 @@ use grebe_coordinator::{
     CompactionKind, CompactionRecord, CompactionState, TableEntry, TableFormat, TableName,
     TimelineEntry,
 };
-use grebe_hudi::{DataFile, FileSlice, Instant, State, TableType, type_name};
+use grebe_hudi::{DataFile, FileSlice, Instant, State, TableType};
 use grebe_proto::v1;
 
 use super::rows::schema_stream;
@@ -42,13 +42,14 @@ pub fn table(entry: &TableEntry) -> Result<v1::Table> {
     let (table, config) = (&entry.definition, &entry.definition.config);
     let kind = match (table.format, config.table_type) {
         (TableFormat::HiveAcid, _) => v1::table::Type::HiveAcid,
+        (TableFormat::Parquet, _) => v1::table::Type::Parquet,
         (_, TableType::CopyOnWrite) => v1::table::Type::CopyOnWrite,
         (_, TableType::MergeOnRead) => v1::table::Type::MergeOnRead,
     };
     let columns = table.schema.columns().fields().iter();
-    let columns = columns.map(|column| v1::Column {
+    let columns = columns.enumerate().map(|(at, column)| v1::Column {
         name: column.name().clone(),
-        sql_type: type_name(column.data_type()),
+        sql_type: table.schema.type_name(at),
         nullable: column.is_nullable(),
         comment: text(table.column_comments.get(column.name())),
     });
@@ -57,7 +58,7 @@ pub fn table(entry: &TableEntry) -> Result<v1::Table> {
         r#type: kind.into(),
         location: entry.info.location.to_string(),
         columns: columns.collect(),
-        schema_arrow_ipc: schema_stream(table.schema.columns())?,
+        schema_arrow_ipc: schema_stream(&table.schema.declared_columns())?,
         key_columns: config.key_fields.clone(),
         table_wide_key: config.table_wide_key,
         partition_columns: config.partition_fields.clone(),

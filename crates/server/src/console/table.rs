@@ -78,6 +78,7 @@ fn slices_of(snapshot: &Snapshot) -> Result<Vec<Arc<FileSlice>>> {
 fn heading(table: &TableDefinition, slices: &[Arc<FileSlice>]) -> Markup {
     let kind = match (table.format, table.config.table_type) {
         (TableFormat::HiveAcid, _) => "Hive ACID, read-only",
+        (TableFormat::Parquet, _) => "Parquet, read-only",
         (_, TableType::CopyOnWrite) => "copy-on-write",
         (_, TableType::MergeOnRead) => "merge-on-read",
     };

@@ -9,12 +9,13 @@ use arrow::error::ArrowError;
 use arrow_flight::sql::{Command, CommandGetPrimaryKeys, CommandGetTables};
 use grebe_base::{Error, ErrorKind, Result};
 use grebe_coordinator::{Coordinator, TableEntry, TableName};
-use grebe_sql::CATALOG;
+use grebe_sql::{CATALOG, ViewColumns};
 
 use super::{sql_info, types, unsupported};
 use crate::sessions::Session;
 
 const TABLE_TYPE: &str = "TABLE";
+const VIEW_TYPE: &str = "VIEW";
 
 pub async fn answer(
     coordinator: &Coordinator,
@@ -39,9 +40,13 @@ pub async fn answer(
         Command::CommandGetTableTypes(command) => {
             let mut types = command.into_builder();
             types.append(TABLE_TYPE);
+            types.append(VIEW_TYPE);
             types.build()
         }
-        Command::CommandGetTables(command) => tables(command, &all_tables(coordinator).await?),
+        Command::CommandGetTables(command) => {
+            let views = session.sql.views(command.include_schema).await?;
+            tables(command, &all_tables(coordinator).await?, views)
+        }
         Command::CommandGetPrimaryKeys(command) => {
             let table = keyed_table(coordinator, session, command).await?;
             primary_keys(table.as_deref()).map_err(Into::into)
@@ -66,15 +71,25 @@ async fn all_tables(coordinator: &Coordinator) -> Result<Vec<Arc<TableEntry>>> {
 fn tables(
     command: CommandGetTables,
     entries: &[Arc<TableEntry>],
+    views: Vec<ViewColumns>,
 ) -> arrow_flight::error::Result<RecordBatch> {
     let mut tables = command.into_builder();
-    for entry in entries {
-        let TableName { database, table } = &entry.definition.name;
-        let columns = entry.definition.schema.columns().fields().iter();
-        let columns: Vec<_> = columns
-            .map(|column| describe(column, database, table))
+    let stored = entries.iter().map(|it| {
+        (
+            it.definition.name.clone(),
+            TABLE_TYPE,
+            it.definition.schema.declared_columns(),
+        )
+    });
+    for (TableName { database, table }, kind, schema) in
+        stored.chain(views.into_iter().map(|it| (it.name, VIEW_TYPE, it.columns)))
+    {
+        let columns: Vec<_> = schema
+            .fields()
+            .iter()
+            .map(|column| describe(column, &database, &table))
             .collect();
-        tables.append(CATALOG, database, table, TABLE_TYPE, &Schema::new(columns))?;
+        tables.append(CATALOG, &database, &table, kind, &Schema::new(columns))?;
     }
     tables.build()
 }
@@ -86,7 +101,7 @@ fn describe(column: &Field, database: &str, table: &str) -> Field {
         ("SCHEMA_NAME", database.to_owned()),
         ("TABLE_NAME", table.to_owned()),
     ];
-    facts.extend(types::name_of(column.data_type()).map(|name| ("TYPE_NAME", name.to_owned())));
+    facts.extend(types::name_of(column).map(|name| ("TYPE_NAME", name.to_owned())));
     if let DataType::Decimal128(precision, scale) = column.data_type() {
         facts.extend([
             ("PRECISION", precision.to_string()),
@@ -96,9 +111,11 @@ fn describe(column: &Field, database: &str, table: &str) -> Field {
     let facts = facts
         .into_iter()
         .map(|(name, fact)| (format!("ARROW:FLIGHT:SQL:{name}"), fact));
-    column
-        .clone()
-        .with_metadata(facts.collect::<HashMap<_, _>>())
+    column.clone().with_metadata(
+        facts
+            .chain(column.metadata().clone())
+            .collect::<HashMap<_, _>>(),
+    )
 }
 
 async fn keyed_table(

@@ -1,10 +1,11 @@
 //! The column types, as ODBC and JDBC describe them.
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use arrow_flight::error::Result;
 use arrow_flight::sql::metadata::{XdbcTypeInfo, XdbcTypeInfoDataBuilder};
 use arrow_flight::sql::{CommandGetXdbcTypeInfo, Nullable, Searchable, XdbcDataType};
+use grebe_hudi::is_uuid;
 
 use XdbcDataType::*;
 
@@ -23,6 +24,10 @@ const TYPES: &[(&str, XdbcDataType, Option<i32>, Option<&str>)] = &[
     ("DATE", XdbcDate, Some(10), Some("DATE '")),
     ("TIMESTAMP", XdbcTimestamp, Some(26), Some("TIMESTAMP '")),
     ("TIMESTAMP_NTZ", XdbcTimestamp, Some(26), Some("'")),
+    ("TIME", XdbcTime, Some(15), Some("TIME '")),
+    ("DURATION", XdbcUnknownType, None, None),
+    ("INTERVAL", XdbcUnknownType, None, None),
+    ("UUID", XdbcBinary, Some(16), Some("'")),
     ("ARRAY", XdbcUnknownType, None, None),
     ("MAP", XdbcUnknownType, None, None),
     ("STRUCT", XdbcUnknownType, None, None),
@@ -62,8 +67,12 @@ pub fn answer(command: CommandGetXdbcTypeInfo) -> Result<RecordBatch> {
     command.into_builder(&types.build()?).build()
 }
 
-pub fn name_of(kind: &DataType) -> Option<&'static str> {
-    Some(match kind {
+pub fn name_of(column: &Field) -> Option<&'static str> {
+    Some(match column.data_type() {
+        _ if is_uuid(column) => "UUID",
+        DataType::Time64(_) => "TIME",
+        DataType::Duration(_) => "DURATION",
+        DataType::Interval(_) => "INTERVAL",
         DataType::Boolean => "BOOLEAN",
         DataType::Int8 => "TINYINT",
         DataType::Int16 => "SMALLINT",

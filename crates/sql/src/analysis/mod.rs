@@ -21,7 +21,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 
 use self::coercion::Coercion;
-pub(crate) use self::time::DatePlusHours;
+pub(crate) use self::time::{DatePlusHours, with_room_for};
 use crate::restraints::RestrainCalls;
 
 pub(crate) fn analyze(

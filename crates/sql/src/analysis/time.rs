@@ -112,7 +112,7 @@ fn shift_date(date: Expr, operator: Operator, step: Expr, kind: &DataType) -> Ex
 }
 
 /// A date has no place for the hours of an interval, and would drop them.
-fn with_room_for(step: &Expr, kind: &DataType, date: Expr) -> Expr {
+pub(crate) fn with_room_for(step: &Expr, kind: &DataType, date: Expr) -> Expr {
     let may_have_hours = |part: &Expr| match part {
         Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) => span.nanoseconds != 0,
         Expr::Cast(_) | Expr::TryCast(_) | Expr::Column(_) | Expr::Placeholder(_) => true,

@@ -1,9 +1,9 @@
 //! A table's definition as SQL that would create it again.
 
 use grebe_coordinator::{TableEntry, TableFormat};
-use grebe_hudi::{TableType, type_name};
+use grebe_hudi::{TableConfig, TableType, quote_name};
 
-use crate::syntax::{quote_name, quote_text};
+use crate::syntax::quote_text;
 
 const HIVE_STYLE: &str = "hoodie.datasource.write.hive_style_partitioning";
 const URL_ENCODE: &str = "hoodie.datasource.write.partitionpath.urlencode";
@@ -11,16 +11,30 @@ const URL_ENCODE: &str = "hoodie.datasource.write.partitionpath.urlencode";
 pub(super) fn statement(entry: &TableEntry) -> String {
     let table = &entry.definition;
     let comment = |text: Option<&String>| text.map(|text| format!("COMMENT {}", quote_text(text)));
-    let columns = table.schema.columns().fields().iter().map(|column| {
-        let required = (!column.is_nullable()).then(|| "NOT NULL".to_owned());
-        let options = required
-            .into_iter()
-            .chain(comment(table.column_comments.get(column.name())));
-        let words = [quote_name(column.name()), type_name(column.data_type())]
+    let columns = table
+        .schema
+        .columns()
+        .fields()
+        .iter()
+        .enumerate()
+        .map(|(at, column)| {
+            let default = table
+                .column_defaults
+                .get(column.name())
+                .map(|it| format!("DEFAULT {}", it.text));
+            let required = (!column.is_nullable()).then(|| "NOT NULL".to_owned());
+            let options = required
+                .into_iter()
+                .chain(default)
+                .chain(comment(table.column_comments.get(column.name())));
+            let words = [
+                quote_name(column.name()).into_owned(),
+                table.schema.type_name(at),
+            ]
             .into_iter()
             .chain(options);
-        words.collect::<Vec<_>>().join(" ")
-    });
+            words.collect::<Vec<_>>().join(" ")
+        });
     let config = &table.config;
     let key = config
         .table_wide_key
@@ -31,20 +45,12 @@ pub(super) fn statement(entry: &TableEntry) -> String {
         quote_name(&table.name.database),
         quote_name(&table.name.table)
     );
-    let format = match table.format {
-        TableFormat::Hudi => "hudi",
-        TableFormat::HiveAcid => "hive_acid",
-    };
+    let format = table.format.name();
     let mut lines = vec![format!(
         "CREATE TABLE {name} (\n  {}\n) USING {format}",
         elements.join(",\n  ")
     )];
-    if !config.partition_fields.is_empty() {
-        lines.push(format!(
-            "PARTITIONED BY ({})",
-            names(&config.partition_fields)
-        ));
-    }
+    lines.extend(partitioning(config).map(|it| format!("PARTITIONED BY ({it})")));
     // An attached table may not say how many it has.
     if let Some(buckets) = config.buckets.as_ref().filter(|it| it.count > 0) {
         let (columns, count) = (names(&buckets.fields), buckets.count);
@@ -66,6 +72,19 @@ pub(super) fn statement(entry: &TableEntry) -> String {
         ));
     }
     lines.join("\n")
+}
+
+pub(super) fn partitioning(config: &TableConfig) -> Option<String> {
+    let parts = config
+        .partition_fields
+        .iter()
+        .map(|name| match config.partition_period() {
+            Some((time, period)) if time == *name => {
+                format!("{}s({})", period.name(), quote_name(name))
+            }
+            _ => quote_name(name).into_owned(),
+        });
+    Some(parts.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty())
 }
 
 fn names(columns: &[String]) -> String {

@@ -4,6 +4,7 @@ mod compactions;
 mod definition;
 mod locks;
 mod rows;
+mod views;
 pub(crate) mod workers;
 
 use std::fmt;
@@ -17,21 +18,31 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use grebe_base::{Error, Result};
-use grebe_coordinator::{TableEntry, TableFormat, TableName};
+use grebe_coordinator::{SqlDialect, TableEntry, TableFormat, TableName};
+use grebe_hudi::Action;
 
 pub(crate) use self::definition::declared_properties;
 pub(crate) use self::locks::LockFilter;
 pub(crate) use self::rows::{number, optional, text};
+pub use self::views::ViewColumns;
+pub(crate) use self::views::all_views;
 use crate::Engine;
 use crate::error::into_datafusion;
+use crate::plan::Environment;
 
 #[derive(Debug)]
 pub(crate) enum Listing {
     Databases {
         pattern: Option<String>,
     },
+    /// Views are among them.
     Tables {
         database: String,
+        only_views: bool,
+        pattern: Option<String>,
+    },
+    Functions {
+        dialect: SqlDialect,
         pattern: Option<String>,
     },
     Table(TableName, TableListing),
@@ -53,6 +64,12 @@ pub(crate) enum TableListing {
     Partitions,
     Timeline,
     Files,
+    /// The columns, and then the rest of the definition.
+    Details,
+    Indexes,
+    /// The latest so many.
+    Commits(usize),
+    Instants(Action, usize),
 }
 
 impl Listing {
@@ -70,8 +87,20 @@ impl Listing {
     pub fn schema(&self) -> SchemaRef {
         let columns = match self {
             Self::Databases { .. } => "database",
+            Self::Tables {
+                only_views: true, ..
+            } => "view_name",
             Self::Tables { .. } => "table_name",
-            Self::Table(_, TableListing::Columns) => {
+            Self::Functions { .. } => "function",
+            Self::Table(_, TableListing::Indexes) => "index_name col_name index_type",
+            Self::Table(_, TableListing::Commits(_)) => {
+                "commit_time state_transition_time action #total_bytes_written #total_records_written #total_update_records_written"
+            }
+            Self::Table(_, TableListing::Instants(Action::Compaction, _)) => {
+                "timestamp #operation_size state"
+            }
+            Self::Table(_, TableListing::Instants(..)) => "timestamp #output_group_size state",
+            Self::Table(_, TableListing::Columns | TableListing::Details) => {
                 "column_name data_type is_nullable role comment"
             }
             Self::Table(_, TableListing::Definition) => "statement",
@@ -98,17 +127,22 @@ impl Listing {
         schema_of(columns)
     }
 
-    pub async fn rows(&self, engine: &Engine) -> Result<RecordBatch> {
-        rows::into_batch(self.schema(), rows::list(self, engine).await?)
+    pub async fn rows(&self, engine: &Engine, environment: &Environment) -> Result<RecordBatch> {
+        rows::into_batch(self.schema(), rows::list(self, engine, environment).await?)
     }
 }
 
 pub(crate) fn check_has_history(table: &TableEntry) -> Result<()> {
     match table.definition.format {
         TableFormat::Hudi => Ok(()),
-        TableFormat::HiveAcid => Err(Error::invalid(format!(
-            "{} is a Hive table, which has only its present rows: no timeline, file groups or history",
-            table.definition.name
+        format => Err(Error::invalid(format!(
+            "{} is a {} table, which has only its present rows: no timeline, file groups or history",
+            table.definition.name,
+            if format == TableFormat::Parquet {
+                "Parquet"
+            } else {
+                "Hive"
+            }
         ))),
     }
 }
@@ -126,6 +160,7 @@ fn schema_of(columns: &str) -> SchemaRef {
 pub(crate) struct ListingTable {
     pub listing: Listing,
     pub engine: Engine,
+    pub environment: Environment,
 }
 
 #[async_trait]
@@ -147,7 +182,7 @@ impl TableProvider for ListingTable {
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         let rows = self
             .listing
-            .rows(&self.engine)
+            .rows(&self.engine, &self.environment)
             .await
             .map_err(into_datafusion)?;
         Ok(MemorySourceConfig::try_new_exec(

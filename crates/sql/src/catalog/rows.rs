@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::kernels::comparison::ilike;
-use arrow::datatypes::{Field, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use grebe_base::{ErrorKind, Result};
 use grebe_coordinator::{
-    Coordinator, QueryKind, TableDefinition, TableEntry, TableFormat, TimelineEntry,
+    Coordinator, QueryKind, TableDefinition, TableEntry, TableFormat, TableName, TimelineEntry,
 };
-use grebe_hudi::{FileSlice, State, type_name};
+use grebe_hudi::{Action, FileSlice, InstantTime, State, quote_name, stored_name};
 
-use super::{Listing, TableListing, check_has_history, compactions, definition, locks};
+use super::{Listing, TableListing, check_has_history, compactions, definition, locks, views};
 use crate::error::Classify;
-use crate::{CATALOG, Engine};
+use crate::plan::Environment;
+use crate::{CATALOG, Engine, library};
 
 pub(super) type Row = Vec<ScalarValue>;
 
@@ -43,22 +44,47 @@ pub(super) fn into_batch(schema: SchemaRef, rows: Vec<Row>) -> Result<RecordBatc
     RecordBatch::try_new(schema, columns).classify()
 }
 
-pub(super) async fn list(listing: &Listing, engine: &Engine) -> Result<Vec<Row>> {
+pub(super) async fn list(
+    listing: &Listing,
+    engine: &Engine,
+    environment: &Environment,
+) -> Result<Vec<Row>> {
     let coordinator = &engine.coordinator;
     Ok(match listing {
         Listing::Databases { pattern } => {
             matching(coordinator.databases().await?, pattern.as_deref())?
         }
-        Listing::Tables { database, pattern } => {
-            let tables = coordinator.tables(database).await?;
-            let names = tables
+        Listing::Tables {
+            database,
+            only_views,
+            pattern,
+        } => {
+            let tables = if *only_views {
+                Vec::new()
+            } else {
+                coordinator.tables(database).await?
+            };
+            let tables = tables
                 .iter()
-                .map(|table| table.definition.name.table.clone());
+                .map(|it| &it.definition.name)
+                .filter(|it| environment.temporary_view(it).is_none());
+            let views = views::views_in(engine, environment, database).await?;
+            let names = tables
+                .chain(views.iter().map(|it| &it.name))
+                .map(|it| it.table.clone());
             matching(names.collect(), pattern.as_deref())?
         }
-        Listing::Table(name, listing) => {
-            of_table(engine, &coordinator.table(name).await?, *listing).await?
+        Listing::Functions { dialect, pattern } => {
+            matching(library::list(*dialect), pattern.as_deref())?
         }
+        Listing::Table(name, listing) => match environment
+            .temporary_view(name)
+            .cloned()
+            .or(coordinator.view(name).await?)
+        {
+            Some(view) => views::of_view(engine, environment, &view, *listing).await?,
+            None => of_table(engine, &coordinator.table(name).await?, *listing).await?,
+        },
         Listing::Locks(filter) => locks::locks(coordinator, filter).await?,
         Listing::Transactions => locks::transactions(coordinator).await?,
         Listing::Compactions(table) => {
@@ -81,16 +107,46 @@ pub(super) async fn list(listing: &Listing, engine: &Engine) -> Result<Vec<Row>>
             .iter()
             .map(|name| vec![text(CATALOG), text(name)])
             .collect(),
-        Listing::AllTables => all_tables(coordinator)
-            .await?
-            .iter()
-            .map(|table| table_row(table))
-            .collect(),
-        Listing::AllColumns => all_tables(coordinator)
-            .await?
-            .iter()
-            .flat_map(|table| column_rows(&table.definition))
-            .collect(),
+        Listing::AllTables => {
+            let views = views::all_views(engine, environment, false)
+                .await?
+                .into_iter();
+            let views = views.map(|view| {
+                [
+                    full_name(&view.name),
+                    [Some("VIEW"), None, None, view.comment.as_deref()]
+                        .map(optional)
+                        .into(),
+                ]
+                .concat()
+            });
+            all_tables(coordinator)
+                .await?
+                .iter()
+                .map(|table| table_row(table))
+                .chain(views)
+                .collect()
+        }
+        Listing::AllColumns => {
+            let mut rows: Vec<_> = all_tables(coordinator)
+                .await?
+                .iter()
+                .flat_map(|table| column_rows(&table.definition))
+                .collect();
+            for view in views::all_views(engine, environment, true).await? {
+                rows.extend((1..).zip(view.columns.fields()).map(|(position, column)| {
+                    let facts = vec![
+                        text(column.name()),
+                        number(position),
+                        nullable(column),
+                        text(views::column_type(column)),
+                        optional(None::<&str>),
+                    ];
+                    [full_name(&view.name), facts].concat()
+                }));
+            }
+            rows
+        }
     })
 }
 
@@ -126,17 +182,13 @@ pub(super) async fn all_tables(coordinator: &Coordinator) -> Result<Vec<Arc<Tabl
     Ok(all)
 }
 
-fn full_name(table: &TableDefinition) -> Row {
-    vec![
-        text(CATALOG),
-        text(&table.name.database),
-        text(&table.name.table),
-    ]
+fn full_name(name: &TableName) -> Row {
+    vec![text(CATALOG), text(&name.database), text(&name.table)]
 }
 
 fn table_row(table: &TableEntry) -> Row {
     let definition = &table.definition;
-    let mut row = full_name(definition);
+    let mut row = full_name(&definition.name);
     row.extend([
         text("BASE TABLE"),
         optional((definition.format == TableFormat::Hudi).then_some(definition.config.table_type)),
@@ -150,9 +202,12 @@ fn column_rows(table: &TableDefinition) -> impl Iterator<Item = Row> {
     (1..)
         .zip(table.schema.columns().fields())
         .map(|(position, column)| {
-            let mut row = full_name(table);
+            let mut row = full_name(&table.name);
             row.extend([text(column.name()), number(position), nullable(column)]);
-            row.extend([text(type_name(column.data_type())), comment(table, column)]);
+            row.extend([
+                text(table.schema.type_name(position - 1)),
+                comment(table, column),
+            ]);
             row
         })
 }
@@ -171,24 +226,116 @@ async fn of_table(
     listing: TableListing,
 ) -> Result<Vec<Row>> {
     let table = &entry.definition;
+    let columns = || (0..table.schema.columns().fields().len()).map(|at| describe(table, at));
     let snapshot = async || {
         check_has_history(entry)?;
         engine.coordinator.snapshot(&table.name).await
     };
     Ok(match listing {
-        TableListing::Columns => table
-            .schema
-            .columns()
-            .fields()
-            .iter()
-            .map(|column| describe(table, column))
-            .collect(),
+        TableListing::Columns => columns().collect(),
+        TableListing::Details => {
+            let properties: Vec<_> = definition::properties(entry)
+                .iter()
+                .map(|(key, value)| format!("{key}={value}"))
+                .collect();
+            columns()
+                .chain(details([
+                    ("Database", Some(table.name.database.clone())),
+                    ("Table", Some(table.name.table.clone())),
+                    (
+                        "Type",
+                        Some(
+                            if entry.is_attached() {
+                                "EXTERNAL"
+                            } else {
+                                "MANAGED"
+                            }
+                            .to_owned(),
+                        ),
+                    ),
+                    ("Provider", Some(table.format.name().to_owned())),
+                    ("Comment", table.comment.clone()),
+                    ("Location", Some(entry.info.location.to_string())),
+                    ("Partitioned By", definition::partitioning(&table.config)),
+                    (
+                        "Num Buckets",
+                        table.config.buckets.as_ref().map(|it| it.count.to_string()),
+                    ),
+                    (
+                        "Table Properties",
+                        Some(format!("[{}]", properties.join(", "))),
+                    ),
+                ]))
+                .collect()
+        }
+        TableListing::Indexes => {
+            check_has_history(entry)?;
+            let key = Some(table.config.key_fields.join(",")).filter(|it| !it.is_empty());
+            let key =
+                key.map(|columns| vec![text("record_index"), text(columns), text("record_index")]);
+            key.into_iter()
+                .chain([vec![
+                    text("column_stats"),
+                    optional(None::<&str>),
+                    text("column_stats"),
+                ]])
+                .collect()
+        }
+        TableListing::Commits(limit) => {
+            let timeline = snapshot().await?.whole_timeline().await?;
+            let commits = timeline.iter().rev().filter_map(|it| {
+                match (it.instant.action, it.instant.state) {
+                    (
+                        Action::Commit | Action::DeltaCommit | Action::ReplaceCommit,
+                        State::Completed(time),
+                    ) => Some(vec![
+                        text(it.instant.requested),
+                        text(time),
+                        text(it.instant.action),
+                        number(it.bytes),
+                        number(it.inserts + it.updates),
+                        number(it.updates),
+                    ]),
+                    _ => None,
+                }
+            });
+            commits.take(limit).collect()
+        }
+        TableListing::Instants(action, limit) => {
+            // A completed one is a commit, and only its operation tells what it was.
+            let operation = if action == Action::Compaction {
+                "compact"
+            } else {
+                "cluster"
+            };
+            let timeline = snapshot().await?.whole_timeline().await?;
+            let is_wanted = |it: &&TimelineEntry| {
+                it.instant.action == action
+                    || it
+                        .operation
+                        .as_ref()
+                        .is_some_and(|it| it.to_string().eq_ignore_ascii_case(operation))
+            };
+            timeline
+                .iter()
+                .rev()
+                .filter(is_wanted)
+                .take(limit)
+                .map(|it| {
+                    vec![
+                        text(it.instant.requested),
+                        number(it.files),
+                        text(state_of(it).0),
+                    ]
+                })
+                .collect()
+        }
         TableListing::Definition => vec![vec![text(definition::statement(entry))]],
         TableListing::Properties => definition::properties(entry)
             .into_iter()
             .map(|(key, value)| vec![text(key), text(value)])
             .collect(),
-        TableListing::Partitions if table.format == TableFormat::HiveAcid => {
+        TableListing::Partitions if table.format != TableFormat::Hudi => {
             let paths = crate::hive::partitions(entry, &engine.worker).await?;
             let paths = paths.iter().filter(|path| !path.is_empty());
             paths.map(|path| vec![text(path)]).collect()
@@ -238,8 +385,42 @@ async fn of_table(
     })
 }
 
-fn describe(table: &TableDefinition, column: &Field) -> Row {
-    let config = &table.config;
+/// What DESCRIBE EXTENDED lists after the columns, as Spark does.
+pub(super) fn details<const N: usize>(facts: [(&str, Option<String>); N]) -> Vec<Row> {
+    let row = |name: &str, value: Option<String>| {
+        [Some(name.to_owned()), value, None, None, None]
+            .map(optional)
+            .into()
+    };
+    let facts = facts
+        .into_iter()
+        .filter(|(_, value)| value.is_some())
+        .map(|(name, value)| row(name, value));
+    [row("# Detailed Table Information", None)]
+        .into_iter()
+        .chain(facts)
+        .collect()
+}
+
+/// The names that other engines see in the place of a column's own, and of its fields'.
+fn other_names(column: &Field) -> Vec<String> {
+    let column = Schema::new(vec![column.clone()]);
+    let names = column
+        .flattened_fields()
+        .into_iter()
+        .map(|it| it.name())
+        .enumerate()
+        .filter(|(_, it)| stored_name(it) != **it);
+    names
+        .map(|(at, name)| match at {
+            0 => format!("stored as {}", stored_name(name)),
+            _ => format!("{} stored as {}", quote_name(name), stored_name(name)),
+        })
+        .collect()
+}
+
+fn describe(table: &TableDefinition, at: usize) -> Row {
+    let (config, column) = (&table.config, table.schema.columns().field(at));
     let bucket_fields = config
         .buckets
         .iter()
@@ -254,23 +435,46 @@ fn describe(table: &TableDefinition, column: &Field) -> Row {
     let roles = roles
         .iter()
         .filter(|(_, columns)| columns.contains(column.name()));
-    let roles: Vec<_> = roles.map(|(role, _)| *role).collect();
+    let mut roles: Vec<_> = roles
+        .map(|(role, _)| match config.partition_period() {
+            Some((time, period)) if *role == "partition" && time == *column.name() => {
+                format!("{role} by {}", period.name())
+            }
+            _ => (*role).to_owned(),
+        })
+        .collect();
+    roles.extend(
+        table
+            .column_defaults
+            .get(column.name())
+            .map(|it| format!("default {}", it.text)),
+    );
+    roles.extend(
+        other_names(column)
+            .into_iter()
+            .filter(|_| table.format == TableFormat::Hudi),
+    );
     let role = optional((!roles.is_empty()).then(|| roles.join(", ")));
     vec![
         text(column.name()),
-        text(type_name(column.data_type())),
+        text(table.schema.type_name(at)),
         nullable(column),
         role,
         comment(table, column),
     ]
 }
 
-fn timeline_row(entry: &TimelineEntry) -> Row {
-    let (state, completed) = match entry.instant.state {
+/// With the time of its completion.
+fn state_of(entry: &TimelineEntry) -> (&'static str, Option<InstantTime>) {
+    match entry.instant.state {
         State::Requested => ("REQUESTED", None),
         State::Inflight => ("INFLIGHT", None),
         State::Completed(time) => ("COMPLETED", Some(time)),
-    };
+    }
+}
+
+fn timeline_row(entry: &TimelineEntry) -> Row {
+    let (state, completed) = state_of(entry);
     let mut row = vec![
         text(entry.instant.requested),
         optional(completed),

@@ -38,6 +38,17 @@ impl Builtin {
         }
     }
 
+    /// One that the planner replaces, so that it never runs.
+    pub const fn mark(name: &'static str) -> Self {
+        Self::new(name, first_type, |_| {
+            internal_err!("a marked call was not planned")
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        self.name
+    }
+
     pub(super) const fn always_nullable(mut self) -> Self {
         self.always_nullable = true;
         self
@@ -49,7 +60,7 @@ impl Builtin {
         self
     }
 
-    pub(super) fn function(&'static self) -> Arc<ScalarUDF> {
+    pub fn function(&'static self) -> Arc<ScalarUDF> {
         let function = self.function.get_or_init(|| {
             Arc::new(ScalarUDF::from(Function {
                 builtin: self,
@@ -74,7 +85,7 @@ pub(super) fn first_type(first: &DataType) -> DataType {
 }
 
 /// Applies a kernel for arrays to a column or to a constant.
-pub(super) fn map_values(
+pub(crate) fn map_values(
     values: &ColumnarValue,
     kernel: impl FnOnce(&dyn Array) -> Result<ArrayRef>,
 ) -> Result<ColumnarValue> {

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod builtin;
+mod kernels;
 mod parity;
 mod patterns;
 mod sliding;
@@ -21,8 +22,9 @@ use datafusion::logical_expr::{AggregateUDF, ColumnarValue, ScalarFunctionArgs};
 pub(crate) use self::arithmetic::{
     ADD, FLOAT_OF_RANK, FLOAT_RANK, MULTIPLY, NARROW, NEGATE, SUBTRACT, WIDEN, WITHIN_38_DIGITS,
 };
-pub(crate) use self::builtin::Builtin;
 use self::builtin::first_type;
+pub(crate) use self::builtin::{Builtin, map_values};
+pub(crate) use self::kernels::{CONVERT, DIVIDE, MULTIPLY_ROUNDED, PARSE_TIME, ROUND};
 pub(crate) use self::sliding::sliding;
 pub(crate) use self::time::LENGTH_OF_TIME;
 pub(crate) use self::wide_sum::WIDE_SUM;
@@ -81,10 +83,14 @@ pub(crate) fn add_builtins(state: &mut SessionState) -> Result<()> {
     sliding::all().try_for_each(|function| state.register_udaf(function).map(drop))
 }
 
-/// Replaces those of DataFusion's functions that give wrong answers.
+/// Replaces those of DataFusion's functions that give wrong answers, and adds what Spark's need.
 pub(crate) fn correct(state: &mut SessionState) -> Result<()> {
-    for function in time::corrected(state)? {
-        state.register_udf(Arc::new(function))?;
+    for function in time::corrected(state)?
+        .into_iter()
+        .map(Arc::new)
+        .chain(kernels::all())
+    {
+        state.register_udf(function)?;
     }
     let bit_xor = AggregateUDF::from(parity::BitXor(state.udaf("bit_xor")?));
     state.register_udaf(Arc::new(bit_xor)).map(drop)

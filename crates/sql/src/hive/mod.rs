@@ -1,4 +1,4 @@
-//! Tables `USING hive_acid`, which are read where Hive left them.
+//! Tables `USING hive_acid` or `USING parquet`, which are read where their writer left them.
 
 mod exec;
 mod provider;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use grebe_base::{Error, Result};
-use grebe_coordinator::{TableEntry, TableSpec};
+use grebe_coordinator::{TableEntry, TableFormat, TableSpec};
 use grebe_hive::Settings;
 use grebe_hudi::META_COLUMNS;
 use grebe_worker::Worker;
@@ -18,10 +18,17 @@ pub(crate) use self::exec::HiveScanExec;
 pub(crate) use self::provider::HiveTable;
 use crate::Engine;
 
+fn settings(format: TableFormat, properties: &[(String, String)]) -> Result<Settings> {
+    match format {
+        TableFormat::Parquet => Settings::for_plain_files(properties),
+        _ => Settings::from_properties(properties),
+    }
+}
+
 /// Fills in the columns and partition columns that `spec` leaves out, and checks the others.
 pub(crate) async fn describe(engine: &Engine, spec: &mut TableSpec) -> Result<()> {
     let described = async {
-        let settings = Settings::from_properties(&spec.properties)?;
+        let settings = settings(spec.format, &spec.properties)?;
         let location = spec.location.as_deref();
         let location =
             location.ok_or_else(|| Error::invalid("USING hive_acid needs a LOCATION"))?;
@@ -50,12 +57,12 @@ pub(crate) fn provider(
     if let Some(name) = columns.iter().find_map(|column| META_COLUMNS.get(*column)) {
         let table = &entry.definition.name;
         return Err(Error::invalid(format!(
-            "{table} is a Hive table, and has no column {name}"
+            "{table} is not a Hudi table, and has no column {name}"
         )));
     }
     Ok(Arc::new(HiveTable {
         table: Arc::clone(&entry.info),
-        settings: Settings::from_properties(&entry.definition.properties)?,
+        settings: settings(entry.definition.format, &entry.definition.properties)?,
         schema,
         worker,
     }))
@@ -66,7 +73,7 @@ pub(crate) async fn partitions(
     entry: &Arc<TableEntry>,
     worker: &Arc<Worker>,
 ) -> Result<Vec<String>> {
-    let settings = Settings::from_properties(&entry.definition.properties)?;
+    let settings = settings(entry.definition.format, &entry.definition.properties)?;
     let partitions = provider::list(&entry.info, &settings, worker).await?;
     Ok(partitions.into_iter().map(|it| it.path).collect())
 }

@@ -2,19 +2,28 @@
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{Expr as PlannedExpr, Volatility};
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, DataType, ExactNumberInfo, Expr, Ident, ObjectName, Query, Select,
-    Statement, TableFactor, TypedString, UnaryOperator, Value, VisitMut, VisitorMut,
+    Statement, TableFactor, TypedString, UnaryOperator, Value, ValueWithSpan, VisitMut, VisitorMut,
+    visit_expressions,
 };
 use datafusion::sql::sqlparser::tokenizer::Location;
 use grebe_base::{Error, Result};
 
 use super::references::Reference;
 use super::using::has_using;
-use super::{clauses, repeats, wide, wildcards};
-use crate::error::unsupported;
-use crate::syntax::{Assignments, Effect, Modify, Words};
+use super::{
+    Environment, Planner, Suggestions, analyze_value, clauses, evaluate, repeats, wide, wildcards,
+};
+use crate::error::{Classify, unsupported};
+use crate::library::Translator;
+use crate::runtime::Runtime;
+use crate::syntax::{Assignments, Constant, Effect, Modify, Words, constant_text};
 
 const MAX_EXPRESSION_DEPTH: usize = 500;
 /// Counted with each use of a WITH query written out, as the plan will have it.
@@ -37,7 +46,8 @@ struct Scope {
 }
 
 pub(crate) struct Binder {
-    pub words: Words,
+    pub words: Arc<Words>,
+    pub environment: Environment,
     /// By the place of the table's name in the text.
     pub(super) bindings: HashMap<Location, Binding>,
     /// Functions that are called with a clause that only aggregates and windows have.
@@ -46,22 +56,31 @@ pub(crate) struct Binder {
     pub(super) joins_by_name: bool,
     /// Whether it may need columns that it does not name.
     pub needs_all_columns: bool,
-    database: String,
+    /// Whether a time for time travel comes from the clock, so that the plan is good for one run.
+    pub reads_clock: bool,
+    /// How many views the statement is inside.
+    pub(super) view_depth: usize,
+    runtime: Arc<Runtime>,
+    translator: Translator,
     scopes: Vec<Scope>,
     depth: usize,
     relations: usize,
 }
 
 impl Binder {
-    pub fn new(words: Words, database: &str) -> Self {
-        let database = database.to_owned();
+    pub fn new(words: Words, environment: Environment, runtime: &Arc<Runtime>) -> Self {
+        let words = Arc::new(words);
         Self {
+            translator: Translator::new(Arc::clone(&words), environment.dialect),
             words,
+            environment,
+            runtime: Arc::clone(runtime),
+            reads_clock: false,
+            view_depth: 0,
             bindings: HashMap::new(),
             aggregate_calls: Vec::new(),
             joins_by_name: false,
             needs_all_columns: false,
-            database,
             scopes: Vec::new(),
             depth: 0,
             relations: 0,
@@ -102,8 +121,8 @@ impl Binder {
         })
     }
 
-    fn table_factor(&mut self, factor: &TableFactor) -> Result<()> {
-        clauses::check_table_factor(factor)?;
+    fn table_factor(&mut self, factor: &mut TableFactor) -> Result<()> {
+        self.translator.table(factor)?;
         if let TableFactor::NestedJoin {
             table_with_joins, ..
         } = factor
@@ -142,15 +161,16 @@ impl Binder {
                 "{name} is not a table, so it has no history"
             )));
         }
-        let (database, parameters) = (&self.database, &self.words.parameters);
+        let database = self.environment.database.clone();
+        let mut times = |time: &Expr| self.time_text(time);
         let (reference, qualifier) = match (args, with_query) {
             (None, Some(size)) => return Ok(size),
             (None, None) => (
-                Reference::named(&parts, version.as_ref(), database, parameters)?,
+                Reference::named(&parts, version.as_ref(), &database, &mut times)?,
                 parts,
             ),
             (Some(call), _) => {
-                match Reference::function(&parts.join("."), call, database, parameters)? {
+                match Reference::function(&parts.join("."), call, &database, &mut times)? {
                     Some(Reference::Table(table, kind)) => {
                         let qualifier = vec![table.table.to_ascii_lowercase()];
                         (Reference::Table(table, kind), qualifier)
@@ -183,6 +203,51 @@ impl Binder {
             );
         }
         Ok(1)
+    }
+
+    /// `None` for a parameter that has no value yet.
+    fn time_text(&mut self, time: &Expr) -> Result<Option<String>> {
+        if let Expr::Value(value) = time {
+            match &value.value {
+                Value::Placeholder(name) => {
+                    return match self.words.parameters.constant(name)? {
+                        Constant::Unbound => Ok(None),
+                        Constant::Text(text) => Ok(Some(text)),
+                        Constant::Null => Err(Error::invalid(format!(
+                            "parameter {name} is a time, and cannot be null"
+                        ))),
+                    };
+                }
+                Value::SingleQuotedString(text) | Value::Number(text, _) => {
+                    return Ok(Some(text.clone()));
+                }
+                _ => {}
+            }
+        }
+        let is_constant = visit_expressions(time, |part| match part {
+            Expr::Subquery(_)
+            | Expr::Exists { .. }
+            | Expr::InSubquery { .. }
+            | Expr::Identifier(_)
+            | Expr::Value(ValueWithSpan {
+                value: Value::Placeholder(_),
+                ..
+            }) => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        });
+        if is_constant.is_break() {
+            return Err(Error::invalid(
+                "a time must be a parameter by itself, or an expression without columns, subqueries and parameters",
+            ));
+        }
+        let suggestions = Suggestions::new(0);
+        let value = Planner::without_tables(&self.runtime, self, &suggestions)
+            .expression(time.clone(), &DFSchema::empty())?;
+        self.reads_clock |= value.exists(|it| Ok(matches!(it, PlannedExpr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable))).classify()?;
+        let values = evaluate(&self.runtime, &analyze_value(&self.runtime, value)?, 1)?;
+        let text = constant_text(&ScalarValue::try_from_array(&values, 0).classify()?)?;
+        text.map(Some)
+            .ok_or_else(|| Error::invalid("a time cannot be NULL"))
     }
 }
 
@@ -257,22 +322,25 @@ fn translate(expr: &mut Expr) {
                 }
             }
         }
-        Expr::Value(value) => {
-            if let Value::Number(digits, _) = &value.value
-                && digits.contains(['e', 'E'])
-            {
-                *expr = Expr::TypedString(TypedString {
-                    data_type: DataType::Double(ExactNumberInfo::None),
-                    value: Value::SingleQuotedString(digits.clone()).with_empty_span(),
-                    uses_odbc_syntax: false,
-                });
-            }
-        }
-        _ => {}
+        _ => as_double(expr),
     }
 }
 
-pub(super) fn flow(result: Result<()>) -> ControlFlow<Error> {
+/// A number with an exponent is a DOUBLE, where DataFusion would make it a decimal.
+pub(crate) fn as_double(expr: &mut Expr) {
+    if let Expr::Value(value) = expr
+        && let Value::Number(digits, _) = &value.value
+        && digits.contains(['e', 'E'])
+    {
+        *expr = Expr::TypedString(TypedString {
+            data_type: DataType::Double(ExactNumberInfo::None),
+            value: Value::SingleQuotedString(digits.clone()).with_empty_span(),
+            uses_odbc_syntax: false,
+        });
+    }
+}
+
+pub(crate) fn flow(result: Result<()>) -> ControlFlow<Error> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
@@ -294,10 +362,12 @@ impl VisitorMut for Binder {
             relations_before: self.relations,
         });
         self.needs_all_columns |= !query.pipe_operators.is_empty();
+        self.translator.before_query(query);
         flow(clauses::check_query(query))
     }
 
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        self.translator.query(query, self.scopes.len() > 1);
         if let Some(finished) = self.scopes.pop()
             && let Some(outer) = self.scopes.last_mut()
             && outer.sizes.len() < outer.names.len()
@@ -310,7 +380,12 @@ impl VisitorMut for Binder {
         ControlFlow::Continue(())
     }
 
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        flow(self.translator.before_select(select))
+    }
+
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        flow(self.translator.select(select))?;
         flow(clauses::check_select(select))?;
         self.joins_by_name |= select.from.iter().any(has_using);
         self.needs_all_columns |= self.joins_by_name || wide::has_wildcard(select);
@@ -319,6 +394,10 @@ impl VisitorMut for Binder {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        flow(clauses::check_table_factor(factor))
+    }
+
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         flow(self.table_factor(factor))
     }
 
@@ -334,12 +413,14 @@ impl VisitorMut for Binder {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.depth -= levels(expr);
+        flow(clauses::check_expression(expr))?;
+        flow(self.translator.expression(expr))?;
         translate(expr);
         if let Expr::Function(call) = expr
             && clauses::has_aggregate_clause(call)
         {
             self.aggregate_calls.push(call.name.to_string());
         }
-        flow(clauses::check_expression(expr))
+        ControlFlow::Continue(())
     }
 }

@@ -73,7 +73,7 @@ pub(super) fn check_select(select: &Select) -> Result<()> {
         exclude,
         into,
         from,
-        lateral_views,
+        lateral_views: _,
         prewhere,
         selection: _,
         connect_by,
@@ -101,7 +101,6 @@ pub(super) fn check_select(select: &Select) -> Result<()> {
                 .any(|join| join.global),
             "GLOBAL JOIN",
         ),
-        (!lateral_views.is_empty(), "LATERAL VIEW (use unnest)"),
         (prewhere.is_some(), "PREWHERE"),
         (!connect_by.is_empty(), "CONNECT BY"),
         (
@@ -216,7 +215,7 @@ pub(super) fn check_expression(expr: &Expr) -> Result<()> {
     }
 }
 
-pub(super) fn has_aggregate_clause(call: &Function) -> bool {
+pub(crate) fn has_aggregate_clause(call: &Function) -> bool {
     let Function {
         name: _,
         uses_odbc_syntax: _,

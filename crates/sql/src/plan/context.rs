@@ -21,6 +21,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use grebe_base::Error;
 
 use crate::error::into_datafusion;
+use crate::library::MARK;
 use crate::runtime::Runtime;
 
 pub(super) struct Context<'a> {
@@ -76,6 +77,9 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        if name == MARK.name() {
+            return Some(MARK.function());
+        }
         // `map` has Spark's meaning, so DataFusion's goes by the name that Spark has for it.
         let name = if name == "map_from_arrays" {
             "map"

@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Location;
 use grebe_base::{Error, Result};
-use grebe_coordinator::{LockMode, QueryKind, TableEntry};
+use grebe_coordinator::{LockMode, QueryKind, SqlDialect, TableEntry};
 use grebe_hudi::META_COLUMNS;
 
 use super::binder::{Binding, place_of};
@@ -26,6 +26,7 @@ use super::context::Context;
 use super::references::Reference;
 use super::sources::TableStandIn;
 use super::using::write_with_on;
+use super::views::expand;
 use super::{Binder, Suggestions, wide};
 use crate::Engine;
 use crate::catalog::{ListingTable, check_has_history};
@@ -44,11 +45,15 @@ pub(crate) struct Planner<'a> {
     joins_by_name: bool,
     /// Whether some table shows only the columns that the statement names.
     pub hides_columns: bool,
+    pub dialect: SqlDialect,
+    /// Of the views that the statement reads, as they are spelled.
+    pub view_columns: Vec<String>,
+    runtime: &'a Arc<Runtime>,
 }
 
 /// What the statement's names of tables and types mean.
 struct Names {
-    words: Words,
+    words: Arc<Words>,
     scans: HashMap<Location, LogicalPlan>,
 }
 
@@ -56,7 +61,7 @@ impl<'a> Planner<'a> {
     /// Looks up the tables that `binder` found, and adds them to `tables`.
     pub async fn new(
         engine: &'a Engine,
-        binder: Binder,
+        mut binder: Binder,
         tables: &mut Tables,
         suggestions: &'a Suggestions,
     ) -> Result<Self> {
@@ -70,9 +75,11 @@ impl<'a> Planner<'a> {
                 "DISTINCT, ORDER BY, FILTER or OVER on the scalar function {name}"
             )));
         }
-        let mut bindings: Vec<_> = binder.bindings.into_iter().collect();
+        let mut bindings: Vec<_> = std::mem::take(&mut binder.bindings).into_iter().collect();
         bindings.sort_by_key(|(place, _)| *place);
-        let (mut scans, mut hides_columns) = (HashMap::new(), false);
+        tables.is_for_one_run |= binder.reads_clock;
+        let (mut scans, mut hides_columns, mut view_columns) = (HashMap::new(), false, Vec::new());
+        let environment = &binder.environment;
         for (
             place,
             Binding {
@@ -82,6 +89,30 @@ impl<'a> Planner<'a> {
             },
         ) in bindings
         {
+            if let Reference::Table(table, kind) = &reference {
+                let temporary = environment
+                    .temporary_view(table)
+                    .filter(|_| name.len() == 1);
+                if let Some(view) = tables.add_view(engine, table, temporary).await? {
+                    if *kind != QueryKind::Snapshot {
+                        return Err(Error::invalid(format!(
+                            "{} is a view, so it has no history",
+                            table.table
+                        )));
+                    }
+                    let plan = expand(
+                        engine,
+                        &view,
+                        temporary.map(|_| environment),
+                        tables,
+                        binder.view_depth + 1,
+                    )
+                    .await?;
+                    view_columns.extend(view.columns.iter().map(|(shown, _)| shown.clone()));
+                    scans.insert(place, named(plan.into(), &name)?);
+                    continue;
+                }
+            }
             let (label, source): (_, Arc<dyn TableSource>) = match reference {
                 Reference::Table(table, kind) => {
                     let table = tables
@@ -98,6 +129,7 @@ impl<'a> Planner<'a> {
                     let named = wide::named_columns(&table.definition.schema, &binder.words);
                     let named = named.filter(|_| !binder.needs_all_columns);
                     hides_columns |= named.is_some();
+                    let named = in_order(&table, named, environment.dialect);
                     (
                         label,
                         Arc::new(TableStandIn::new(table, kind, named, &meta_columns)),
@@ -112,42 +144,79 @@ impl<'a> Planner<'a> {
                 }
                 Reference::Listing(listing) => {
                     let label = format!("{listing:?}");
-                    let engine = engine.clone();
+                    let (engine, environment) = (engine.clone(), environment.clone());
                     (
                         label,
-                        provider_as_source(Arc::new(ListingTable { listing, engine })),
+                        provider_as_source(Arc::new(ListingTable {
+                            listing,
+                            engine,
+                            environment,
+                        })),
                     )
                 }
             };
             scans.insert(place, scan(label, source, &name)?);
         }
+        Ok(Self {
+            hides_columns,
+            view_columns,
+            ..Self::over(&engine.runtime, &binder, scans, suggestions)
+        })
+    }
+
+    pub fn without_tables(
+        runtime: &'a Arc<Runtime>,
+        binder: &Binder,
+        suggestions: &'a Suggestions,
+    ) -> Self {
+        Self::over(runtime, binder, HashMap::new(), suggestions)
+    }
+
+    fn over(
+        runtime: &'a Arc<Runtime>,
+        binder: &Binder,
+        scans: HashMap<Location, LogicalPlan>,
+        suggestions: &'a Suggestions,
+    ) -> Self {
         let names = Arc::new(Names {
-            words: binder.words,
+            words: Arc::clone(&binder.words),
             scans,
         });
         let context = Context {
-            runtime: &engine.runtime,
+            runtime,
             tables: [names.clone()],
             types: names.clone(),
         };
         let start =
             PlannerContext::new().with_prepare_param_data_types(names.words.parameters.fields());
-        Ok(Self {
+        Self {
             context,
             names,
             suggestions,
             start,
+            runtime,
             joins_by_name: binder.joins_by_name,
-            hides_columns,
-        })
+            hides_columns: false,
+            dialect: binder.environment.dialect,
+            view_columns: Vec::new(),
+        }
+    }
+
+    /// All of a table's columns, as `*` and an INSERT without names have them.
+    pub fn columns_of(&self, table: &TableEntry) -> Vec<FieldRef> {
+        let all = table.definition.schema.with_meta().fields();
+        in_order(table, None, self.dialect)
+            .into_iter()
+            .map(|at| Arc::clone(&all[at]))
+            .collect()
     }
 
     pub fn words(&self) -> &Words {
         &self.names.words
     }
 
-    pub fn runtime(&self) -> &Runtime {
-        self.context.runtime
+    pub fn runtime(&self) -> &Arc<Runtime> {
+        self.runtime
     }
 
     pub fn query(&self, mut query: Query) -> Result<LogicalPlan> {
@@ -184,10 +253,10 @@ impl<'a> Planner<'a> {
     /// One entry of a FROM clause, with all the columns that the statement can name.
     pub fn relation(&self, factor: TableFactor) -> Result<LogicalPlan> {
         let joins = Vec::new();
-        self.query(select_all(ast::TableWithJoins {
+        self.query(select_all(Some(ast::TableWithJoins {
             relation: factor,
             joins,
-        })?)
+        }))?)
     }
 
     /// What qualifies the columns of one of the warehouse's tables, unless it has an alias.
@@ -215,18 +284,62 @@ impl<'a> Planner<'a> {
         let wanted =
             |column: &usize| named.contains(column) || identity.contains(&META_COLUMNS[*column]);
         let meta_columns: Vec<_> = (0..META_COLUMNS.len()).filter(wanted).collect();
-        let source = TableStandIn::new(Arc::clone(table), QueryKind::Snapshot, None, &meta_columns);
+        let source = TableStandIn::new(
+            Arc::clone(table),
+            QueryKind::Snapshot,
+            in_order(table, None, SqlDialect::Default),
+            &meta_columns,
+        );
         scan(label(table, &QueryKind::Snapshot), Arc::new(source), &name)
     }
 }
 
-pub(super) fn select_all(from: ast::TableWithJoins) -> Result<Query> {
+/// The places of a table's `named` columns, or of all, among its meta and user columns. Spark has
+/// the partition columns last.
+fn in_order(table: &TableEntry, named: Option<Vec<usize>>, dialect: SqlDialect) -> Vec<usize> {
+    let (all, config) = (
+        table.definition.schema.with_meta().fields(),
+        &table.definition.config,
+    );
+    let mut columns = named.unwrap_or_else(|| (META_COLUMNS.len()..all.len()).collect());
+    if dialect == SqlDialect::Spark {
+        let period = config.partition_period().map(|(column, _)| column);
+        columns.sort_by_key(|at| {
+            config
+                .partition_fields
+                .iter()
+                .position(|it| it == all[*at].name() && Some(it) != period.as_ref())
+        });
+    }
+    columns
+}
+
+pub(crate) fn select_from(name: ast::ObjectName) -> Result<Query> {
+    let relation = TableFactor::Table {
+        name,
+        alias: None,
+        args: None,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_hints: Vec::new(),
+    };
+    select_all(Some(ast::TableWithJoins {
+        relation,
+        joins: Vec::new(),
+    }))
+}
+
+pub(crate) fn select_all(from: Option<ast::TableWithJoins>) -> Result<Query> {
     let parser = Parser::new(&GenericDialect).try_with_sql("SELECT * FROM placeholder");
     let mut query = parser
         .and_then(|mut parser| parser.parse_query())
         .map_err(Error::internal)?;
     if let ast::SetExpr::Select(select) = query.body.as_mut() {
-        select.from = vec![from];
+        select.from = Vec::from_iter(from);
     }
     Ok(*query)
 }
@@ -251,12 +364,20 @@ fn label(table: &TableEntry, kind: &QueryKind) -> String {
 }
 
 fn scan(label: String, source: Arc<dyn TableSource>, name: &[String]) -> Result<LogicalPlan> {
+    named(
+        LogicalPlanBuilder::scan(TableReference::bare(label), source, None).classify()?,
+        name,
+    )
+}
+
+fn named(rows: LogicalPlanBuilder, name: &[String]) -> Result<LogicalPlan> {
     let name = match name {
         [.., database, table] => TableReference::partial(database.as_str(), table.as_str()),
         _ => TableReference::bare(name.concat()),
     };
-    let scan = LogicalPlanBuilder::scan(TableReference::bare(label), source, None);
-    scan.and_then(|scan| scan.alias(name)?.build()).classify()
+    rows.alias(name)
+        .and_then(LogicalPlanBuilder::build)
+        .classify()
 }
 
 impl RelationPlanner for Names {
@@ -280,7 +401,7 @@ impl RelationPlanner for Names {
 }
 
 impl TypePlanner for Names {
-    /// Types that no column can have, such as INTERVAL, are left to DataFusion.
+    /// Types that no column can have, such as TIMESTAMP(9), are left to DataFusion.
     fn plan_type_field(&self, declared: &ast::DataType) -> DataFusionResult<Option<FieldRef>> {
         match arrow_type(declared, &self.words) {
             Ok(data_type) => Ok(Some(Arc::new(Field::new("", data_type, true)))),

@@ -10,7 +10,10 @@ use grebe_hudi::InstantTime;
 use super::changes::Changes;
 use crate::catalog::{Listing, TableListing};
 use crate::error::unsupported;
-use crate::syntax::{Constant, Parameters, parse_table_name, table_name};
+use crate::syntax::{parse_table_name, table_name};
+
+/// Computes a time. `None` for a parameter that has no value yet.
+type TimeText<'a> = &'a mut dyn FnMut(&Expr) -> Result<Option<String>>;
 
 pub(super) enum Reference {
     Table(TableName, QueryKind),
@@ -23,7 +26,7 @@ impl Reference {
         parts: &[String],
         version: Option<&TableVersion>,
         database: &str,
-        parameters: &Parameters,
+        time_text: TimeText,
     ) -> Result<Self> {
         let name = table_name(parts, database)?;
         let kind = match version {
@@ -32,7 +35,7 @@ impl Reference {
             }
             None => QueryKind::Snapshot,
             Some(TableVersion::TimestampAsOf(time) | TableVersion::ForSystemTimeAsOf(time)) => {
-                match time_text(time, parameters)? {
+                match time_text(time)? {
                     Some(time) => QueryKind::AsOf(InstantTime::parse_query_time(&time)?),
                     None => QueryKind::Snapshot,
                 }
@@ -47,7 +50,7 @@ impl Reference {
         name: &str,
         call: &TableFunctionArgs,
         database: &str,
-        parameters: &Parameters,
+        time_text: TimeText,
     ) -> Result<Option<Self>> {
         let usage = match name {
             "hudi_query" => "'table', 'snapshot' or 'read_optimized'",
@@ -65,7 +68,7 @@ impl Reference {
         let table = parse_table_name(constant(table)?, database)?;
         let wanted = rest.first().map(|kind| constant(kind)).transpose()?;
         let wanted = wanted.map(str::to_ascii_lowercase);
-        let times = rest.iter().skip(1).map(|time| time_text(time, parameters));
+        let times = rest.iter().skip(1).map(|time| time_text(time));
         let times = times.collect::<Result<Vec<_>>>()?;
         let kind = match (name, wanted.as_deref(), times.as_slice()) {
             ("grebe_timeline", None, []) => {
@@ -113,22 +116,6 @@ fn range_start(start: &str) -> Result<Option<InstantTime>> {
         .transpose()
 }
 
-/// `None` for a parameter that has no value yet.
-fn time_text(expr: &Expr, parameters: &Parameters) -> Result<Option<String>> {
-    if let Expr::Value(value) = expr
-        && let Value::Placeholder(name) = &value.value
-    {
-        return match parameters.constant(name)? {
-            Constant::Unbound => Ok(None),
-            Constant::Text(text) => Ok(Some(text)),
-            Constant::Null => Err(Error::invalid(format!(
-                "parameter {name} is a time, and cannot be null"
-            ))),
-        };
-    }
-    constant(expr).map(|text| Some(text.to_owned()))
-}
-
 fn constant(expr: &Expr) -> Result<&str> {
     if let Expr::Value(value) | Expr::TypedString(TypedString { value, .. }) = expr
         && let Value::SingleQuotedString(text) | Value::Number(text, _) = &value.value
@@ -136,6 +123,6 @@ fn constant(expr: &Expr) -> Result<&str> {
         return Ok(text);
     }
     Err(Error::invalid(
-        "a table's name, a query kind or a time must be a constant in single quotes",
+        "a table's name or a query kind must be a constant in single quotes",
     ))
 }

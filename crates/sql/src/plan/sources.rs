@@ -15,7 +15,7 @@ use grebe_base::{Error, Result};
 use grebe_coordinator::{
     ClientSession, QueryKind, Snapshot, TableEntry, TableFormat, TableName, TableRead,
 };
-use grebe_hudi::META_COLUMNS;
+
 use parking_lot::Mutex;
 
 use super::changes::Changes;
@@ -34,15 +34,15 @@ pub(super) struct TableStandIn {
 }
 
 impl TableStandIn {
-    /// With only the `named` of its own columns, if those are given.
+    /// `columns` are the places of the user's, and `meta_columns` follow them.
     pub fn new(
         table: Arc<TableEntry>,
         kind: QueryKind,
-        named: Option<Vec<usize>>,
+        mut columns: Vec<usize>,
         meta_columns: &[usize],
     ) -> Self {
         let all = table.definition.schema.with_meta().fields();
-        let mut columns = named.unwrap_or_else(|| (META_COLUMNS.len()..all.len()).collect());
+
         columns.extend(meta_columns);
         let fields = columns.iter().map(|column| {
             all[*column]
@@ -135,7 +135,7 @@ impl Snapshots {
 
     fn provider(&self, engine: &Engine, stand_in: &TableStandIn) -> Result<Arc<dyn TableProvider>> {
         let (table, worker) = (&stand_in.table, Arc::clone(&engine.worker));
-        if table.definition.format == TableFormat::HiveAcid {
+        if table.definition.format != TableFormat::Hudi {
             let columns = stand_in.columns.clone();
             return crate::hive::provider(table, columns, stand_in.schema(), worker);
         }

@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::Column;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{
     Ident, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, Visit, Visitor,
 };
+use grebe_hudi::{UUID_BYTES, declared_field};
 
 use super::sources::TableStandIn;
+use super::{Origin, Planner, origins};
 use crate::results::plain_type;
 use crate::syntax::Words;
 
@@ -22,7 +24,13 @@ pub(crate) struct Aliases<'a> {
 }
 
 impl<'a> Aliases<'a> {
-    pub fn of(query: &Query, words: &'a Words) -> Self {
+    pub fn of(query: &Query, planner: &'a Planner) -> Self {
+        let words = planner.words();
+        let all = planner
+            .view_columns
+            .iter()
+            .map(|it| (it.to_ascii_lowercase(), it.clone()))
+            .collect();
         let outermost = first_select(&query.body)
             .into_iter()
             .flat_map(select_aliases);
@@ -32,7 +40,7 @@ impl<'a> Aliases<'a> {
         let mut aliases = Self {
             words,
             outermost,
-            all: HashMap::new(),
+            all,
         };
         let ControlFlow::Continue(()) = query.visit(&mut aliases);
         aliases
@@ -50,11 +58,7 @@ impl<'a> Aliases<'a> {
                 let name = (self.outermost.get(field.name()).map(String::as_str))
                     .or_else(|| stored_name(plan, index))
                     .or_else(|| self.all.get(field.name()).map(String::as_str));
-                Field::new(
-                    name.unwrap_or(field.name()),
-                    plain_type(field.data_type()),
-                    true,
-                )
+                result_field(plan, index, name.unwrap_or(field.name()))
             });
         Schema::new(fields.collect::<Vec<_>>())
     }
@@ -69,6 +73,15 @@ impl<'a> Aliases<'a> {
             .columns
             .iter()
             .for_each(|column| self.add(&column.name));
+    }
+}
+
+pub(super) fn result_field(plan: &LogicalPlan, index: usize, name: &str) -> Field {
+    match plain_type(plan.schema().field(index).data_type()) {
+        DataType::Utf8 if origins(plan, index).iter().all(|it| *it == Origin::Uuid) => {
+            declared_field(name, UUID_BYTES)
+        }
+        kind => Field::new(name, kind, true),
     }
 }
 

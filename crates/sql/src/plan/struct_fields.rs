@@ -1,4 +1,4 @@
-//! Finds the fields of a struct whatever their case.
+//! Finds the fields of a struct whatever their case, and the keys of a map whatever their width.
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::{Column, DFSchema, ScalarValue, TableReference};
@@ -37,6 +37,15 @@ impl ExprPlanner for StructFields {
             && let Some(field) = child(&parent, name)
         {
             name.clone_from(field.name());
+        }
+        if let GetFieldAccess::ListIndex { key } = &mut access.field_access
+            && let Expr::Literal(value, _) = &mut **key
+            && let Ok(DataType::Map(entry, _)) = access.expr.get_type(schema)
+            && let DataType::Struct(pair) = entry.data_type()
+            && value.data_type().is_integer()
+            && pair[0].data_type().is_numeric()
+        {
+            *value = value.cast_to(pair[0].data_type())?;
         }
         Ok(PlannerResult::Original(access))
     }

@@ -1,10 +1,13 @@
 //! The values that a client gives for a statement's parameters.
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use grebe_base::{Error, Result};
+use grebe_hudi::{is_uuid, uuid_texts};
 
 use crate::error::Classify;
 use crate::results::{cast_strictly, plain_type};
@@ -42,7 +45,16 @@ impl Arguments {
         let columns = suggested.iter().enumerate().map(|(index, suggested)| {
             let parts: Vec<&dyn Array> =
                 batches.iter().map(|it| it.column(index).as_ref()).collect();
-            let values = concat(&parts).classify();
+            let are_uuids = batches
+                .first()
+                .is_some_and(|it| is_uuid(it.schema_ref().field(index)));
+            let values = concat(&parts).classify().map(|it| {
+                if are_uuids {
+                    Arc::new(uuid_texts(it.as_fixed_size_binary()))
+                } else {
+                    it
+                }
+            });
             (values.and_then(|values| settle(&values, suggested.as_ref())))
                 .map_err(|error| error.context(format_args!("parameter ${}", index + 1)))
         });

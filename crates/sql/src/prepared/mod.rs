@@ -18,6 +18,7 @@ pub(crate) use self::arguments::Arguments;
 pub(crate) use self::planned::{Action, Planned};
 pub(crate) use self::tables::Tables;
 use crate::Engine;
+use crate::plan::Environment;
 use crate::restraints::plan_apart;
 use crate::scan::selects_by_key;
 use crate::syntax::{self, Command, Given};
@@ -49,12 +50,17 @@ impl Prepared {
         engine: &Engine,
         who: &Identity,
         sql: &str,
-        database: &str,
+        environment: &Environment,
     ) -> Result<Self> {
-        let (statement, words) = syntax::parse(sql, database, &Given::default())?;
+        let (statement, words) = syntax::parse(
+            sql,
+            &environment.database,
+            environment.dialect,
+            &Given::default(),
+        )?;
         who.require(statement.right())?;
         let count = words.parameters.count;
-        let mut planned = Planned::of(engine, sql, database, statement, words).await;
+        let mut planned = Planned::of(engine, sql, environment, statement, words).await;
         let suggested_types = match &planned {
             Ok(untyped) => untyped.suggested_types.clone(),
             Err(_) => vec![None; count],
@@ -64,7 +70,7 @@ impl Prepared {
                 types: suggested_types.iter().map(or_text).collect(),
                 values: Vec::new(),
             };
-            planned = (Planned::new(engine, sql, database, &given).await).or(planned);
+            planned = (Planned::new(engine, sql, environment, &given).await).or(planned);
         }
         let planned = Arc::new(planned?);
         let shared = Arc::new(Shared {
@@ -93,8 +99,14 @@ impl Prepared {
                 parameter_rows <= 1 && keys.is_some_and(|keys| selects_by_key(plan, keys))
             }
             Action::Write(write) => write.is_light(parameter_rows),
-            Action::Explain(..) | Action::Show(_) | Action::CreateTable(_, Some(_)) => false,
-            Action::ShowWorkers | Action::CreateTable(_, None) | Action::Command(_) => true,
+            Action::Explain(..)
+            | Action::Show(_)
+            | Action::CreateTable(_, Some(_))
+            | Action::Copy(..) => false,
+            Action::ShowWorkers
+            | Action::CreateView(_)
+            | Action::CreateTable(_, None)
+            | Action::Command(_) => true,
         }
     }
 
@@ -146,6 +158,25 @@ impl Prepared {
         Ok((statement, arguments))
     }
 
+    /// Planned again if it is good for only one run, or the session's temporary views have changed.
+    pub(crate) async fn for_this_run(self, engine: &Engine, session: Environment) -> Result<Self> {
+        let old = &self.planned;
+        if !old.tables.is_for_one_run && old.environment.temporary_views == session.temporary_views
+        {
+            return Ok(self);
+        }
+        let environment = Environment {
+            temporary_views: session.temporary_views,
+            ..old.environment.clone()
+        };
+        let (engine, old) = (engine.clone(), Arc::clone(old));
+        let again = async move { Planned::new(&engine, &old.sql, &environment, &old.given).await };
+        Ok(Self {
+            planned: Arc::new(plan_apart(&self.planned.sql, again).await?),
+            ..self
+        })
+    }
+
     /// Planned again if its tables have changed, which may give its result other columns.
     pub(crate) async fn brought_up_to_date(self, engine: &Engine) -> Result<Self> {
         match self.planned.tables.are_current(engine).await {
@@ -158,7 +189,8 @@ impl Prepared {
         let mut planned = Arc::clone(&self.shared.latest.lock());
         if planned.given != *given || !planned.tables.are_current(engine).await {
             let (engine, old, given) = (engine.clone(), Arc::clone(&planned), given.clone());
-            let again = async move { Planned::new(&engine, &old.sql, &old.database, &given).await };
+            let again =
+                async move { Planned::new(&engine, &old.sql, &old.environment, &given).await };
             planned = Arc::new(plan_apart(&planned.sql, again).await?);
             *self.shared.latest.lock() = Arc::clone(&planned);
         }

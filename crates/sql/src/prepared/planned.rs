@@ -4,22 +4,25 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::LogicalPlan;
-use grebe_base::{Error, Result, Right};
+use datafusion::sql::sqlparser::ast::Query;
+use grebe_base::{Error, ErrorKind, Result, Right};
 use grebe_coordinator::LockMode;
 
 use super::Tables;
 use crate::Engine;
 use crate::catalog::{Listing, workers};
-use crate::plan::{Aliases, Binder, Planner, Suggestions};
+use crate::plan::{Aliases, Binder, Environment, Planner, Suggestions};
 use crate::results::{message_schema, write_schema};
 use crate::runtime::Runtime;
-use crate::syntax::{self, Command, CreateTable, Explain, Given, Statement, Words};
-use crate::write::{InsertPlan, ModifyPlan, WritePlan};
+use crate::syntax::{
+    self, Command, CopyTo, CreateTable, CreateView, Explain, Given, Statement, Words,
+};
+use crate::write::{InsertPlan, ModifyPlan, WritePlan, complete_table};
 
 pub(crate) struct Planned {
-    /// Kept with `database` and `given` to plan again if a table changes.
+    /// Kept with `environment` and `given` to plan again if a table changes.
     pub sql: String,
-    pub database: String,
+    pub environment: Environment,
     pub given: Given,
     pub suggested_types: Vec<Option<DataType>>,
     pub has_constants: bool,
@@ -31,11 +34,14 @@ pub(crate) struct Planned {
 
 pub(crate) enum Action {
     Query(LogicalPlan),
-    Explain(Explain, LogicalPlan),
+    Explain(Explain, Box<Action>),
     Show(Listing),
     ShowWorkers,
     Write(WritePlan),
     CreateTable(CreateTable, Option<LogicalPlan>),
+    CreateView(CreateView),
+    /// With the schema of the file.
+    Copy(CopyTo, LogicalPlan, SchemaRef),
     Command(Command),
 }
 
@@ -43,36 +49,45 @@ impl Action {
     /// What DataFusion is to run for it.
     pub fn query(&self) -> Option<&LogicalPlan> {
         match self {
-            Self::Query(plan) | Self::Explain(_, plan) => Some(plan),
+            Self::Query(plan) | Self::Copy(_, plan, _) => Some(plan),
+            Self::Explain(_, action) => action.query(),
             Self::Write(write) => write.query(),
             Self::CreateTable(_, plan) => plan.as_ref(),
-            Self::Show(_) | Self::ShowWorkers | Self::Command(_) => None,
+            Self::Show(_) | Self::ShowWorkers | Self::CreateView(_) | Self::Command(_) => None,
         }
     }
 }
 
 impl Planned {
-    pub async fn new(engine: &Engine, sql: &str, database: &str, given: &Given) -> Result<Self> {
-        let (statement, words) = syntax::parse(sql, database, given)?;
-        Self::of(engine, sql, database, statement, words).await
+    pub async fn new(
+        engine: &Engine,
+        sql: &str,
+        environment: &Environment,
+        given: &Given,
+    ) -> Result<Self> {
+        let (statement, words) =
+            syntax::parse(sql, &environment.database, environment.dialect, given)?;
+        Self::of(engine, sql, environment, statement, words).await
     }
 
     pub(super) async fn of(
         engine: &Engine,
         sql: &str,
-        database: &str,
+        environment: &Environment,
         statement: Statement,
         words: Words,
     ) -> Result<Self> {
-        let (given, binder) = (words.parameters.given.clone(), Binder::new(words, database));
-        if let Some(planned) = Self::attempt(engine, sql, database, statement, binder).await? {
+        let binder = |words| Binder::new(words, environment.clone(), &engine.runtime);
+        let given = words.parameters.given.clone();
+        if let Some(planned) = Self::attempt(engine, sql, statement, binder(words)).await? {
             return Ok(planned);
         }
         // The error can then suggest any column.
-        let (statement, words) = syntax::parse(sql, database, &given)?;
-        let mut binder = Binder::new(words, database);
+        let (statement, words) =
+            syntax::parse(sql, &environment.database, environment.dialect, &given)?;
+        let mut binder = binder(words);
         binder.needs_all_columns = true;
-        let planned = Self::attempt(engine, sql, database, statement, binder).await?;
+        let planned = Self::attempt(engine, sql, statement, binder).await?;
         planned.ok_or_else(|| Error::internal("a table hides columns that are needed"))
     }
 
@@ -80,43 +95,31 @@ impl Planned {
     async fn attempt(
         engine: &Engine,
         sql: &str,
-        database: &str,
         mut statement: Statement,
         mut binder: Binder,
     ) -> Result<Option<Self>> {
-        let (right, given) = (statement.right(), binder.words.parameters.given.clone());
+        let (right, given, environment) = (
+            statement.right(),
+            binder.words.parameters.given.clone(),
+            binder.environment.clone(),
+        );
         let suggestions = Suggestions::new(binder.words.parameters.count);
         let mut tables = Tables::default();
-        match &mut statement {
-            Statement::Query(query)
-            | Statement::Explain(_, query)
-            | Statement::CreateTable(_, Some(query)) => binder.visit(query)?,
-            Statement::Insert(insert) => {
-                // A blind write takes its lock when its rows are staged.
-                let lock = insert.overwrite.then_some(LockMode::ExclWrite);
-                tables.add(engine, &insert.table, lock).await?;
-                binder.visit(&mut insert.source)?;
-            }
-            Statement::Modify(modify) => {
-                (tables.add(engine, &modify.table, Some(LockMode::ExclWrite))).await?;
-                binder.visit_modify(modify)?;
-            }
-            Statement::Truncate(name, _) => {
-                tables.add(engine, name, Some(LockMode::ExclWrite)).await?;
-            }
-            _ => {}
-        }
+        bind(engine, &mut statement, &mut binder, &mut tables).await?;
         let planner = Planner::new(engine, binder, &mut tables, &suggestions).await?;
         let (schema, action) = match plan(&planner, statement, &tables) {
             Err(_) if planner.hides_columns => return Ok(None),
-            outcome => outcome?,
+            outcome => outcome.map_err(|error| planner.words().with_hint(error))?,
         };
+        if matches!(action, Action::Explain(..)) {
+            tables.only_read();
+        }
         let has_constants = planner.words().parameters.has_constants();
         drop(planner);
         (action.query().into_iter()).try_for_each(|plan| suggestions.learn_from_plan(plan))?;
         Ok(Some(Self {
             sql: sql.to_owned(),
-            database: database.to_owned(),
+            environment,
             given,
             suggested_types: suggestions.into_types(),
             has_constants,
@@ -128,19 +131,91 @@ impl Planned {
     }
 }
 
+/// Adds the table that the statement changes, and walks its queries.
+async fn bind(
+    engine: &Engine,
+    statement: &mut Statement,
+    binder: &mut Binder,
+    tables: &mut Tables,
+) -> Result<()> {
+    let statement = match statement {
+        Statement::Explain(_, explained) => &mut **explained,
+        other => other,
+    };
+    statement
+        .table()
+        .map_or(Ok(()), |it| binder.environment.check_not_hidden(it))?;
+    match statement {
+        Statement::Query(query) | Statement::Copy(_, query) => binder.visit(query),
+        Statement::CreateView(create, query) => {
+            if !create.is_temporary {
+                binder.environment.temporary_views = Arc::default();
+            }
+            binder.visit(query)
+        }
+        Statement::CreateTable(create, query) => {
+            if create.or_replace {
+                tables.is_for_one_run = true;
+                // Before its query's snapshot, which may read the table.
+                match tables
+                    .add(engine, &create.spec.name, Some(LockMode::Exclusive))
+                    .await
+                {
+                    Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                    _ => {}
+                }
+            }
+            if let Some(model) = &create.like {
+                tables.add(engine, model, None).await?;
+            }
+            binder.visit(query)
+        }
+        Statement::Insert(insert) => {
+            // A blind write takes its lock when its rows are staged.
+            let lock = insert.overwrite.then_some(LockMode::ExclWrite);
+            tables.add(engine, &insert.table, lock).await?;
+            binder.visit(&mut insert.source)
+        }
+        Statement::Modify(modify) => {
+            tables
+                .add(engine, &modify.table, Some(LockMode::ExclWrite))
+                .await?;
+            binder.visit_modify(modify)
+        }
+        Statement::Truncate(name, _) => tables
+            .add(engine, name, Some(LockMode::ExclWrite))
+            .await
+            .map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// With the schema in which a client gets its rows.
+fn plan_result(planner: &Planner, query: Query) -> Result<(LogicalPlan, SchemaRef)> {
+    let aliases = Aliases::of(&query, planner);
+    let plan = planner.runtime().analyze(planner.result(query)?)?;
+    let schema = Arc::new(aliases.result_schema(&plan));
+    Ok((plan, schema))
+}
+
 fn plan(planner: &Planner, statement: Statement, tables: &Tables) -> Result<(SchemaRef, Action)> {
-    let runtime = planner.runtime();
     let write = |plan| (write_schema(), Action::Write(plan));
     Ok(match statement {
         Statement::Query(query) => {
-            let aliases = Aliases::of(&query, planner.words());
-            let plan = runtime.analyze(planner.result(*query)?)?;
-            (Arc::new(aliases.result_schema(&plan)), Action::Query(plan))
+            let (plan, schema) = plan_result(planner, *query)?;
+            (schema, Action::Query(plan))
         }
-        Statement::Explain(explain, query) => {
-            let plan = runtime.analyze(planner.result(*query)?)?;
-            (Runtime::explain_schema(), Action::Explain(explain, plan))
-        }
+        Statement::Explain(explain, explained) => match plan(planner, *explained, tables)?.1 {
+            action @ (Action::Query(_) | Action::Write(_) | Action::CreateTable(..)) => (
+                Runtime::explain_schema(),
+                Action::Explain(explain, action.into()),
+            ),
+            _ => {
+                return Err(Error::invalid(
+                    "EXPLAIN takes a query, a write or CREATE TABLE",
+                ));
+            }
+        },
         Statement::Insert(insert) => {
             let (target, is_read) = tables.target(&insert.table)?;
             write(WritePlan::Insert(InsertPlan::new(
@@ -155,14 +230,28 @@ fn plan(planner: &Planner, statement: Statement, tables: &Tables) -> Result<(Sch
             let (target, _) = tables.target(&name)?;
             write(WritePlan::Insert(InsertPlan::truncate(target, &partition)?))
         }
-        Statement::CreateTable(mut create, Some(query)) => {
-            let aliases = Aliases::of(&query, planner.words());
-            let plan = runtime.analyze(planner.query(*query)?)?;
-            create.spec.columns = aliases.result_schema(&plan);
-            (message_schema(), Action::CreateTable(create, Some(plan)))
+        Statement::CreateTable(mut create, query) => {
+            let (plan, schema) = query
+                .map(|it| plan_result(planner, *it))
+                .transpose()?
+                .unzip();
+            complete_table(planner, &mut create, schema, tables)?;
+            (message_schema(), Action::CreateTable(create, plan))
         }
-        Statement::CreateTable(create, None) => {
-            (message_schema(), Action::CreateTable(create, None))
+        Statement::CreateView(mut create, query) => {
+            if tables.reads_view(&create.view.name, create.is_temporary) {
+                return Err(Error::invalid(format!(
+                    "view {} cannot read itself",
+                    create.view.name.table
+                )));
+            }
+            let (plan, schema) = plan_result(planner, *query)?;
+            create.name_columns(&plan, &schema)?;
+            (message_schema(), Action::CreateView(create))
+        }
+        Statement::Copy(copy, query) => {
+            let (plan, schema) = plan_result(planner, *query)?;
+            (message_schema(), Action::Copy(copy, plan, schema))
         }
         Statement::Command(command) => {
             let schema = match &command {

@@ -1,15 +1,24 @@
-//! The tables that a plan was made for, and the lock that each needs while it runs.
+//! The tables and views that a plan was made for, and the lock that each needs while it runs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
-use grebe_coordinator::{LockMode, TableEntry, TableName};
+use grebe_coordinator::{LockMode, TableEntry, TableName, ViewDefinition};
 
 use crate::Engine;
 
+/// Views that each read another twice would double a plan at each level.
+const MAX_VIEWS: usize = 250;
+
 #[derive(Default)]
-pub(crate) struct Tables(BTreeMap<TableName, (Arc<TableEntry>, Option<LockMode>)>);
+pub(crate) struct Tables {
+    tables: BTreeMap<TableName, (Arc<TableEntry>, Option<LockMode>)>,
+    /// Once for each use, with whether it is temporary.
+    views: Vec<(Arc<ViewDefinition>, bool)>,
+    /// The plan depends on the clock, or on whether a table exists.
+    pub is_for_one_run: bool,
+}
 
 impl Tables {
     /// Looks a table up, once for the whole statement. A write adds its target first.
@@ -19,34 +28,93 @@ impl Tables {
         name: &TableName,
         lock: Option<LockMode>,
     ) -> Result<Arc<TableEntry>> {
-        if let Some((entry, held)) = self.0.get_mut(name) {
+        if let Some((entry, held)) = self.tables.get_mut(name) {
             *held = held.or(lock);
             return Ok(Arc::clone(entry));
         }
-        let entry = engine.coordinator.table(name).await?;
-        self.0.insert(name.clone(), (Arc::clone(&entry), lock));
+        let entry = match engine.coordinator.table(name).await {
+            Err(_) if engine.coordinator.view(name).await?.is_some() => {
+                return Err(Error::invalid(format!(
+                    "{name} is a view, which can only be queried"
+                )));
+            }
+            found => found?,
+        };
+        self.tables.insert(name.clone(), (Arc::clone(&entry), lock));
         Ok(entry)
+    }
+
+    /// `None` if the name is not a view's.
+    pub async fn add_view(
+        &mut self,
+        engine: &Engine,
+        name: &TableName,
+        temporary: Option<&Arc<ViewDefinition>>,
+    ) -> Result<Option<Arc<ViewDefinition>>> {
+        let view = match temporary {
+            Some(view) => Some(Arc::clone(view)),
+            None => engine.coordinator.view(name).await?,
+        };
+        self.views
+            .extend(view.clone().map(|it| (it, temporary.is_some())));
+        match self.views.len() > MAX_VIEWS {
+            true => Err(Error::invalid(format!(
+                "the statement is too complex: it reads views more than {MAX_VIEWS} times"
+            ))),
+            false => Ok(view),
+        }
+    }
+
+    pub fn reads_view(&self, name: &TableName, is_temporary: bool) -> bool {
+        let is_named = |view: &ViewDefinition| {
+            view.name == *name
+                || (is_temporary && view.name.table.eq_ignore_ascii_case(&name.table))
+        };
+        self.views
+            .iter()
+            .any(|(view, temporary)| *temporary == is_temporary && is_named(view))
+    }
+
+    /// For a statement that only says what it would write.
+    pub fn only_read(&mut self) {
+        self.tables
+            .values_mut()
+            .for_each(|(_, lock)| *lock = Some(LockMode::SharedRead));
+    }
+
+    pub async fn views_are_current(&self, engine: &Engine) -> bool {
+        for (view, _) in self.views.iter().filter(|(_, is_temporary)| !is_temporary) {
+            if !engine
+                .coordinator
+                .view(&view.name)
+                .await
+                .is_ok_and(|it| it.as_ref() == Some(view))
+            {
+                return false;
+            }
+        }
+        true
     }
 
     /// A table that has been added, and whether the statement locks it before it runs.
     pub fn target(&self, name: &TableName) -> Result<(Arc<TableEntry>, bool)> {
-        let found = self.0.get(name);
+        let found = self.tables.get(name);
         let (entry, lock) = found.ok_or_else(|| Error::internal(format!("{name} was left out")))?;
         Ok((Arc::clone(entry), lock.is_some()))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &TableName> {
-        self.0.keys()
+        self.tables.keys()
     }
 
     pub fn locked(&self) -> impl Iterator<Item = (&TableEntry, LockMode)> {
-        let tables = self.0.values();
+        let tables = self.tables.values();
         tables.filter_map(|(entry, lock)| Some((entry.as_ref(), (*lock)?)))
     }
 
     /// Whether the plan is still right for this table.
     pub fn agree_with(&self, present: &TableEntry) -> bool {
-        (self.0.get(&present.definition.name)).is_some_and(|(planned, _)| {
+        (self.tables.get(&present.definition.name)).is_some_and(|(planned, _)| {
             let (planned, present) = (&planned.info, &present.info);
             planned.id == present.id
                 && planned.schema == present.schema
@@ -61,6 +129,6 @@ impl Tables {
                 return false;
             }
         }
-        true
+        self.views_are_current(engine).await
     }
 }

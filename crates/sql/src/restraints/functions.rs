@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::compute::{cast, concat};
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, FieldRef, Int64Type};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
@@ -23,9 +23,15 @@ use super::budget::{Budget, Need, Scratch};
 use super::levenshtein::distance;
 use super::results::{Arguments, Growth};
 use crate::error::into_datafusion;
+use crate::functions::map_values;
 
 /// Their time can grow with the product of the sizes of their first two arguments.
-const SLOW: [&str; 8] = [
+const SLOW: [&str; 13] = [
+    "Extract",
+    "ExtractAll",
+    "Matches",
+    "ReplaceAll",
+    "Split",
     "array_has_all",
     "array_has_any",
     "levenshtein",
@@ -161,8 +167,20 @@ fn levenshtein(call: &ScalarFunctionArgs, args: &Arguments) -> Result<ColumnarVa
 }
 
 impl ScalarUDFImpl for Restrained {
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         TaskGroup::check().map_err(into_datafusion)?;
+        // DataFusion reserves room for a negative length as if it were huge.
+        if self.growth == Some(Growth::Pad)
+            && let Some(lengths) = call.args.get_mut(1)
+            && lengths.data_type() == DataType::Int64
+        {
+            *lengths = map_values(lengths, |it| {
+                Ok(Arc::new(
+                    it.as_primitive::<Int64Type>()
+                        .unary::<_, Int64Type>(|length| length.max(0)),
+                ))
+            })?;
+        }
         let args = Arguments::new(&call.args)?;
         let count = |growth| self.count_result(growth, &args, call.number_rows);
         let _counted = self.growth.map(count).transpose()?;

@@ -22,7 +22,9 @@ pub(super) enum Growth {
     Repeat,
     Pad,
     Replace,
-    RegexpReplace,
+    RegexpReplace {
+        all: bool,
+    },
     Separated,
     RepeatElement,
     Resize,
@@ -37,12 +39,18 @@ impl Growth {
         Some(match function {
             "concat" | "overlay" | "make_array" | "array_concat" | "array_append"
             | "array_prepend" | "array_replace" | "array_union" | "arrays_zip" => Self::Times(1),
-            "encode" | "array_positions" | "regexp_match" => Self::Times(2),
-            "string_to_array" => Self::Times(5),
+            "encode" | "array_positions" | "regexp_match" | "hex" | "base64" | "InitCap" => {
+                Self::Times(2)
+            }
+            "string_to_array" | "url_encode" | "Split" | "ExtractAll" | "JsonKeys" => {
+                Self::Times(5)
+            }
+            "ToJson" | "FromJson" => Self::Times(16),
             "repeat" => Self::Repeat,
             "lpad" | "rpad" => Self::Pad,
             "replace" => Self::Replace,
-            "regexp_replace" => Self::RegexpReplace,
+            "regexp_replace" => Self::RegexpReplace { all: false },
+            "ReplaceAll" => Self::RegexpReplace { all: true },
             "concat_ws" => Self::Separated,
             "array_repeat" => Self::RepeatElement,
             "array_resize" => Self::Resize,
@@ -76,10 +84,10 @@ impl Growth {
                 each(&|row| first(row) + count(row) * args.length(2, row).clamp(1.0, 4.0))
             }
             Self::Replace => args.replaced()?,
-            Self::RegexpReplace => {
-                // Only a fourth argument can ask for more than the first match.
+            Self::RegexpReplace { all } => {
+                // In DataFusion's, only a fourth argument can ask for more than the first match.
                 let matches = |row| {
-                    if args.widths.len() > 3 {
+                    if all || args.widths.len() > 3 {
                         first(row)
                     } else {
                         1.0

@@ -11,6 +11,7 @@ mod exec;
 mod like;
 mod lookup;
 mod partitions;
+mod periods;
 mod pushdown;
 mod row_groups;
 mod rows;

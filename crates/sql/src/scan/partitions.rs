@@ -15,6 +15,7 @@ use grebe_worker::TableInfo;
 
 use super::compile;
 use super::equalities::Equalities;
+use super::periods::{LAST, over_period};
 
 /// Each text column in a filter triples the work, and beyond this many it prunes nothing.
 const MAX_AMBIGUOUS_COLUMNS: usize = 4;
@@ -68,11 +69,28 @@ impl PartitionFilter {
             return;
         };
         values.push(Arc::new(StringArray::from(partitions.clone())));
+        let mut all: Columns = self.names.iter().cloned().zip(values).collect();
+        let time = self
+            .table
+            .config
+            .partition_period()
+            .map(|(time, _)| time.to_ascii_lowercase());
+        if let Some(at) = self.names.iter().position(|it| Some(it) == time.as_ref()) {
+            let Ok(mut last) = self.generator.last_partition_values(partitions) else {
+                return;
+            };
+            all.push((LAST.to_owned(), last.swap_remove(at)));
+        }
         let mut keep = vec![true; partitions.len()];
         for filter in &self.filters {
+            let filter = &time
+                .as_ref()
+                .map_or_else(|| filter.clone(), |time| over_period(filter, time));
             let used = filter.column_refs();
-            let columns = self.names.iter().cloned().zip(values.iter().cloned());
-            let columns = columns.filter(|(name, _)| used.iter().any(|it| it.name == *name));
+            let columns = all
+                .iter()
+                .filter(|(name, _)| used.iter().any(|it| it.name == *name))
+                .cloned();
             if let Some(passes) = may_pass(session, filter, columns.collect()) {
                 keep.iter_mut()
                     .zip(passes)

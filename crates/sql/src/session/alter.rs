@@ -2,16 +2,23 @@
 
 use arrow::datatypes::{DataType, Fields};
 use grebe_base::Result;
-use grebe_coordinator::{Alteration, Caller, Coordinator, TableDefinition};
+use grebe_coordinator::{Alteration, Caller, TableDefinition};
 use grebe_hudi::{ColumnChange, Place, TableSchema};
 
-use crate::Output;
 use crate::syntax::Alter;
+use crate::write::check_default;
+use crate::{Engine, Output};
 
 impl Alter {
-    pub(super) async fn run(&self, coordinator: &Coordinator, caller: &Caller) -> Result<Output> {
-        let name = &self.name;
+    pub(super) async fn run(&self, engine: &Engine, caller: &Caller) -> Result<Output> {
+        let (name, coordinator) = (&self.name, &engine.coordinator);
         let table = coordinator.table(name).await?;
+        let schema = &table.definition.schema;
+        if let Alteration::Default(column, Some(default)) = &self.change
+            && let Some(at) = schema.index_of(column)
+        {
+            check_default(&engine.runtime, &schema.declared(at), default)?;
+        }
         let Some(change) = self.left_to_do(&table.definition) else {
             return Output::message(0, format!("table {name} is like that already"));
         };

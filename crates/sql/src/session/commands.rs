@@ -14,6 +14,15 @@ impl Session {
         let message = match command {
             Command::Use(name) => self.use_database(name).await?,
             Command::Set { name, value } => self.settings.lock().set(name, value)?,
+            Command::DropView { name, if_exists } => return self.drop_view(name, *if_exists).await,
+            Command::Needless(name, why) => {
+                if self.environment().temporary_view(name).is_none()
+                    && self.engine.coordinator.view(name).await?.is_none()
+                {
+                    self.engine.coordinator.table(name).await?;
+                }
+                format!("there is nothing to do: {why}")
+            }
             Command::Begin => format!("began transaction {}", self.begin().await?),
             Command::Commit => self.commit().await.map(|()| "committed".to_owned())?,
             Command::Rollback => match self.rollback() {
@@ -44,7 +53,7 @@ impl Session {
         let found = databases.find(|database| database.eq_ignore_ascii_case(name));
         let found =
             found.ok_or_else(|| Error::not_found(format!("database {name} does not exist")))?;
-        self.settings.lock().database = found.clone();
+        self.settings.lock().environment.database = found.clone();
         Ok(format!("using database {found}"))
     }
 
@@ -94,11 +103,15 @@ impl Context<'_> {
                 let excused = if_exists.then_some(ErrorKind::NotFound);
                 report(dropped, excused, format!("dropped table {name}"))
             }
+            Command::Rename { name, to } => {
+                coordinator.rename_table(caller, name, to).await?;
+                Output::message(0, format!("renamed table {name} to {to}"))
+            }
             Command::Detach(name) => {
                 coordinator.detach_table(caller, name).await?;
                 Output::message(0, format!("detached table {name}; its files stay"))
             }
-            Command::Alter(alter) => alter.run(coordinator, caller).await,
+            Command::Alter(alter) => alter.run(self.engine, caller).await,
             Command::Compact {
                 name,
                 partition,
@@ -139,7 +152,11 @@ impl Context<'_> {
 }
 
 /// `excused` is the kind of error that IF EXISTS or IF NOT EXISTS turns into a message.
-fn report(outcome: Result<()>, excused: Option<ErrorKind>, success: String) -> Result<Output> {
+pub(super) fn report(
+    outcome: Result<()>,
+    excused: Option<ErrorKind>,
+    success: String,
+) -> Result<Output> {
     match outcome {
         Ok(()) => Output::message(0, success),
         Err(error) if Some(error.kind()) == excused => Output::message(0, error.to_string()),

@@ -58,15 +58,15 @@ pub(super) async fn run(
             let batches = execution.input.all_rows().await?;
             Output::rows(Arc::clone(&planned.schema), batches, held)
         }
-        Action::Explain(explain, _) => {
+        Action::Explain(explain, action) => {
             once("EXPLAIN")?;
-            let plan = execution.input.plan(0)?;
-            Output::batch(match engine.dispatcher_for(&plan) {
-                Some(dispatcher) => dispatcher.explain(plan, *explain).await?,
-                None => engine.runtime.explain(plan, *explain).await?,
-            })
+            Output::batch(super::explain::explain(&execution.input, action, *explain).await?)
         }
-        Action::Show(listing) => Output::batch(listing.rows(engine).await?),
+        Action::Copy(copy, _, schema) => {
+            once("COPY")?;
+            copy.run(&execution.input, schema).await?
+        }
+        Action::Show(listing) => Output::batch(listing.rows(engine, &planned.environment).await?),
         Action::ShowWorkers => Output::batch(workers::list(engine).await?),
         Action::Write(write) => match write.run(execution).await? {
             Some(output) => output,
@@ -79,7 +79,9 @@ pub(super) async fn run(
             once("CREATE TABLE")?;
             write::create_table(execution, create, query.as_ref()).await?
         }
-        Action::Command(_) => return Err(Error::internal("a command has no plan to run")),
+        Action::Command(_) | Action::CreateView(_) => {
+            return Err(Error::internal("a command has no plan to run"));
+        }
     }))
 }
 
@@ -99,6 +101,9 @@ impl<'a> Execution<'a> {
         }
         if let Action::Write(write) = &planned.action {
             write.add_locks(&mut wanted, arguments, context.transaction.is_some());
+        }
+        if let Action::CreateTable(create, _) = &planned.action {
+            wanted.add(&create.spec.name, None);
         }
         let mut query = planned.action.query().cloned();
         if let Some(plan) = query.take_if(|_| wanted.has_partitions()) {
@@ -124,6 +129,9 @@ impl<'a> Execution<'a> {
             let Some(snapshots) = Snapshots::take(context.client, tables).await? else {
                 break;
             };
+            if !tables.views_are_current(engine).await {
+                break;
+            }
             if wanted.confirm(runtime, &snapshots)? {
                 let input = Input {
                     engine: engine.clone(),

@@ -3,9 +3,12 @@
 mod alter;
 mod commands;
 mod context;
+mod copy;
 mod execution;
+mod explain;
 mod procedures;
 mod settings;
+mod views;
 
 use std::sync::Arc;
 
@@ -19,6 +22,7 @@ use parking_lot::Mutex;
 pub(crate) use self::context::Context;
 pub(crate) use self::execution::{Execution, Input};
 use self::settings::Settings;
+use crate::plan::Environment;
 use crate::prepared::{Action, Planned};
 use crate::restraints::plan_apart;
 use crate::write::{self, IngestTarget};
@@ -38,7 +42,7 @@ impl Session {
     pub(crate) fn new(engine: Engine, who: Identity) -> Self {
         let client = engine.coordinator.open_session(&who);
         Self {
-            settings: Mutex::new(Settings::new(Caller::new(client.id()))),
+            settings: Mutex::new(Settings::new(Caller::new(client.id()), engine.dialect)),
             turn: tokio::sync::Mutex::default(),
             engine,
             who,
@@ -47,7 +51,11 @@ impl Session {
     }
 
     pub fn database(&self) -> String {
-        self.settings.lock().database.clone()
+        self.settings.lock().environment.database.clone()
+    }
+
+    fn environment(&self) -> Environment {
+        self.settings.lock().environment.clone()
     }
 
     fn caller(&self) -> Caller {
@@ -99,9 +107,10 @@ impl Session {
 
     /// Plans one statement. Executes nothing, and keeps no lock and no snapshot.
     pub async fn prepare(&self, sql: &str) -> Result<Prepared> {
-        let (engine, who, database) = (self.engine.clone(), self.who.clone(), self.database());
+        let (engine, who, environment) =
+            (self.engine.clone(), self.who.clone(), self.environment());
         let text = sql.to_owned();
-        let planning = async move { Prepared::new(&engine, &who, &text, &database).await };
+        let planning = async move { Prepared::new(&engine, &who, &text, &environment).await };
         plan_apart(sql, planning).await
     }
 
@@ -110,7 +119,11 @@ impl Session {
     pub async fn bind(&self, statement: &Prepared, parameters: &[RecordBatch]) -> Result<Prepared> {
         self.who.require(statement.planned.right)?;
         let (statement, _) = statement.with_values(&self.engine, parameters).await?;
-        statement.brought_up_to_date(&self.engine).await
+        statement
+            .for_this_run(&self.engine, self.environment())
+            .await?
+            .brought_up_to_date(&self.engine)
+            .await
     }
 
     /// Runs a statement that has no parameters.
@@ -127,22 +140,37 @@ impl Session {
     ) -> Result<Output> {
         self.who.require(statement.planned.right)?;
         let (statement, arguments) = statement.with_values(&self.engine, parameters).await?;
-        let planned = &statement.planned;
-        if let Action::Command(command) = &planned.action {
-            return self.command(command).await;
+        match &statement.planned.action {
+            Action::Command(command) => return self.command(command).await,
+            Action::CreateView(create) => return self.create_view(create).await,
+            _ => {}
         }
+        let promised = statement.schema();
+        let planned = &statement
+            .for_this_run(&self.engine, self.environment())
+            .await?
+            .planned;
         let context = self.enter().await?;
-        if let Some(output) = execution::run(&context, planned, &arguments).await? {
+        if planned.schema == promised
+            && let Some(output) = execution::run(&context, planned, &arguments).await?
+        {
             return Ok(output);
         }
-        let (sql, database) = (&planned.sql, &planned.database);
-        let again = Planned::new(&self.engine, sql, database, &planned.given).await?;
-        let output = match again.schema == planned.schema {
+        let again = Planned::new(
+            &self.engine,
+            &planned.sql,
+            &planned.environment,
+            &planned.given,
+        )
+        .await?;
+        let output = match again.schema == promised {
             true => execution::run(&context, &again, &arguments).await?,
             false => None,
         };
         output.ok_or_else(|| {
-            Error::aborted("a table was replaced or altered since the statement was prepared")
+            Error::aborted(
+                "a table or view was replaced or altered since the statement was prepared",
+            )
         })
     }
 
@@ -150,10 +178,13 @@ impl Session {
     /// `None` if the session has not asked for that, or the query or the session does not allow it.
     pub async fn offer(&self, statement: &Prepared) -> Result<Option<DirectRead>> {
         // What a session holds would lapse while its client is busy with the workers.
-        let wanted = self.settings.lock().worker_endpoints
+        let is_asked = self.settings.lock().worker_endpoints;
+        let wanted = is_asked
             && self.transaction().is_none()
             && !self.holds_locks()
-            && statement.planned.suggested_types.is_empty();
+            && statement.planned.suggested_types.is_empty()
+            && !statement.planned.tables.is_for_one_run
+            && statement.planned.environment.temporary_views == self.environment().temporary_views;
         let dispatcher = self.engine.dispatcher.as_ref().filter(|_| wanted);
         let (Some(dispatcher), Action::Query(_)) = (dispatcher, &statement.planned.action) else {
             return Ok(None);
@@ -179,6 +210,9 @@ impl Session {
         self.who.require(Right::Write)?;
         let database = target.database.clone().unwrap_or_else(|| self.database());
         let name = TableName::new(database, &target.table);
+        if target.database.is_none() {
+            self.environment().check_not_hidden(&name)?;
+        }
         let defaults = self.settings.lock().ingest;
         write::ingest(
             &self.enter().await?,

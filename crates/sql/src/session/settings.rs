@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use grebe_base::{Error, Result};
-use grebe_coordinator::{Caller, DEFAULT_DATABASE};
+use grebe_coordinator::{Caller, DEFAULT_DATABASE, SqlDialect, confirm_hudi_setting};
 
+use crate::plan::Environment;
 use crate::write::{ADD_COLUMNS, Manner, PARTIAL, truth};
 
 const MAX_LOCK_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -48,17 +49,45 @@ const HIVE_SETTINGS: &[(&str, &str, &str)] = &[
     ),
 ];
 
+/// Spark's settings that change results, with the values that Grebe behaves as.
+const SPARK_SETTINGS: &[(&str, &[&str])] = &[
+    (
+        "spark.sql.session.timezone",
+        &["UTC", "GMT", "Etc/UTC", "Z", "+00:00"],
+    ),
+    ("spark.sql.ansi.enabled", &["false"]),
+    ("spark.sql.casesensitive", &["false"]),
+    ("spark.sql.storeassignmentpolicy", &["ANSI"]),
+    ("spark.sql.sources.partitionoverwritemode", &["static"]),
+];
+
+/// How the names start of those that only tune it.
+const SPARK_TUNING: [&str; 8] = [
+    "spark.default.parallelism",
+    "spark.driver.",
+    "spark.executor.",
+    "spark.sql.adaptive.",
+    "spark.sql.autobroadcast",
+    "spark.sql.cbo.",
+    "spark.sql.files.max",
+    "spark.sql.shuffle.",
+];
+
 pub(super) struct Settings {
-    pub database: String,
+    pub environment: Environment,
     pub caller: Caller,
     pub worker_endpoints: bool,
     pub ingest: Manner,
 }
 
 impl Settings {
-    pub fn new(caller: Caller) -> Self {
+    pub fn new(caller: Caller, dialect: SqlDialect) -> Self {
         Self {
-            database: DEFAULT_DATABASE.to_owned(),
+            environment: Environment {
+                database: DEFAULT_DATABASE.to_owned(),
+                dialect,
+                ..Environment::default()
+            },
             caller,
             worker_endpoints: false,
             ingest: Manner::default(),
@@ -73,6 +102,12 @@ impl Settings {
                 self.caller.lock_timeout = lock_timeout(value)?;
                 return Ok(format!("{name} is {:?}", self.caller.lock_timeout));
             }
+            "dialect" => {
+                self.environment.dialect = value.trim().parse()?;
+                return Ok(format!("{name} is {}", self.environment.dialect));
+            }
+            _ if name.starts_with("hoodie.") => return confirm_hudi_setting(&name, value),
+            _ if name.starts_with("spark.") => return confirm_spark_setting(&name, value),
             "worker_endpoints" => &mut self.worker_endpoints,
             PARTIAL => &mut self.ingest.partial,
             ADD_COLUMNS => &mut self.ingest.add_columns,
@@ -85,7 +120,8 @@ impl Settings {
     pub fn list(&self) -> Vec<(String, String)> {
         let timeout = self.caller.lock_timeout.as_millis();
         let settings = [
-            ("schema", self.database.clone()),
+            ("schema", self.environment.database.clone()),
+            ("dialect", self.environment.dialect.to_string()),
             ("lock_timeout", format!("{timeout}ms")),
             ("worker_endpoints", self.worker_endpoints.to_string()),
             (PARTIAL, self.ingest.partial.to_string()),
@@ -94,6 +130,28 @@ impl Settings {
         settings
             .map(|(name, value)| (name.to_owned(), value))
             .into()
+    }
+}
+
+fn confirm_spark_setting(name: &str, value: &str) -> Result<String> {
+    match SPARK_SETTINGS.iter().find(|(known, _)| *known == name) {
+        Some((_, values))
+            if values
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(value.trim())) =>
+        {
+            Ok(format!("{name} is already {value}"))
+        }
+        Some((_, values)) => Err(Error::invalid(format!(
+            "SET {name} = {value} is not supported: it can only be {}",
+            values[0]
+        ))),
+        None if SPARK_TUNING.iter().any(|it| name.starts_with(it)) => {
+            Ok(format!("{name} has no effect: it only tunes Spark"))
+        }
+        None => Err(Error::invalid(format!(
+            "SET {name} is not supported: Grebe does not know it, and it might change results"
+        ))),
     }
 }
 
@@ -113,7 +171,7 @@ fn confirm_hive_setting(name: &str, value: &str) -> Result<String> {
         }
         Some((_, _, why)) => Err(refusal(why)),
         None => Err(Error::invalid(format!(
-            "SET {name} is not supported: the settings are lock_timeout, worker_endpoints, {PARTIAL} and {ADD_COLUMNS}"
+            "SET {name} is not supported: the settings are dialect, lock_timeout, worker_endpoints, {PARTIAL} and {ADD_COLUMNS}"
         ))),
     }
 }

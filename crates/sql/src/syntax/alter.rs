@@ -2,10 +2,12 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use grebe_base::{Error, Result};
+use grebe_coordinator::StoredSql;
 use grebe_coordinator::{Alteration, CompactionKind, TableName};
 use grebe_hudi::{ColumnChange, Place};
 
 use super::parser::Reader;
+use super::table_name;
 use super::{Alter, Command};
 use crate::error::unsupported;
 
@@ -14,7 +16,6 @@ const REFUSED: &[(&str, &str)] = &[
     ("add if not exists", "ALTER TABLE ADD IF NOT EXISTS"),
     ("add constraint", "ALTER TABLE ADD CONSTRAINT"),
     ("add primary key", "ALTER TABLE ADD PRIMARY KEY"),
-    ("rename to", "ALTER TABLE RENAME TO"),
     ("replace columns", "ALTER TABLE REPLACE COLUMNS"),
     ("not clustered", "ALTER TABLE NOT CLUSTERED"),
     ("set location", "ALTER TABLE SET LOCATION"),
@@ -27,8 +28,10 @@ const REFUSED: &[(&str, &str)] = &[
 const REFUSED_AFTER_A_CHANGE: &[(&str, &str)] = &[
     ("set not null", "SET NOT NULL"),
     ("not null", "making a column NOT NULL"),
-    ("default", "DEFAULT on a column"),
-    ("set default", "DEFAULT on a column"),
+    (
+        "default",
+        "DEFAULT together with another change (use SET DEFAULT)",
+    ),
     ("first", "moving a column (FIRST)"),
     ("after", "moving a column (AFTER)"),
     ("restrict", "RESTRICT (a change holds for every partition)"),
@@ -39,6 +42,7 @@ const REFUSED_AFTER_A_CHANGE: &[(&str, &str)] = &[
 struct Edits {
     changes: Vec<ColumnChange>,
     comments: Vec<(String, Option<String>)>,
+    default: Option<(String, Option<StoredSql>)>,
     notes: Vec<String>,
     if_exists: bool,
 }
@@ -52,6 +56,10 @@ impl Reader<'_> {
         }
         if self.at("partition") || self.at("compact") {
             return self.compact(name);
+        }
+        if self.take("rename to") {
+            let to = table_name(&self.dotted_name()?, &name.database)?;
+            return Ok(Command::Rename { name, to });
         }
         self.refuse(REFUSED)?;
         let mut edits = Edits::default();
@@ -71,9 +79,12 @@ impl Reader<'_> {
             self.refuse(REFUSED_AFTER_A_CHANGE)?;
             // In Hive it takes the change to the partitions, which here have no schema apart.
             self.take("cascade");
-            Alteration::Columns {
-                changes: edits.changes,
-                comments: edits.comments,
+            match edits.default {
+                Some((column, default)) => Alteration::Default(column, default),
+                None => Alteration::Columns {
+                    changes: edits.changes,
+                    comments: edits.comments,
+                },
             }
         };
         Ok(Command::Alter(Alter {
@@ -159,7 +170,7 @@ impl Reader<'_> {
                 "not null",
                 "NOT NULL on a new column, which is null in the rows so far,",
             ),
-            ("default", "DEFAULT on a column"),
+            ("default", "DEFAULT on a new column, which is null in the rows so far (add it, then SET DEFAULT),"),
         ])?;
         self.take("null");
         self.column_comment(&path, edits)?;
@@ -180,7 +191,14 @@ impl Reader<'_> {
         let is_commented = self.at("comment")
             && !matches!(&self.parser.peek_nth_token_ref(1).token,
                 Token::Word(word) if word.quote_style.is_none() && word.value != "null");
-        if self.take("set data type") || self.take("type") {
+        if self.at("set default") || self.take("drop default") {
+            let default = self
+                .take("set default")
+                .then(|| self.default())
+                .transpose()?;
+            edits.default = Some((path.join("."), default));
+            return Ok(());
+        } else if self.take("set data type") || self.take("type") {
             let to = self.column_type(&path.join("."), &mut edits.notes)?;
             let path = path.clone();
             edits.changes.push(ColumnChange::Widen { path, to });

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use grebe_base::{Error, Result};
 use grebe_coordinator::{Retention, TableName};
+use grebe_hudi::Action;
 use grebe_hudi::InstantTime;
 
 use super::parser::{Reader, parse_table_name};
 use super::{Command, Statement};
 use crate::catalog::Listing;
+use crate::catalog::TableListing;
 
 pub(crate) struct Call {
     pub table: TableName,
@@ -55,6 +57,9 @@ const PROCEDURES: &[(&str, usize, &[&str])] = &[
         &["table", "commit_time", "user", "comments"],
     ),
     ("show_savepoints", 1, &["table"]),
+    ("show_commits", 2, &["table", "limit"]),
+    ("show_compaction", 1, &["table", "limit"]),
+    ("show_clustering", 1, &["table", "limit"]),
     ("delete_savepoint", 2, &["table", "instant_time"]),
     ("rollback_to_savepoint", 2, &["table", "instant_time"]),
     ("delete_metadata_table", 1, &["table"]),
@@ -159,6 +164,18 @@ impl Arguments {
             "delete_savepoint" => Procedure::DeleteSavepoint(self.time("instant_time")?),
             "rollback_to_savepoint" => Procedure::RollbackToSavepoint(self.time("instant_time")?),
             "delete_metadata_table" => Procedure::DeleteMetadataTable,
+            "show_commits" | "show_compaction" | "show_clustering" => {
+                let limit = self
+                    .count("limit")?
+                    .unwrap_or(if procedure == "show_commits" { 10 } else { 20 })
+                    as usize;
+                let listing = match procedure {
+                    "show_commits" => TableListing::Commits(limit),
+                    "show_compaction" => TableListing::Instants(Action::Compaction, limit),
+                    _ => TableListing::Instants(Action::Clustering, limit),
+                };
+                return Ok(Statement::Show(Listing::Table(table, listing)));
+            }
             _ => return Ok(Statement::Show(Listing::Savepoints(table))),
         };
         Ok(Statement::Command(Command::Call(Call { table, procedure })))

@@ -17,6 +17,24 @@ impl Reader<'_> {
                 if_exists,
                 cascade,
             })
+        } else if self.take("drop view") {
+            let (if_exists, name) = (self.take("if exists"), self.table_name()?);
+            Ok(Command::DropView { name, if_exists })
+        } else if self.take("drop index") {
+            self.index()
+        } else if self.take("refresh") || self.take("msck repair") || self.take("repair") {
+            self.take("table");
+            Ok(Command::Needless(
+                self.table_name()?,
+                "every query sees the table as it is",
+            ))
+        } else if self.take("analyze table") {
+            let table = self.table_name()?;
+            self.skip_rest();
+            Ok(Command::Needless(
+                table,
+                "statistics are written with the rows",
+            ))
         } else if self.take("drop") {
             self.expect("table")?;
             let (if_exists, name) = (self.take("if exists"), self.table_name()?);
@@ -59,15 +77,28 @@ impl Reader<'_> {
 
     /// Hive's scripts leave values such as a class's name unquoted.
     fn set(&mut self) -> Result<Command> {
-        let name = self.property_name()?;
-        if !self.take("to") && !self.symbol(&Token::Eq) {
-            return Err(Error::invalid(format!(
-                "SET {name} is not supported: write SET name = value"
-            )));
-        }
-        let value = match self.parser.peek_token_ref().token {
-            Token::Word(_) => self.dotted_name()?.join("."),
-            _ => self.constant()?,
+        let name = match self.take("time zone") {
+            true => "spark.sql.session.timezone".to_owned(),
+            false => {
+                let name = self.property_name()?;
+                if !self.take("to") && !self.symbol(&Token::Eq) {
+                    return Err(Error::invalid(format!(
+                        "SET {name} is not supported: write SET name = value"
+                    )));
+                }
+                name
+            }
+        };
+        let value = match self.text() {
+            Ok(quoted) => quoted,
+            Err(_) if self.at_end() => return Err(self.expected("a value")),
+            Err(_) => {
+                self.with_text(|reader| {
+                    reader.skip_rest();
+                    Ok(())
+                })?
+                .1
+            }
         };
         Ok(Command::Set { name, value })
     }

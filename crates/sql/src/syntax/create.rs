@@ -1,9 +1,12 @@
 //! CREATE DATABASE and CREATE TABLE.
 
 use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use grebe_base::{Error, Result};
+use grebe_coordinator::StoredSql;
 use grebe_coordinator::{TableFormat, TableSpec};
+use grebe_hudi::{Period, declared_field};
 
 use super::parser::{Reader, syntax_error};
 use super::storage::FileFormat;
@@ -11,11 +14,9 @@ use super::{Command, CreateTable, Statement, arrow_type};
 use crate::error::unsupported;
 
 const REFUSED_KINDS: &[(&str, &str)] = &[
-    ("or replace", "CREATE OR REPLACE"),
-    ("temporary", "CREATE TEMPORARY"),
-    ("view", "CREATE VIEW"),
+    ("global", "a GLOBAL view"),
+    ("materialized", "CREATE MATERIALIZED VIEW"),
     ("function", "CREATE FUNCTION"),
-    ("index", "CREATE INDEX"),
 ];
 
 const REFUSED_DATABASE_CLAUSES: &[(&str, &str)] = &[
@@ -24,14 +25,10 @@ const REFUSED_DATABASE_CLAUSES: &[(&str, &str)] = &[
     ("with", "WITH DBPROPERTIES"),
 ];
 
-const REFUSED_TABLE_CLAUSES: &[(&str, &str)] = &[
-    ("skewed by", "SKEWED BY"),
-    ("stored by", "STORED BY"),
-    ("like", "CREATE TABLE LIKE"),
-];
+const REFUSED_TABLE_CLAUSES: &[(&str, &str)] =
+    &[("skewed by", "SKEWED BY"), ("stored by", "STORED BY")];
 
 const REFUSED_CONSTRAINTS: &[(&str, &str)] = &[
-    ("default", "DEFAULT on a column"),
     ("generated", "a GENERATED column"),
     ("unique", "a UNIQUE constraint"),
     ("check", "a CHECK constraint"),
@@ -62,8 +59,20 @@ impl Draft {
 
 impl Reader<'_> {
     pub(super) fn create(&mut self) -> Result<Statement> {
+        let or_replace = self.take("or replace");
+        let is_temporary = self.take("temporary") || self.take("temp");
         self.refuse(REFUSED_KINDS)?;
+        if self.take("view") {
+            return self.create_view(or_replace, is_temporary);
+        } else if is_temporary {
+            return Err(unsupported("a temporary table (use CREATE TEMPORARY VIEW)"));
+        } else if self.take("index") {
+            return self.index().map(Statement::Command);
+        }
         if self.take("database") || self.take("schema") {
+            if or_replace {
+                return Err(unsupported("CREATE OR REPLACE DATABASE"));
+            }
             let if_not_exists = self.take("if not exists");
             let name = self.name()?;
             self.refuse(REFUSED_DATABASE_CLAUSES)?;
@@ -74,7 +83,7 @@ impl Reader<'_> {
         }
         let (external, transactional) = (self.take("external"), self.take("transactional"));
         self.expect("table")?;
-        let if_not_exists = self.take("if not exists");
+        let if_not_exists = self.if_not_exists(or_replace)?;
         let spec = TableSpec::new(self.table_name()?, Schema::empty());
         let mut draft = Draft {
             spec,
@@ -82,7 +91,8 @@ impl Reader<'_> {
             notes: Vec::new(),
             formats: Vec::new(),
         };
-        if self.at_symbol(&Token::LParen) && !self.at_query() {
+        let like = self.take("like").then(|| self.table_name()).transpose()?;
+        if like.is_none() && self.at_symbol(&Token::LParen) && !self.at_query() {
             self.list(|reader| reader.table_element(&mut draft))?;
         }
         self.table_clauses(&mut draft)?;
@@ -97,14 +107,24 @@ impl Reader<'_> {
             mut notes,
             formats,
         } = draft;
-        let is_hive = spec.format == TableFormat::HiveAcid;
-        let is_bare = columns.is_empty() && query.is_none();
-        let reads_files = is_hive || (is_bare && formats.is_empty());
-        if query.is_some() && !columns.is_empty() {
+        let is_in_place = spec.format != TableFormat::Hudi;
+        let is_bare = columns.is_empty() && query.is_none() && like.is_none();
+        let reads_files = is_in_place || (is_bare && formats.is_empty());
+        if like.is_some() && (query.is_some() || is_in_place || !columns.is_empty()) {
+            return Err(Error::invalid(
+                "CREATE TABLE LIKE makes an empty Hudi table with the columns of another",
+            ));
+        } else if spec.format == TableFormat::Parquet
+            && (query.is_some() || spec.location.is_none())
+        {
+            return Err(Error::invalid(
+                "USING parquet reads files in place: it needs LOCATION, and takes no query. A table that can be written is USING hudi",
+            ));
+        } else if query.is_some() && !columns.is_empty() {
             return Err(Error::invalid(
                 "CREATE TABLE AS takes its columns from the query, so it cannot declare any",
             ));
-        } else if is_hive && (query.is_some() || spec.location.is_none()) {
+        } else if is_in_place && (query.is_some() || spec.location.is_none()) {
             return Err(Error::invalid(
                 "USING hive_acid reads the files of a Hive table: it needs LOCATION, and takes no query",
             ));
@@ -124,13 +144,15 @@ impl Reader<'_> {
             || (spec.properties.iter()).any(|(name, value)| {
                 name.eq_ignore_ascii_case("transactional") && value.eq_ignore_ascii_case("true")
             });
-        if is_from_hive && !is_hive {
+        if is_from_hive && !is_in_place {
             notes.insert(0, FILES_NOTE.to_owned());
         }
         spec.columns = Schema::new(columns);
         let create = CreateTable {
             spec,
             if_not_exists,
+            or_replace,
+            like,
             notes,
         };
         Ok(Statement::CreateTable(create, query))
@@ -164,20 +186,36 @@ impl Reader<'_> {
     /// What follows a column's name.
     fn column(&mut self, name: String, draft: &mut Draft) -> Result<()> {
         let data_type = self.column_type(&name, &mut draft.notes)?;
-        let mut field = Field::new(&name, data_type, true);
+        let mut field = declared_field(&name, data_type);
         loop {
             self.refuse(REFUSED_CONSTRAINTS)?;
             if self.take("not null") {
                 field.set_nullable(false);
             } else if self.take("primary key") {
                 draft.set_primary_key(vec![name.clone()])?;
+            } else if self.take("default") {
+                draft.spec.defaults.push((name.clone(), self.default()?));
             } else if self.take("comment") {
-                field.set_metadata([("comment".to_owned(), self.text()?)].into());
+                field
+                    .metadata_mut()
+                    .insert("comment".to_owned(), self.text()?);
             } else if !self.take("null") {
                 draft.columns.push(field);
                 return Ok(());
             }
         }
+    }
+
+    /// It ends before NOT NULL, which the parser would take for an operator.
+    pub(super) fn default(&mut self) -> Result<StoredSql> {
+        let comparisons = GenericDialect.prec_value(Precedence::Eq);
+        let rule = |reader: &mut Self| {
+            reader
+                .parser
+                .parse_subexpr(comparisons)
+                .map_err(syntax_error)
+        };
+        Ok(self.stored(rule)?.1)
     }
 
     /// These may come in any order, each at most once.
@@ -222,10 +260,28 @@ impl Reader<'_> {
     /// Spark names a column of the table; Hive declares a further one.
     fn partition_column(&mut self, draft: &mut Draft) -> Result<String> {
         let name = self.name()?;
-        if self.at_symbol(&Token::LParen) {
-            return Err(unsupported(format_args!(
-                "the partition transform {name}()"
-            )));
+        if self.symbol(&Token::LParen) {
+            let is_named = |it: &Period| {
+                *it != Period::Instant
+                    && name
+                        .trim_end_matches(['s', 'S'])
+                        .eq_ignore_ascii_case(it.name())
+            };
+            let period = Period::ALL.into_iter().find(is_named).ok_or_else(|| {
+Error::invalid(format!("the partition transform {name}() is not supported: there are hours, days, months and years"))
+})?;
+            let column = self.name()?;
+            self.expect_symbol(&Token::RParen)?;
+            return match draft
+                .spec
+                .partition_period
+                .replace((column.clone(), period))
+            {
+                Some(_) => Err(Error::invalid(
+                    "a table can be partitioned by only one period of time",
+                )),
+                None => Ok(column),
+            };
         }
         if !self.at_symbol(&Token::Comma) && !self.at_symbol(&Token::RParen) {
             self.column(name.clone(), draft)?;

@@ -3,25 +3,36 @@
 use std::any::TypeId;
 use std::cell::Cell;
 
-use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
+use datafusion::sql::sqlparser::dialect::Precedence;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use grebe_coordinator::SqlDialect;
 
 #[derive(Debug)]
 pub(super) struct GrebeDialect {
     /// The parser backtracks, which takes exponential time on some nested mistakes.
     attempts_left: Cell<usize>,
+    is_spark: bool,
 }
 
 impl GrebeDialect {
-    pub fn for_text(sql: &str) -> Self {
+    pub fn for_text(sql: &str, dialect: SqlDialect) -> Self {
         Self {
+            is_spark: dialect == SqlDialect::Spark,
             attempts_left: Cell::new(10_000 + 4 * sql.len()),
         }
     }
 }
 
 macro_rules! enable {
+    (if $flag:ident: $($feature:ident),* $(,)?) => {$(
+        fn $feature(&self) -> bool {
+            self.$flag
+        }
+    )*};
     ($($feature:ident),* $(,)?) => {$(
         fn $feature(&self) -> bool {
             true
@@ -36,7 +47,7 @@ impl Dialect for GrebeDialect {
     }
 
     fn is_delimited_identifier_start(&self, character: char) -> bool {
-        matches!(character, '"' | '`')
+        character == '`' || (character == '"' && !self.is_spark)
     }
 
     fn is_identifier_start(&self, character: char) -> bool {
@@ -53,6 +64,39 @@ impl Dialect for GrebeDialect {
         };
         self.attempts_left.set(left);
         None
+    }
+
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
+        (self.is_spark && parser.parse_keyword(Keyword::DIV)).then(|| {
+            Ok(Expr::BinaryOp {
+                left: left.clone().into(),
+                op: BinaryOperator::MyIntegerDivide,
+                right: parser.parse_subexpr(precedence)?.into(),
+            })
+        })
+    }
+
+    /// sqlparser binds `||` as tightly as `*`, and `->>` more loosely than `=`.
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        let sums = self.prec_value(Precedence::PlusMinus);
+        match parser.peek_token_ref().token {
+            Token::StringConcat if self.is_spark => Some(Ok(sums)),
+            Token::StringConcat | Token::Arrow | Token::LongArrow => Some(Ok(sums - 1)),
+            _ => None,
+        }
+    }
+
+    enable! { if is_spark:
+    supports_bang_not_operator,
+    supports_lambda_functions,
+    supports_select_item_multi_column_alias,
+    supports_string_literal_backslash_escape,
+    supports_string_literal_concatenation,
     }
 
     enable! {

@@ -1,5 +1,6 @@
 //! The text of a statement, for property tests and `./x fuzz`.
 
+use grebe_coordinator::SqlDialect;
 use grebe_fuzzing::Target;
 
 use super::{Given, parse};
@@ -27,6 +28,10 @@ const STATEMENTS: &[&str] = &[
     "SHOW LOCKS t PARTITION (p = 1) EXTENDED",
     "SHOW TABLES IN d LIKE 't*'",
     "LOCK TABLE t EXCLUSIVE",
+    "CREATE OR REPLACE TEMPORARY VIEW v (a, `b c`) COMMENT 'c' AS SELECT 1L, 'é\\u00e9\\n'",
+    "CREATE TABLE t (a TIMESTAMP DEFAULT now() NOT NULL) PARTITIONED BY (days(a))",
+    "WITH a AS (SELECT 1) INSERT INTO t SELECT * FROM a",
+    "COPY (SELECT 1) TO '/a.csv' (FORMAT csv, HEADER false)",
     "START TRANSACTION ISOLATION LEVEL SNAPSHOT, READ WRITE;",
     "ABORT TRANSACTIONS 1 2",
     "SET hive.txn.manager = org.apache.DbTxnManager",
@@ -34,7 +39,18 @@ const STATEMENTS: &[&str] = &[
 
 pub const STATEMENT: Target = Target {
     seeds: || Ok(STATEMENTS.iter().map(|it| it.as_bytes().to_vec()).collect()),
-    read: |input| parse(&String::from_utf8_lossy(input), "d", &Given::default()).map(drop),
+    read: |input| {
+        let read = |dialect| {
+            parse(
+                &String::from_utf8_lossy(input),
+                "d",
+                dialect,
+                &Given::default(),
+            )
+            .map(drop)
+        };
+        read(SqlDialect::Default).or(read(SqlDialect::Spark))
+    },
 };
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 mod alter;
 mod calls;
 mod commands;
+mod copy;
 mod create;
 mod dialect;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -14,39 +15,63 @@ mod limits;
 mod parameters;
 mod parser;
 mod show;
+mod spark;
 mod storage;
 mod types;
+mod views;
 mod words;
 mod writes;
 
 use datafusion::sql::sqlparser::ast::{Expr, Query, TableFactor};
 use grebe_base::Right;
+use grebe_coordinator::ViewDefinition;
 use grebe_coordinator::{Alteration, CompactionKind, TableName, TableSpec};
 
 use crate::catalog::Listing;
 
 pub(crate) use calls::{Call, Procedure};
-pub(crate) use parameters::{Constant, Given, Parameters, index_of, not_a_parameter};
-pub(crate) use parser::{parse, parse_table_name, table_name};
+pub(crate) use copy::CopyTo;
+pub(crate) use parameters::{
+    Constant, Given, Parameters, constant_text, index_of, not_a_parameter,
+};
+pub(crate) use parser::{parse, parse_expression, parse_table_name, parse_type, table_name};
 pub(crate) use types::arrow_type;
-pub(crate) use words::{Words, quote_name, quote_text};
+pub(crate) use words::{Words, quote_text};
 
 pub(crate) enum Statement {
     Query(Box<Query>),
-    Explain(Explain, Box<Query>),
+    /// Of a query or a write.
+    Explain(Explain, Box<Statement>),
     Insert(Insert),
     Modify(Modify),
     Truncate(TableName, PartitionClause),
     CreateTable(CreateTable, Option<Box<Query>>),
+    CreateView(CreateView, Box<Query>),
+    Copy(CopyTo, Box<Query>),
     Command(Command),
     Show(Listing),
     ShowWorkers,
 }
 
 impl Statement {
+    /// The table whose definition or rows it changes.
+    pub fn table(&self) -> Option<&TableName> {
+        match self {
+            Self::Insert(Insert { table, .. })
+            | Self::Modify(Modify { table, .. })
+            | Self::Truncate(table, _) => Some(table),
+            Self::CreateTable(create, _) => Some(&create.spec.name),
+            Self::Command(command) => command.table(),
+            _ => None,
+        }
+    }
+
     pub fn right(&self) -> Right {
         match self {
             Self::Query(_) | Self::Explain(..) | Self::Show(_) | Self::ShowWorkers => Right::Read,
+            Self::CreateView(create, _) if create.is_temporary => Right::Read,
+            Self::CreateView(..) => Right::Write,
+            Self::Copy(..) => Right::Admin,
             Self::CreateTable(create, _) if create.spec.location.is_some() => Right::Admin,
             Self::Insert(_) | Self::Modify(_) | Self::Truncate(..) | Self::CreateTable(..) => {
                 Right::Write
@@ -66,8 +91,21 @@ pub(crate) struct CreateTable {
     /// Has no columns yet if they come from a query.
     pub spec: TableSpec,
     pub if_not_exists: bool,
+    pub or_replace: bool,
+    /// The table whose definition it copies, wherever `spec` is silent.
+    pub like: Option<TableName>,
     /// Remarks for the user about what was declared.
     pub notes: Vec<String>,
+}
+
+pub(crate) struct CreateView {
+    /// Its columns are known only once its query is planned.
+    pub view: ViewDefinition,
+    /// Names in place of the query's own.
+    pub column_names: Vec<String>,
+    pub is_temporary: bool,
+    pub if_not_exists: bool,
+    pub or_replace: bool,
 }
 
 pub(crate) struct Alter {
@@ -93,6 +131,16 @@ pub(crate) enum Command {
         name: TableName,
         if_exists: bool,
     },
+    DropView {
+        name: TableName,
+        if_exists: bool,
+    },
+    Rename {
+        name: TableName,
+        to: TableName,
+    },
+    /// What Spark or Hive needs done to a table, and why Grebe does not.
+    Needless(TableName, &'static str),
     Compact {
         name: TableName,
         partition: PartitionClause,
@@ -136,6 +184,7 @@ impl Command {
             | Self::DropPartitions { name, .. }
             | Self::Call(Call { table: name, .. })
             | Self::Alter(Alter { name, .. })
+            | Self::Rename { name, .. }
             | Self::Detach(name) => Some(name),
             _ => None,
         }
@@ -143,9 +192,14 @@ impl Command {
 
     fn right(&self) -> Right {
         match self {
-            Self::Use(_) | Self::Set { .. } | Self::Begin | Self::Commit | Self::Rollback => {
-                Right::Read
-            }
+            // The session checks the right for a view that is not its own.
+            Self::DropView { .. }
+            | Self::Needless(..)
+            | Self::Use(_)
+            | Self::Set { .. }
+            | Self::Begin
+            | Self::Commit
+            | Self::Rollback => Right::Read,
             Self::CreateDatabase { .. }
             | Self::DropDatabase { .. }
             | Self::Detach(_)
@@ -155,6 +209,7 @@ impl Command {
                 ..
             }) => Right::Admin,
             Self::DropTable { .. }
+            | Self::Rename { .. }
             | Self::Compact { .. }
             | Self::DropPartitions { .. }
             | Self::Call(_)

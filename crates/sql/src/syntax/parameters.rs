@@ -81,28 +81,30 @@ impl Parameters {
         let Some(value) = self.given.values.get(index) else {
             return Ok(Constant::Unbound);
         };
-        let value = match value {
-            // Times are in UTC, and are written without a zone.
-            ScalarValue::TimestampSecond(at, _) => ScalarValue::TimestampSecond(*at, None),
-            ScalarValue::TimestampMillisecond(at, _) => {
-                ScalarValue::TimestampMillisecond(*at, None)
-            }
-            ScalarValue::TimestampMicrosecond(at, _) => {
-                ScalarValue::TimestampMicrosecond(*at, None)
-            }
-            ScalarValue::TimestampNanosecond(at, _) => ScalarValue::TimestampNanosecond(*at, None),
-            other => other.clone(),
-        };
-        Ok(match value.cast_to(&DataType::Utf8).classify()? {
-            ScalarValue::Utf8(Some(text)) => Constant::Text(text),
-            _ => Constant::Null,
-        })
+        Ok(constant_text(value)?.map_or(Constant::Null, Constant::Text))
     }
 
     /// Whether a parameter gives a partition or a time, so that each value needs its own plan.
     pub fn has_constants(&self) -> bool {
         self.has_constants.load(Relaxed)
     }
+}
+
+pub(crate) fn constant_text(value: &ScalarValue) -> Result<Option<String>> {
+    let value = match value {
+        // Times are in UTC, and are written without a zone.
+        ScalarValue::TimestampSecond(at, _) => ScalarValue::TimestampSecond(*at, None),
+        ScalarValue::TimestampMillisecond(at, _) => ScalarValue::TimestampMillisecond(*at, None),
+        ScalarValue::TimestampMicrosecond(at, _) => ScalarValue::TimestampMicrosecond(*at, None),
+        ScalarValue::TimestampNanosecond(at, _) => ScalarValue::TimestampNanosecond(*at, None),
+        other => other.clone(),
+    };
+    Ok(value
+        .cast_to(&DataType::Utf8)
+        .classify()?
+        .try_as_str()
+        .flatten()
+        .map(str::to_owned))
 }
 
 /// 0 for `$1`.

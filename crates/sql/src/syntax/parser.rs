@@ -1,13 +1,17 @@
 //! The entry to the grammar, and the pieces that its statements share.
 
+use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Location;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use grebe_base::{Error, Result};
 use grebe_coordinator::TableName;
+use grebe_coordinator::{SqlDialect, StoredSql};
 
 use super::dialect::GrebeDialect;
 use super::{Constant, Explain, Given, Parameters, PartitionClause, Statement, Words, limits};
+use super::{arrow_type, spark};
 use crate::CATALOG;
 use crate::error::unsupported;
 
@@ -20,7 +24,6 @@ const REFUSED: &[(&str, &str)] = &[
     ("lock schema", "LOCK DATABASE"),
     ("unlock database", "UNLOCK DATABASE"),
     ("unlock schema", "UNLOCK DATABASE"),
-    ("copy", "COPY"),
     ("load", "LOAD DATA"),
     ("prepare", "PREPARE"),
     ("execute", "EXECUTE"),
@@ -28,19 +31,46 @@ const REFUSED: &[(&str, &str)] = &[
 ];
 
 /// Parses one statement. Tables without a database are taken to be in `database`.
-pub(crate) fn parse(sql: &str, database: &str, given: &Given) -> Result<(Statement, Words)> {
-    read(sql, database, given, |reader| {
+pub(crate) fn parse(
+    sql: &str,
+    database: &str,
+    dialect: SqlDialect,
+    given: &Given,
+) -> Result<(Statement, Words)> {
+    read(sql, database, dialect, given, |reader| {
         let statement = reader.statement()?;
         while reader.symbol(&Token::SemiColon) {}
         Ok(statement)
     })
 }
 
+pub(crate) fn parse_expression(sql: &StoredSql) -> Result<(Expr, Words)> {
+    read(&sql.text, "", sql.dialect, &Given::default(), |reader| {
+        reader.expression()
+    })
+}
+
+/// A type, or the fields of a struct as in `a INT, b STRING`. Fields keep their spelling.
+pub(crate) fn parse_type(text: &str) -> Result<DataType> {
+    let whole = |text: &str| {
+        let rule = |reader: &mut Reader| reader.parser.parse_data_type().map_err(syntax_error);
+        let (declared, words) = read(text, "", SqlDialect::Default, &Given::default(), rule)?;
+        arrow_type(&declared, &words)
+    };
+    whole(text)
+        .or_else(|_| whole(&format!("STRUCT<{text} >")))
+        .map_err(|error| error.context(format_args!("the schema '{text}'")))
+}
+
 /// Parses a name that was given as text, as in `hudi_query('db.t', ..)`.
 pub(crate) fn parse_table_name(text: &str, database: &str) -> Result<TableName> {
-    let (name, _) = read(text, database, &Given::default(), |reader| {
-        reader.table_name()
-    })
+    let (name, _) = read(
+        text,
+        database,
+        SqlDialect::Default,
+        &Given::default(),
+        |reader| reader.table_name(),
+    )
     .map_err(|error| error.context(format_args!("'{text}' is not the name of a table")))?;
     Ok(name)
 }
@@ -62,23 +92,33 @@ pub(crate) fn table_name(parts: &[String], database: &str) -> Result<TableName> 
 fn read<T>(
     text: &str,
     database: &str,
+    dialect: SqlDialect,
     given: &Given,
     rule: impl FnOnce(&mut Reader) -> Result<T>,
 ) -> Result<(T, Words)> {
     limits::check_text(text)?;
-    let dialect = GrebeDialect::for_text(text);
-    let mut tokens = Tokenizer::new(&dialect, text)
+    let (grammar, is_spark) = (
+        GrebeDialect::for_text(text, dialect),
+        dialect == SqlDialect::Spark,
+    );
+    let mut tokens = Tokenizer::new(&grammar, text)
+        .with_unescape(!is_spark)
         .tokenize_with_location()
         .map_err(|error| syntax_error(error.into()))?;
+    if is_spark {
+        tokens = spark::read_literals(tokens)?;
+    }
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     limits::check_tokens(&tokens)?;
     let parameters = Parameters::number(&mut tokens, given)?;
     let words = Words::fold(&mut tokens, parameters);
-    let parser = Parser::new(&dialect).with_tokens_with_locations(tokens);
+    let parser = Parser::new(&grammar).with_tokens_with_locations(tokens);
     let mut reader = Reader {
         parser,
         words,
         database,
+        dialect,
+        source: text,
     };
     let parsed = rule(&mut reader)?;
     if reader.parser.peek_token_ref().token != Token::EOF {
@@ -102,22 +142,34 @@ pub(super) struct Reader<'a> {
     pub parser: Parser<'a>,
     pub words: Words,
     pub database: &'a str,
+    pub dialect: SqlDialect,
+    source: &'a str,
 }
 
 impl Reader<'_> {
     fn statement(&mut self) -> Result<Statement> {
         self.refuse(REFUSED)?;
-        if self.at_query() {
+        if self.at_insert_after_with() {
+            self.insert_after_with().map(Statement::Insert)
+        } else if self.at_query() {
             Ok(Statement::Query(self.query()?))
         } else if self.take("explain") {
             let explain = Explain {
                 analyze: self.take("analyze"),
-                verbose: self.take("verbose"),
+                verbose: ["verbose", "extended", "formatted"]
+                    .iter()
+                    .any(|it| self.take(it)),
             };
-            if !self.at_query() {
-                return Err(self.expected("a query, which is all that EXPLAIN takes"));
+            if !self.at_query()
+                && !["insert", "update", "delete", "merge", "create"]
+                    .iter()
+                    .any(|it| self.at(it))
+            {
+                return Err(self.expected("a query or a write"));
             }
-            Ok(Statement::Explain(explain, self.query()?))
+            Ok(Statement::Explain(explain, Box::new(self.statement()?)))
+        } else if self.take("copy") {
+            self.copy()
         } else if self.take("insert") {
             self.insert().map(Statement::Insert)
         } else if self.take("update") {
@@ -221,6 +273,60 @@ impl Reader<'_> {
 
     pub fn expression(&mut self) -> Result<Expr> {
         self.parser.parse_expr().map_err(syntax_error)
+    }
+
+    /// What `rule` reads, and its text, for the catalog to keep.
+    pub fn stored<T>(
+        &mut self,
+        rule: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(T, StoredSql)> {
+        if self.words.parameters.count > 0 {
+            return Err(Error::invalid("a view or a default cannot have parameters"));
+        }
+        let (read, text) = self.with_text(rule)?;
+        Ok((
+            read,
+            StoredSql {
+                text,
+                dialect: self.dialect,
+            },
+        ))
+    }
+
+    pub fn with_text<T>(
+        &mut self,
+        rule: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(T, String)> {
+        let start = self.parser.peek_token_ref().span.start;
+        let read = rule(self)?;
+        let end = self.parser.get_current_token().span.end;
+        let offset = |place: Location| {
+            let lines = self
+                .source
+                .split_inclusive('\n')
+                .take((place.line as usize).saturating_sub(1));
+            let line_start: usize = lines.map(str::len).sum();
+            let before = self.source[line_start..]
+                .chars()
+                .take((place.column as usize).saturating_sub(1));
+            line_start + before.map(char::len_utf8).sum::<usize>()
+        };
+        let text = self
+            .source
+            .get(offset(start)..offset(end))
+            .unwrap_or_default();
+        Ok((read, text.to_owned()))
+    }
+
+    pub fn at_end(&self) -> bool {
+        self.at_symbol(&Token::EOF) || self.at_symbol(&Token::SemiColon)
+    }
+
+    /// Passes over the rest of the statement.
+    pub fn skip_rest(&mut self) {
+        while !self.at_end() {
+            self.parser.advance_token();
+        }
     }
 
     /// A name in the spelling that was typed.

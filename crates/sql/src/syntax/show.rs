@@ -1,6 +1,5 @@
 //! SHOW and DESCRIBE.
 
-use datafusion::sql::sqlparser::tokenizer::Token;
 use grebe_base::Result;
 
 use super::parser::Reader;
@@ -28,7 +27,14 @@ impl Reader<'_> {
                 named.then(|| self.table_name()).transpose()?,
             ));
         }
-        if self.take("tables") {
+        if self.take("functions") || self.take("all functions") || self.take("system functions") {
+            return Ok(Listing::Functions {
+                dialect: self.dialect,
+                pattern: self.pattern()?,
+            });
+        }
+        let only_views = self.take("views");
+        if only_views || self.take("tables") {
             let named = self.take("in") || self.take("from");
             let database = if named {
                 self.name()?
@@ -37,12 +43,16 @@ impl Reader<'_> {
             };
             return Ok(Listing::Tables {
                 database,
+                only_views,
                 pattern: self.pattern()?,
             });
         }
         let listings = [
             ("partitions", TableListing::Partitions),
             ("create table", TableListing::Definition),
+            ("create view", TableListing::Definition),
+            ("indexes from", TableListing::Indexes),
+            ("indexes in", TableListing::Indexes),
             ("tblproperties", TableListing::Properties),
             ("timeline", TableListing::Timeline),
             ("files", TableListing::Files),
@@ -52,13 +62,9 @@ impl Reader<'_> {
         match listings.into_iter().find(|(phrase, _)| self.take(phrase)) {
             Some((_, listing)) => Ok(Listing::Table(self.table_name()?, listing)),
             None => Err(self.expected(
-                "DATABASES, TABLES, COLUMNS IN, PARTITIONS, CREATE TABLE, TBLPROPERTIES, TIMELINE, FILES, COMPACTIONS, LOCKS, TRANSACTIONS or WORKERS",
+                "DATABASES, TABLES, VIEWS, FUNCTIONS, COLUMNS IN, PARTITIONS, CREATE TABLE, TBLPROPERTIES, TIMELINE, FILES, COMPACTIONS, LOCKS, TRANSACTIONS or WORKERS",
             )),
         }
-    }
-
-    fn at_end(&self) -> bool {
-        self.at_symbol(&Token::EOF) || self.at_symbol(&Token::SemiColon)
     }
 
     fn lock_filter(&mut self) -> Result<LockFilter> {
@@ -72,15 +78,17 @@ impl Reader<'_> {
     }
 
     fn pattern(&mut self) -> Result<Option<String>> {
-        self.take("like").then(|| self.text()).transpose()
+        (self.take("like") || !self.at_end())
+            .then(|| self.text())
+            .transpose()
     }
 
     pub(super) fn describe(&mut self) -> Result<Listing> {
         self.take("table");
-        self.refuse(&[
-            ("extended", "DESCRIBE EXTENDED"),
-            ("formatted", "DESCRIBE FORMATTED"),
-        ])?;
-        Ok(Listing::Table(self.table_name()?, TableListing::Columns))
+        let listing = match self.take("extended") || self.take("formatted") {
+            true => TableListing::Details,
+            false => TableListing::Columns,
+        };
+        Ok(Listing::Table(self.table_name()?, listing))
     }
 }

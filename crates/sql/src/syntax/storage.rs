@@ -22,6 +22,7 @@ impl Reader<'_> {
         match &*name.to_ascii_lowercase() {
             "hudi" | "org.apache.hudi" => Ok(TableFormat::Hudi),
             "hive_acid" => Ok(TableFormat::HiveAcid),
+            "parquet" => Ok(TableFormat::Parquet),
             _ => Err(unsupported(format_args!("USING {name}"))),
         }
     }

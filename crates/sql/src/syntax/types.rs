@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::IntervalUnit;
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Fields, TimeUnit};
 use datafusion::sql::sqlparser::ast::{
     ArrayElemTypeDef, DataType as Sql, ExactNumberInfo, StructField, TimezoneInfo,
 };
 use grebe_base::{Error, Result};
+use grebe_hudi::{UUID_BYTES, declared_field};
 
 use super::Words;
 
@@ -33,12 +35,20 @@ pub(crate) fn arrow_type(declared: &Sql, words: &Words) -> Result<DataType> {
         Sql::Timestamp(None | Some(6), TimezoneInfo::WithoutTimeZone)
         | Sql::TimestampNtz(None | Some(6)) => DataType::Timestamp(TimeUnit::Microsecond, None),
         Sql::Timestamp(None | Some(6), _) => utc_timestamp(),
+        Sql::Time(None | Some(6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+            DataType::Time64(TimeUnit::Microsecond)
+        }
+        Sql::Interval {
+            fields: None,
+            precision: None,
+        } => DataType::Interval(IntervalUnit::MonthDayNano),
+        Sql::Uuid => UUID_BYTES,
         Sql::Array(ArrayElemTypeDef::AngleBracket(element)) => DataType::List(Arc::new(
-            Field::new("element", arrow_type(element, words)?, true),
+            declared_field("element", arrow_type(element, words)?),
         )),
         Sql::Map(key, value) => {
-            let key = Field::new("key", arrow_type(key, words)?, false);
-            let value = Field::new("value", arrow_type(value, words)?, true);
+            let key = declared_field("key", arrow_type(key, words)?).with_nullable(false);
+            let value = declared_field("value", arrow_type(value, words)?);
             DataType::Map(
                 Arc::new(Field::new_struct("key_value", vec![key, value], false)),
                 false,
@@ -50,10 +60,9 @@ pub(crate) fn arrow_type(declared: &Sql, words: &Words) -> Result<DataType> {
                     field_name: Some(name),
                     field_type,
                     options: None,
-                } => Ok(Field::new(
-                    words.spelling(name),
+                } => Ok(declared_field(
+                    &words.spelling(name),
                     arrow_type(field_type, words)?,
-                    true,
                 )),
                 _ => Err(unsupported()),
             });
@@ -64,6 +73,7 @@ pub(crate) fn arrow_type(declared: &Sql, words: &Words) -> Result<DataType> {
             "short" => DataType::Int16,
             "long" => DataType::Int64,
             "timestamp_ltz" => utc_timestamp(),
+            "duration" => DataType::Duration(TimeUnit::Microsecond),
             _ => return Err(unsupported()),
         },
         _ => return Err(unsupported()),

@@ -5,15 +5,19 @@ use std::collections::{HashMap, HashSet};
 
 use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
+use grebe_base::Error;
 use grebe_hudi::META_COLUMNS;
 
 use super::Parameters;
+use crate::error::no_column;
 
 #[derive(Debug, Default)]
 pub(crate) struct Words {
     pub parameters: Parameters,
     spellings: HashMap<Location, String>,
     all: HashSet<String>,
+    /// Each as it was typed.
+    double_quoted: Vec<String>,
     /// The meta columns that the statement names, each with its qualifier.
     meta_columns: HashSet<(Option<String>, usize)>,
 }
@@ -32,6 +36,9 @@ impl Words {
             let Token::Word(word) = &mut token.token else {
                 continue;
             };
+            if word.quote_style == Some('"') {
+                words.double_quoted.push(word.value.clone());
+            }
             if word.value.bytes().any(|byte| byte.is_ascii_uppercase()) {
                 words.spellings.insert(token.span.start, word.value.clone());
                 word.value.make_ascii_lowercase();
@@ -49,6 +56,22 @@ impl Words {
     /// Each name and keyword once, in lower case.
     pub fn all(&self) -> impl Iterator<Item = &str> {
         self.all.iter().map(String::as_str)
+    }
+
+    /// Adds a hint if the error is about a column that may have been meant as text.
+    pub fn with_hint(&self, error: Error) -> Error {
+        let is_missing = |name: &&String| {
+            error
+                .to_string()
+                .starts_with(&no_column(&name.to_ascii_lowercase()))
+        };
+        match self.double_quoted.iter().find(is_missing) {
+            Some(name) => Error::invalid(format!(
+                "{error}. Double quotes make a name: for text, write {}",
+                quote_text(name)
+            )),
+            None => error,
+        }
     }
 
     /// A name as it was typed.
@@ -73,19 +96,6 @@ fn qualifier(before: &[TokenWithSpan]) -> Option<String> {
     match before.last_chunk()?.each_ref().map(|token| &token.token) {
         [Token::Word(word), Token::Period] => Some(word.value.clone()),
         _ => None,
-    }
-}
-
-/// A name as SQL, in backticks unless it is a plain word.
-pub(crate) fn quote_name(name: &str) -> String {
-    let plain = name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
-        && name
-            .chars()
-            .all(|next| next.is_ascii_alphanumeric() || next == '_');
-    if plain {
-        name.to_owned()
-    } else {
-        format!("`{}`", name.replace('`', "``"))
     }
 }
 

@@ -1,6 +1,8 @@
 //! INSERT, UPDATE, DELETE and MERGE.
 
 use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::ast::With;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use grebe_base::{Error, Result};
 
@@ -48,6 +50,43 @@ impl Reader<'_> {
             columns,
             source,
         })
+    }
+
+    /// Whether WITH comes next, and INSERT after its queries.
+    pub(super) fn at_insert_after_with(&self) -> bool {
+        let mut depth = 0;
+        let tokens = (self.parser.index()..).map(|at| &self.parser.token_at(at).token);
+        let mut outside = tokens.take_while(|it| **it != Token::EOF).filter(|token| {
+            depth += i64::from(**token == Token::LParen) - i64::from(**token == Token::RParen);
+            depth == 0
+        });
+        let keyword = |token: &Token| match token {
+            Token::Word(word) if matches!(word.keyword, Keyword::INSERT | Keyword::SELECT) => {
+                Some(word.keyword)
+            }
+            _ => None,
+        };
+        self.at("with") && outside.find_map(keyword) == Some(Keyword::INSERT)
+    }
+
+    pub(super) fn insert_after_with(&mut self) -> Result<Insert> {
+        let with_token = self.parser.next_token().into();
+        let recursive = self.take("recursive");
+        let cte_tables = self.separated(&Token::Comma, |reader| {
+            reader.parser.parse_cte().map_err(syntax_error)
+        })?;
+        self.expect("insert")?;
+        let mut insert = self.insert()?;
+        match insert.source.with.replace(With {
+            with_token,
+            recursive,
+            cte_tables,
+        }) {
+            Some(_) => Err(Error::invalid(
+                "an INSERT can have WITH before it or in its query, but not both",
+            )),
+            None => Ok(insert),
+        }
     }
 
     pub(super) fn update(&mut self) -> Result<Modify> {

@@ -5,16 +5,20 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Float64Array, ListArray, MapArray, StructArray,
-    new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, IntervalMonthDayNanoArray, ListArray,
+    MapArray, StructArray, new_null_array,
 };
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{cast, nullif};
-use arrow::datatypes::{DataType, Field, Fields, Float64Type, TimeUnit};
+use arrow::datatypes::{
+    DataType, DurationMicrosecondType, Field, Fields, Float64Type, IntervalMonthDayNanoType,
+    IntervalUnit, TimeUnit,
+};
 use arrow::util::display::array_value_to_string;
 use grebe_base::{Error, Result};
 use grebe_coordinator::TableEntry;
 use grebe_hudi::type_name;
+use grebe_load::{interval_micros, parse_interval};
 
 use crate::error::Classify;
 use crate::results::{cast_strictly, plain_type};
@@ -116,7 +120,10 @@ fn fit_by_position(values: &StructArray, to: &Fields) -> Result<StructArray> {
 
 /// Gives a null for each value that does not fit.
 fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    use DataType::{Binary, Boolean, Date32, Date64, Float32, Float64, Timestamp, Utf8};
+    use DataType::{
+        Binary, Boolean, Date32, Date64, Duration, Float32, Float64, Interval, Time32, Time64,
+        Timestamp, Utf8,
+    };
 
     let by_way_of = |step: &DataType| convert(&convert(values, step)?, to);
     match (values.data_type(), to) {
@@ -126,7 +133,23 @@ fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             text.contains(|c: char| c.is_ascii_digit()) && decimals(text) <= 38
         }),
         (Utf8, Date32) => by_way_of(&Timestamp(TimeUnit::Microsecond, None)),
-        (Utf8, Timestamp(..)) => parse(values, to, |text| decimals(text) <= 6),
+        (Utf8, Timestamp(..) | Time64(_)) => parse(values, to, |text| {
+            decimals(text) <= 6 && text.contains([':', '-'])
+        }),
+        (Utf8, Duration(_)) => by_way_of(&Interval(IntervalUnit::MonthDayNano)),
+        (Utf8, Interval(_)) => Ok(Arc::new(IntervalMonthDayNanoArray::from_iter(
+            values
+                .as_string::<i32>()
+                .iter()
+                .map(|it| parse_interval(it?)),
+        ))),
+        (Interval(IntervalUnit::MonthDayNano), Duration(TimeUnit::Microsecond)) => Ok(Arc::new(
+            values
+                .as_primitive::<IntervalMonthDayNanoType>()
+                .unary_opt::<_, DurationMicrosecondType>(interval_micros),
+        )),
+        (Interval(_) | Duration(_), Interval(_)) => cast(values, to).classify(),
+        (Time32(_) | Time64(_), Time64(_)) | (Duration(_), Duration(_)) => exactly(values, to),
         // Arrow divides by a power of ten, which can miss the nearest value.
         (from, Float32 | Float64) if from.is_decimal() => by_way_of(&Utf8),
         (from, Float32 | Float64) if from.is_numeric() || from == &Utf8 => {

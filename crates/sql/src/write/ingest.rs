@@ -188,8 +188,14 @@ async fn load(
         return Err(invalid(write.table(), "the rows have no columns"));
     }
     rows.is_begun = true;
+    let defaults = context.engine.defaults_of(write.table())?;
     let mut next = Some(RecordBatch::new_empty(Arc::clone(&rows.schema)));
     while let Some(batch) = next {
+        let batch = if change == Change::Upsert {
+            defaults.fill(batch)?
+        } else {
+            batch
+        };
         // The next batch is decoded meanwhile. Its failure must not cut this one's staging short.
         let receive = rows.batches.try_next().map(Ok);
         next = try_join(write.push(change, batch), receive).await?.1?;

@@ -13,8 +13,9 @@ use grebe_base::Result;
 use grebe_coordinator::{Change, Overwrite, TableEntry, Write};
 
 use super::partitions::{Constants, constants, folder_of, partition_columns, partition_filter};
+use super::rounding::with_rounding;
 use super::values::Values;
-use super::{check_width, fit, fitted_batch, named_columns};
+use super::{check_width, fit, fitted_batch, invalid, named_columns};
 use crate::error::Classify;
 use crate::plan::Planner;
 use crate::session::Input;
@@ -54,12 +55,25 @@ impl InsertPlan {
             ..
         } = insert;
         let constants = constants(&table, &partition)?;
-        let columns = source_columns(&table, &partition, &columns)?;
+        if let Some((time, _)) = table.definition.config.partition_period()
+            && constants.iter().any(|(column, _)| *column.name() == time)
+        {
+            return Err(invalid(
+                &table,
+                format_args!(
+                    "a partition holds many values of {time}, so they come with the rows, not in PARTITION"
+                ),
+            ));
+        }
+        let columns = source_columns(planner, &table, &partition, &columns)?;
         let source = match plain_values(&mut source) {
             Some(rows) => Source::Values(Values::new(planner, &table, &columns, rows)?),
             None => {
-                let plan = planner.runtime().analyze(planner.query(*source)?)?;
+                let plan = planner.query(*source)?;
                 check_width(&table, &columns, plan.schema().fields().len())?;
+                let plan = planner
+                    .runtime()
+                    .analyze(with_rounding(planner, plan, &columns)?)?;
                 for (index, (column, field)) in
                     columns.iter().zip(plan.schema().fields()).enumerate()
                 {
@@ -135,20 +149,24 @@ impl InsertPlan {
         rows: Range<usize>,
         write: &mut Write,
     ) -> Result<()> {
+        let defaults = input.engine.defaults_of(&self.table)?;
         match &self.source {
             Source::Values(values) => {
                 let runtime = &input.engine.runtime;
                 for arguments in values.in_portions(&input.arguments, rows) {
                     let arrays =
                         values.evaluate(runtime, &self.table, &self.columns, &arguments)?;
-                    write.push(Change::Upsert, self.batch(&arrays)?).await?;
+                    write
+                        .push(Change::Upsert, defaults.fill(self.batch(&arrays)?)?)
+                        .await?;
                 }
             }
             Source::Query(_) => {
                 for row in rows {
                     let mut batches = input.rows(row).await?;
                     while let Some(batch) = batches.try_next().await? {
-                        (write.push(Change::Upsert, self.batch(batch.columns())?)).await?;
+                        (write.push(Change::Upsert, defaults.fill(self.batch(batch.columns())?)?))
+                            .await?;
                     }
                 }
             }
@@ -189,6 +207,7 @@ fn plain_values(query: &mut Query) -> Option<Vec<Vec<ast::Expr>>> {
 
 /// As in Hive, the columns that a PARTITION clause leaves open come last.
 fn source_columns(
+    planner: &Planner,
     table: &TableEntry,
     partition: &PartitionClause,
     listed: &[String],
@@ -196,9 +215,10 @@ fn source_columns(
     let fixed = || partition.fixed.iter().map(|(name, _)| name);
     let in_clause = partition_columns(table, fixed().chain(&partition.dynamic))?;
     let mut columns = if listed.is_empty() {
-        let all = table.definition.schema.columns().fields().iter();
-        all.filter(|column| !in_clause.contains(column))
-            .cloned()
+        planner
+            .columns_of(table)
+            .into_iter()
+            .filter(|column| !in_clause.contains(column))
             .collect()
     } else {
         named_columns(table, fixed().chain(listed))?.split_off(partition.fixed.len())

@@ -4,6 +4,7 @@
 //! DELETE: those hand a table only the filters that survive optimization, and none means all rows.
 
 mod create;
+mod defaults;
 mod fit;
 mod ingest;
 mod insert;
@@ -14,6 +15,7 @@ mod new_columns;
 mod options;
 mod partitions;
 mod plan;
+mod rounding;
 mod runs;
 mod steps;
 mod values;
@@ -22,7 +24,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef};
-pub(crate) use create::create_table;
+pub(crate) use create::{complete_table, create_table};
+pub use defaults::Defaults;
+pub(crate) use defaults::check_default;
 pub(crate) use fit::fit;
 use grebe_base::{Error, Result};
 use grebe_coordinator::TableEntry;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::compute::partition;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::{partition, take_record_batch};
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 use grebe_base::Result;
@@ -13,7 +13,7 @@ use grebe_coordinator::{Change, TableEntry, Write};
 use super::invalid;
 use super::partitions::partitions_of;
 use super::runs::KeyParameters;
-use super::steps::{KEY, Step, identity};
+use super::steps::{KEY, Step, StepKind, identity};
 use crate::error::Classify;
 use crate::prepared::Arguments;
 use crate::session::Execution;
@@ -44,15 +44,29 @@ impl ModifyPlan {
     ) -> Result<bool> {
         let (wanted, name) = (&execution.wanted, &self.table.definition.name);
         let is_confined = execution.context.transaction.is_none() && !wanted.is_whole(name);
+        let defaults = execution.context.engine.defaults_of(&self.table)?;
+        // Several source rows cannot disagree on what happens to a row, if all delete it.
+        let mut changing = self.steps.iter().filter(|it| it.kind != StepKind::Insert);
+        let only_deletes = changing
+            .next()
+            .is_some_and(|it| it.kind == StepKind::Delete)
+            && changing.next().is_none();
         for row in parameter_rows {
             let mut batches = execution.input.rows(row).await?;
             let mut last = Vec::new();
             while let Some(batch) = batches.try_next().await? {
-                if self.is_merge {
+                if self.is_merge && !only_deletes {
                     self.check_changed_once(&batch, &mut last)?;
                 }
                 for step in &self.steps {
                     for (change, rows) in step.changes(&self.table, &batch)? {
+                        let rows = match step.kind {
+                            StepKind::Insert => defaults.fill(rows)?,
+                            StepKind::Delete if self.is_merge && only_deletes => {
+                                without_repeats(&rows, &mut last)?
+                            }
+                            _ => rows,
+                        };
                         if is_confined && change == Change::Upsert {
                             let partitions = partitions_of(&self.table, &rows)?;
                             if !partitions.iter().all(|path| wanted.covers(name, path)) {
@@ -96,4 +110,22 @@ impl ModifyPlan {
             )),
         }
     }
+}
+
+/// `rows` are sorted, and `last` is the row before them.
+fn without_repeats(rows: &RecordBatch, last: &mut Vec<ArrayRef>) -> Result<RecordBatch> {
+    let row = |row| {
+        rows.columns()
+            .iter()
+            .map(|it| it.slice(row, 1))
+            .collect::<Vec<_>>()
+    };
+    let firsts = partition(rows.columns())
+        .classify()?
+        .ranges()
+        .into_iter()
+        .map(|it| it.start as u32);
+    let firsts = UInt32Array::from_iter_values(firsts.skip(usize::from(*last == row(0))));
+    *last = row(rows.num_rows() - 1);
+    take_record_batch(rows, &firsts).classify()
 }

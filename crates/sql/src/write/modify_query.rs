@@ -18,12 +18,14 @@ use grebe_base::Result;
 use grebe_coordinator::TableEntry;
 use grebe_hudi::{IS_DELETED, RECORD_KEY};
 
+use super::defaults::default_for;
 use super::merge_scope::Scope;
+use super::rounding::{is_computed, rounded};
 use super::runs::KeyParameters;
 use super::steps::{KEY, OrderingColumn, Step, StepKind, identity};
 use super::{ModifyPlan, check_width, invalid, named_columns};
 use crate::error::Classify;
-use crate::plan::Planner;
+use crate::plan::{Planner, is_written};
 use crate::syntax::{Assignments, Effect, Modify, Rows};
 
 // No name in a statement has a capital letter by now, so these cannot clash with one.
@@ -39,6 +41,16 @@ impl ModifyPlan {
         };
         let source_columns = source.as_ref().map(|plan| &**plan.schema());
         let mut builder = Builder::new(planner, &table, target.schema(), source_columns)?;
+        if let Some(source) = &source {
+            builder.computed = source
+                .schema()
+                .columns()
+                .into_iter()
+                .enumerate()
+                .filter(|(at, _)| is_computed(source, *at))
+                .map(|(_, it)| it)
+                .collect();
+        }
         let on = on
             .map(|on| builder.expression(on, Rows::Matched))
             .transpose()?;
@@ -136,6 +148,8 @@ struct Builder<'a> {
     outputs: Vec<Expr>,
     /// The columns that an UPDATE clause sets to a column of the source, and that value.
     copied: Vec<(FieldRef, Expr)>,
+    /// The source's columns that its query computes.
+    computed: Vec<Column>,
 }
 
 impl<'a> Builder<'a> {
@@ -156,6 +170,7 @@ impl<'a> Builder<'a> {
             both,
             outputs: Vec::new(),
             copied: Vec::new(),
+            computed: Vec::new(),
         };
         let identity = identity(table).iter().map(|name| builder.stored(name));
         builder.outputs = [ident(CLAUSE_NUMBER)].into_iter().chain(identity).collect();
@@ -252,7 +267,13 @@ impl<'a> Builder<'a> {
         }
         let values = values
             .into_iter()
-            .map(|(column, value)| (column, self.output(number, value)))
+            .map(|(column, value)| {
+                let is_computed = value
+                    .try_as_col()
+                    .map_or(!is_written(&value), |it| self.computed.contains(it));
+                let value = rounded(self.planner, value, &self.both, &column, is_computed);
+                (column, self.output(number, value))
+            })
             .collect();
         Ok(Step {
             number,
@@ -311,18 +332,18 @@ impl<'a> Builder<'a> {
     }
 
     fn assignments(&self, assignments: Assignments, rows: Rows) -> Result<Vec<(FieldRef, Expr)>> {
-        let all = self.table.definition.schema.columns().fields();
         let Assignments::Listed { columns, values } = assignments else {
             return self.source_columns();
         };
         let columns = if columns.is_empty() {
-            all.to_vec()
+            self.planner.columns_of(self.table)
         } else {
             named_columns(self.table, &columns)?
         };
         check_width(self.table, &columns, values.len())?;
         let pairs = columns.into_iter().zip(values).map(|(column, value)| {
-            let value = self.expression(value, rows)?;
+            let value = default_for(self.planner, self.table, &column, &value)
+                .unwrap_or_else(|| self.expression(value, rows))?;
             self.planner.suggestions.expect(&value, column.data_type());
             Ok((column, value))
         });

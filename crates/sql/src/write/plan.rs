@@ -10,6 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 use grebe_base::{Error, Result};
 use grebe_coordinator::{ClientSession, TableEntry, Write, WriteMode, WriteOutcome, WriteTarget};
 
+use super::steps::StepKind;
 use super::{InsertPlan, ModifyPlan};
 use crate::Output;
 use crate::plan::{Snapshots, WantedLocks};
@@ -27,6 +28,21 @@ impl WritePlan {
             Self::Insert(insert) => insert.query(),
             Self::Modify(modify) => Some(&modify.rows),
         }
+    }
+
+    /// For EXPLAIN.
+    pub fn describe(&self) -> String {
+        let verb = match self {
+            Self::Insert(insert) if insert.overwrite.is_some() => "Overwrite",
+            Self::Insert(_) => "Upsert into",
+            Self::Modify(modify) if modify.is_merge => "Merge into",
+            Self::Modify(modify) if modify.steps.iter().all(|it| it.kind == StepKind::Delete) => {
+                "Delete from"
+            }
+            Self::Modify(_) => "Update",
+        };
+        let table = &self.table().definition;
+        format!("{verb} {} ({})", table.name, table.config.table_type)
     }
 
     /// Whether it inserts a few values as they are given.

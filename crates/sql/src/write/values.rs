@@ -5,21 +5,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef};
 use arrow::compute::{concat, interleave};
-use arrow::datatypes::{Field, FieldRef, Schema};
-use datafusion::common::tree_node::TreeNodeRecursion;
+use arrow::datatypes::{Field, FieldRef};
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, ident};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast;
-use grebe_base::{Error, Result};
+use grebe_base::Result;
 use grebe_coordinator::TableEntry;
 
+use super::defaults::default_for;
+use super::rounding::rounded;
 use super::{check_width, fit};
-use crate::error::{Classify, unsupported};
-use crate::plan::{Planner, replace_placeholders};
+use crate::error::Classify;
+use crate::plan::{Evaluator, Planner, analyze_value, is_written};
 use crate::prepared::Arguments;
 use crate::restraints::Scratch;
 use crate::runtime::Runtime;
@@ -43,9 +42,14 @@ impl Values {
         for row in rows {
             check_width(table, columns, row.len())?;
             for ((cells, column), cell) in cells.iter_mut().zip(columns).zip(row) {
-                let cell = planner.expression(cell, &scope)?;
+                let cell = default_for(planner, table, column, &cell)
+                    .unwrap_or_else(|| planner.expression(cell, &scope))?;
                 planner.suggestions.expect(&cell, column.data_type());
-                let cell = analyze(planner.runtime(), cell)?;
+                let is_computed = !is_written(&cell);
+                let cell = analyze_value(
+                    planner.runtime(),
+                    rounded(planner, cell, &scope, column, is_computed),
+                )?;
                 planner.suggestions.learn_from(&cell).classify()?;
                 cells.push(cell);
             }
@@ -56,7 +60,7 @@ impl Values {
     pub fn are_few_and_plain(&self, parameter_rows: usize) -> bool {
         const FEW_CELLS: usize = 4096;
         let cells = || self.columns.iter().flatten();
-        cells().count() * parameter_rows.max(1) <= FEW_CELLS && cells().all(is_plain)
+        cells().count() * parameter_rows.max(1) <= FEW_CELLS && cells().all(is_written)
     }
 
     pub fn in_portions(
@@ -95,61 +99,7 @@ impl Values {
     }
 }
 
-fn is_plain(cell: &Expr) -> bool {
-    match cell {
-        Expr::Cast(cast) => is_plain(&cast.expr),
-        other => matches!(other, Expr::Literal(..) | Expr::Placeholder(_)),
-    }
-}
-
-fn analyze(runtime: &Runtime, cell: Expr) -> Result<Expr> {
-    if matches!(cell, Expr::Literal(..) | Expr::Placeholder(_)) {
-        return Ok(cell);
-    }
-    let plan = LogicalPlanBuilder::empty(true)
-        .project([cell.alias("cell")])
-        .and_then(|plan| plan.build());
-    let plan = runtime.analyze(plan.classify()?)?;
-    let mut subqueries = false;
-    let search = plan.apply_subqueries(|_| {
-        subqueries = true;
-        Ok(TreeNodeRecursion::Stop)
-    });
-    search.classify()?;
-    match plan.expressions().pop() {
-        Some(cell) if !subqueries => Ok(cell.unalias()),
-        _ => Err(unsupported("a subquery in VALUES (use INSERT .. SELECT)")),
-    }
-}
-
-struct Evaluator<'a> {
-    runtime: &'a Runtime,
-    simplifier: ExprSimplifier,
-    /// With a column for each parameter, named by its index.
-    arguments: RecordBatch,
-    scope: Arc<DFSchema>,
-}
-
-impl<'a> Evaluator<'a> {
-    fn new(runtime: &'a Runtime, arguments: &Arguments) -> Result<Self> {
-        let fields = arguments.types().into_iter().enumerate();
-        let fields = fields.map(|(index, kind)| Field::new(index.to_string(), kind, true));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let scope = Arc::new(DFSchema::try_from(Arc::clone(&schema)).classify()?);
-        let context = SimplifyContext::builder()
-            .with_schema(Arc::clone(&scope))
-            .with_config_options(Arc::clone(runtime.state.config_options()))
-            .with_query_execution_start_time(runtime.now());
-        let rows = RecordBatchOptions::new().with_row_count(Some(arguments.rows));
-        let columns = arguments.columns.clone();
-        Ok(Self {
-            runtime,
-            simplifier: ExprSimplifier::new(context.build()),
-            arguments: RecordBatch::try_new_with_options(schema, columns, &rows).classify()?,
-            scope,
-        })
-    }
-
+impl Evaluator<'_> {
     fn for_one_row(&self, cells: &[Expr], column: &Field) -> Result<ArrayRef> {
         let values = cells.iter().map(|cell| match cell {
             Expr::Literal(value, _) => Ok(value.clone()),
@@ -179,27 +129,5 @@ impl<'a> Evaluator<'a> {
         let order = rows.flat_map(|row| (0..cells.len()).map(move |tuple| (tuple, row)));
         let tuples: Vec<&dyn Array> = tuples.iter().map(AsRef::as_ref).collect();
         interleave(&tuples, &order.collect::<Vec<_>>()).classify()
-    }
-
-    /// One for each row of the arguments.
-    fn values_of(&self, cell: &Expr) -> Result<ArrayRef> {
-        let (given, rows) = (self.arguments.columns(), self.arguments.num_rows());
-        if let Expr::Placeholder(parameter) = cell {
-            let values = crate::syntax::index_of(&parameter.id).and_then(|index| given.get(index));
-            return (values.cloned()).ok_or_else(|| Error::internal("a parameter has no values"));
-        }
-        let type_of = |index: usize| Some(given.get(index)?.data_type().clone());
-        let cell = replace_placeholders(cell.clone(), type_of, |index| ident(index.to_string()));
-        let values = cell.and_then(|cell| match self.simplifier.simplify(cell.data)? {
-            Expr::Literal(value, _) => value.to_array_of_size(rows),
-            other => {
-                let compiled = self
-                    .runtime
-                    .state
-                    .create_physical_expr(other, &self.scope)?;
-                compiled.evaluate(&self.arguments)?.into_array(rows)
-            }
-        });
-        values.classify()
     }
 }

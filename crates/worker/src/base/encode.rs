@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Field};
 use grebe_base::Result;
+use grebe_hudi::TableSchema;
 use grebe_tasks::{KEY_COLUMN, SEQUENCE_COLUMN};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
@@ -31,7 +33,7 @@ const NARROW_DECIMAL_BYTES: i32 = 8;
 
 /// Encodes row groups, on any thread.
 pub(super) struct Encoder {
-    pub schema: SchemaRef,
+    pub schema: TableSchema,
     pub leaves: SchemaDescriptor,
 }
 
@@ -45,11 +47,15 @@ impl Encoder {
     ) -> Result<Vec<Chunk>> {
         let mut leaves = (0..self.leaves.num_columns()).peekable();
         let mut chunks = Vec::new();
-        for root in 0..self.schema.fields().len() {
+        for root in 0..self.schema.in_files().fields().len() {
             let in_root = |leaf: &usize| self.leaves.get_column_root_idx(*leaf) == root;
             let leaves: Vec<_> = std::iter::from_fn(|| leaves.next_if(in_root)).collect();
             match column(root)? {
-                Some(pieces) => chunks.extend(self.column(root, &leaves, &pieces).or_internal()?),
+                Some(pieces) => {
+                    let pieces = pieces.iter().map(|it| self.schema.for_files(root, it));
+                    let pieces = pieces.collect::<Result<Vec<_>>>()?;
+                    chunks.extend(self.column(root, &leaves, &pieces).or_internal()?);
+                }
                 None => chunks.extend(leaves.into_iter().filter_map(&copy)),
             }
         }
@@ -86,7 +92,7 @@ impl Encoder {
             alone.build()?.into(),
             properties.build().into(),
         )?;
-        let field = &self.schema.fields()[root];
+        let field = &self.schema.in_files().fields()[root];
         let factory = ArrowRowGroupWriterFactory::new(&file, Schema::new([field.clone()]).into());
         let mut writers = factory.create_column_writers(0)?;
         for piece in pieces {
@@ -141,6 +147,16 @@ pub(crate) fn encoded_row_bytes(sample: &RecordBatch) -> Result<u64> {
     /// The sequence number, compressed, and the row's share of the bloom filter.
     const META_BYTES: u64 = 8;
     let properties = Some(general_properties().build());
+    // The library cannot write these, which few tables have.
+    let has_intervals = |it: &Field| matches!(it.data_type(), DataType::Interval(_));
+    if sample
+        .schema_ref()
+        .flattened_fields()
+        .into_iter()
+        .any(has_intervals)
+    {
+        return Ok(META_BYTES + (sample.get_array_memory_size() / sample.num_rows().max(1)) as u64);
+    }
     let mut writer = ArrowWriter::try_new(Vec::new(), sample.schema(), properties).or_internal()?;
     writer.write(sample).or_internal()?;
     writer.flush().or_internal()?;

@@ -103,12 +103,12 @@ impl Shape {
         let field = Field::new("value", self.data_type.clone(), self.nullable);
         let table = TableSchema::from_arrow(&Schema::new(vec![field])).unwrap();
         let encoder = Encoder {
-            schema: Arc::clone(table.with_meta()),
+            schema: table.clone(),
             leaves: parquet_schema(&table).unwrap(),
         };
         let mut columns = vec![repeat_text("meta", self.rows); COLUMN];
         columns.push(self.values());
-        let rows = RecordBatch::try_new(Arc::clone(&encoder.schema), columns).unwrap();
+        let rows = RecordBatch::try_new(Arc::clone(table.with_meta()), columns).unwrap();
         let cut = self.rows / 3;
         let chunks = encoder.encode(&[rows.slice(0, cut), rows.slice(cut, self.rows - cut)]);
         let root = encoder.leaves.root_schema_ptr();

@@ -41,7 +41,7 @@ impl BaseWriter {
             row_group_bytes: 0,
             rows: 0,
         };
-        let schema = Arc::clone(table.schema.with_meta());
+        let schema = table.schema.clone();
         Ok((writer, Encoder { schema, leaves }))
     }
 

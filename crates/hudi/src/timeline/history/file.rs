@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, BinaryArray, Int32Array, RecordBatch, Stri
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytes::Bytes;
 use grebe_base::{Error, Result};
-use grebe_guard::parquet::{open_with, read_metadata};
+use grebe_guard::parquet::{decode_footer, open_with, read_metadata};
 use grebe_guard::without_panic;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReader};
@@ -110,7 +110,7 @@ impl FileReader {
     pub fn new(path: String, content: Bytes) -> Result<Self> {
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let batches = verify_whole(&content)
-            .and_then(|()| read_metadata(&content, options))
+            .and_then(|()| read_metadata(&content, options, decode_footer))
             .and_then(|metadata| open_with(content, metadata, BATCH_ROWS))
             .and_then(|builder| without_panic(|| builder.build()));
         let batches = batches.map_err(|cause| damaged(&path, cause))?;

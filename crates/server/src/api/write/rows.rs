@@ -11,6 +11,7 @@ use grebe_coordinator::{Change, Write};
 use grebe_hudi::IS_DELETED;
 use grebe_proto::v1::WriteRequest;
 use grebe_proto::v1::write_request::Operation;
+use grebe_sql::Defaults;
 use grebe_worker::batch_bytes;
 
 use crate::api::rows::IpcStream;
@@ -21,6 +22,7 @@ const JOINED_BYTES: usize = 512 << 10;
 
 pub(super) struct Stager {
     write: Write,
+    defaults: Defaults,
     /// Of a message, and of a batch once it is decoded.
     limit: usize,
     /// Of one kind and one schema.
@@ -29,9 +31,10 @@ pub(super) struct Stager {
 }
 
 impl Stager {
-    pub fn new(write: Write, limit: usize) -> Self {
+    pub fn new(write: Write, defaults: Defaults, limit: usize) -> Self {
         Self {
             write,
+            defaults,
             limit,
             waiting: Vec::new(),
             waiting_bytes: 0,
@@ -92,6 +95,11 @@ impl Stager {
             waiting = vec![(*change, joined)];
         }
         for (change, rows) in waiting {
+            let rows = if change == Change::Upsert {
+                self.defaults.fill(rows)?
+            } else {
+                rows
+            };
             self.write.push(change, rows).await?;
         }
         Ok(())

@@ -134,7 +134,11 @@ impl Decider {
             write.from_producer(id, *first..=*first)?;
         }
         let (mut stager, mut responses) = (
-            Stager::new(write, self.api.limits.message_bytes),
+            Stager::new(
+                write,
+                self.api.engine.defaults_of(&table)?,
+                self.api.limits.message_bytes,
+            ),
             Vec::new(),
         );
         for first in group {

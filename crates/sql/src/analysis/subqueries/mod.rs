@@ -10,6 +10,7 @@
 
 mod decorrelate;
 mod domain;
+mod lateral;
 mod outer;
 mod scalar;
 
@@ -143,6 +144,12 @@ fn in_join(join: Join, names: &Names) -> Result<LogicalPlan> {
         LogicalPlan::clone(&join.left),
         LogicalPlan::clone(&join.right),
     );
+    if lateral
+        && kind == JoinType::Inner
+        && let Some(rows) = lateral::on_each_row(&left, &right, names)?
+    {
+        return filtered(rows, [on, with_subqueries].concat(), names);
+    }
     if lateral {
         let scope = Scope::new(&left, &right, names)?;
         let rows = scope.decorrelate(right)?;

@@ -71,7 +71,7 @@ impl<'a> Names<'a> {
             if has_using(&tables[0]) {
                 *factor = TableFactor::Derived {
                     lateral: false,
-                    subquery: select_all(tables[0].clone())?.into(),
+                    subquery: select_all(Some(tables[0].clone()))?.into(),
                     alias: alias.take(),
                     sample: None,
                 };

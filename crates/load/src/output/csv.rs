@@ -1,25 +1,33 @@
 //! CSV as in RFC 4180, which `grebe load` reads back as it was. Arrow's writer has no nested values,
 //! and prints NULL and `''` alike.
 
-use std::io::{self, Write};
-
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::Schema;
-use grebe_load::needs_quotes;
+use arrow::error::ArrowError;
+use arrow::util::display::ArrayFormatter;
 
-use super::formatters;
+use super::AS_TEXT;
 use super::json::Nested;
-use crate::failure::Result;
+use crate::delimited::needs_quotes;
 
-pub fn write_header(out: &mut impl Write, schema: &Schema) -> io::Result<()> {
+pub fn header(schema: &Schema) -> Vec<u8> {
+    let mut out = Vec::new();
     for (index, field) in schema.fields().iter().enumerate() {
-        write_cell(out, index, Some(field.name()), None)?;
+        write_cell(&mut out, index, Some(field.name()), None);
     }
-    out.write_all(b"\n")
+    out.push(b'\n');
+    out
 }
 
-pub fn write_rows(out: &mut impl Write, batch: &RecordBatch) -> Result<()> {
-    let (formatters, fields) = (formatters(batch)?, batch.schema_ref().fields());
+pub fn write_rows(out: &mut Vec<u8>, batch: &RecordBatch) -> Result<(), ArrowError> {
+    let formatters = batch
+        .columns()
+        .iter()
+        .map(|column| ArrayFormatter::try_new(column, &AS_TEXT));
+    let (formatters, fields) = (
+        formatters.collect::<Result<Vec<_>, _>>()?,
+        batch.schema_ref().fields(),
+    );
     let options = Nested::options();
     let mut columns = Vec::new();
     for (field, column) in fields.iter().zip(batch.columns()) {
@@ -36,28 +44,23 @@ pub fn write_rows(out: &mut impl Write, batch: &RecordBatch) -> Result<()> {
                 None => formatters[index].value(row).write(&mut text)?,
             }
             let name = Some(fields[index].name().as_str());
-            write_cell(out, index, is_valid.then_some(&text), name)?;
+            write_cell(out, index, is_valid.then_some(&text), name);
         }
-        out.write_all(b"\n")?;
+        out.push(b'\n');
     }
     Ok(())
 }
 
 /// A value has the `name` of its column.
-fn write_cell(
-    out: &mut impl Write,
-    index: usize,
-    text: Option<&str>,
-    name: Option<&str>,
-) -> io::Result<()> {
+fn write_cell(out: &mut Vec<u8>, index: usize, text: Option<&str>, name: Option<&str>) {
     if index > 0 {
-        out.write_all(b",")?;
+        out.push(b',');
     }
     match text {
-        None => Ok(()),
+        None => {}
         Some(text) if needs_quotes(text, name) => {
-            write!(out, "\"{}\"", text.replace('"', "\"\""))
+            out.extend_from_slice(format!("\"{}\"", text.replace('"', "\"\"")).as_bytes())
         }
-        Some(text) => out.write_all(text.as_bytes()),
+        Some(text) => out.extend_from_slice(text.as_bytes()),
     }
 }

@@ -1,11 +1,17 @@
 //! Errors on their way into DataFusion and out again.
 
+mod wording;
+
 use std::fmt::Display;
 use std::io;
 
 use arrow::error::ArrowError;
+use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use grebe_base::{Error, ErrorKind, Result};
+
+pub(crate) use self::wording::no_column;
+use self::wording::{missing_column, reworded};
 
 pub(crate) fn unsupported(what: impl Display) -> Error {
     Error::invalid(format!("{what} is not supported"))
@@ -41,11 +47,21 @@ pub(crate) fn from_datafusion(error: &DataFusionError) -> Error {
         DataFusionError::Internal(_) | DataFusionError::ExecutionJoin(_) => ErrorKind::Internal,
         _ => ErrorKind::InvalidArgument,
     };
-    match root {
-        DataFusionError::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),
-        DataFusionError::Internal(message) => Error::new(kind, message),
-        _ => Error::new(kind, root.message()),
-    }
+    Error::new(
+        kind,
+        match root {
+            DataFusionError::NotImplemented(what) => reworded(&format!("not supported: {what}")),
+            DataFusionError::Internal(message) => reworded(message),
+            DataFusionError::SchemaError(cause, _) => match &**cause {
+                SchemaError::FieldNotFound {
+                    field,
+                    valid_fields,
+                } => missing_column(field, valid_fields),
+                other => reworded(&other.to_string()),
+            },
+            _ => reworded(&root.message()),
+        },
+    )
 }
 
 /// Brings the result of a call to DataFusion or Arrow back to Grebe's kinds of error.
