@@ -48,6 +48,7 @@ PARTS = {
     ),
     "shapes": Part("ten times the columns, the tombstones, and the rows beside a change"),
     "keys": Part("a hundred million keys in 1 GiB"),
+    "functions": Part("Spark's functions, views and COPY, against DuckDB", modules=("duckdb",)),
     "files": Part("loading CSV and JSON Lines, against DuckDB", modules=("duckdb",)),
     "writers": Part("one client against sixteen", modules=("grebe",)),
     "freshness": Part("from an acknowledgement to a subscriber", modules=("grebe",)),
