@@ -110,7 +110,10 @@ def test_duckdbs_uuids_and_times(server, name, tmp_path):
 
 
 def test_scripts_print_only_their_queries(server, name):
-    script = f"CREATE TABLE {name} (s STRING); SET dialect = 'spark'; INSERT INTO {name} VALUES ('a\\';b'); SELECT * FROM {name}"
+    script = (
+        f"CREATE TABLE {name} (s STRING); SET dialect = 'spark'; INSERT INTO {name}"
+        f" VALUES ('a\\';b'); SELECT * FROM {name}"
+    )
     assert run(server, "sql", "--format=csv", "-c", script) == b"s\na';b\n"
     alone = run(server, "sql", "--format=json", "-c", f"DELETE FROM {name} WHERE false")
     assert json.loads(alone)["count"] == 0
@@ -147,6 +150,25 @@ def test_parquet_in_place(deployment, name):
     assert len(list(folder.rglob("*.parquet"))) == 3
 
 
+def test_parquet_in_place_skips_the_row_groups_that_a_filter_rules_out(binary, tmp_path):
+    folder, first = tmp_path / "plain", dt.datetime(2024, 1, 1)
+    folder.mkdir()
+    times = [None if n % 7 == 0 else first + dt.timedelta(hours=n) for n in range(1000)]
+    parquet.write_table(pa.table({"n": range(1000), "at": times}), folder / "a.parquet", 100)
+    with Server(binary, tmp_path, f"--allow-location={folder}") as server:
+        server.query(f"CREATE TABLE p USING parquet LOCATION '{folder}'")
+        for condition, count, read in [
+            ("n BETWEEN 199 AND 300", 102, 300),
+            ("999 = n", 1, 100),
+            ("at < '2024-01-01 03:00:00'", 2, 100),
+            ("n < 5 OR n > 994", 10, "1.00 K"),
+        ]:
+            sql = f"SELECT * FROM p WHERE {condition}"
+            assert server.query(sql).num_rows == count
+            plan = server.query(f"EXPLAIN ANALYZE {sql}")["plan"][0].as_py()
+            assert f"output_rows={read}" in plan[plan.index("HiveScanExec") :]
+
+
 def test_copy_to(binary, tmp_path):
     out = tmp_path / "out"
     out.mkdir()
@@ -178,7 +200,8 @@ def test_copy_to(binary, tmp_path):
                 server.query(f"COPY t TO '{target}'")
         with pytest.raises(dbapi.Error, match="Divide by zero"):
             server.query(
-                f"COPY (SELECT 1 / (value - 99999) FROM range(100000)) TO '{out}/a/rows.csv' (OVERWRITE)"
+                f"COPY (SELECT 1 / (value - 99999) FROM range(100000)) TO '{out}/a/rows.csv'"
+                f" (OVERWRITE)"
             )
         assert len((out / "a/rows.csv").read_text().splitlines()) == 4
         server.query(

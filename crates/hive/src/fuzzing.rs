@@ -82,6 +82,7 @@ pub(crate) fn count_rows(input: &[u8]) -> Result<usize> {
         }
         let output = [&table.stored_columns[..], &table.partition_columns[..]].concat();
         let reader = Reader {
+            bounds: Vec::new(),
             store: Arc::clone(store),
             settings,
             stored_columns: table.stored_columns,

@@ -31,5 +31,5 @@ pub use describe::{Description, describe};
 pub use file::{DataFile, Held, Memory};
 pub use listing::{Partition, partitions};
 pub use partition_values::partition_column;
-pub use reader::{Piece, Reader};
+pub use reader::{Bound, Piece, Reader};
 pub use settings::Settings;

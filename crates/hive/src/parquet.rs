@@ -1,20 +1,25 @@
 //! Parquet files: those of insert-only tables, and plain ones.
 
-use std::ops::Range;
+use std::collections::BTreeSet;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, TimeUnit};
 use async_stream::try_stream;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use grebe_base::Result;
+use grebe_guard::caught;
 use grebe_guard::memory::BATCH_BYTES;
 use grebe_guard::parquet::{
     TAIL_BYTES, check_fetched, decode_foreign_footer, footer_range, plan_fetched,
 };
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
 };
@@ -27,7 +32,10 @@ use crate::columns::map_scalars;
 use crate::file::{BATCH_ROWS, Format, OpenFile, Rows, Source};
 use crate::{Held, Memory};
 
-pub(crate) struct ParquetFile(ArrowReaderMetadata);
+pub(crate) struct ParquetFile {
+    footer: ArrowReaderMetadata,
+    skipped_groups: BTreeSet<usize>,
+}
 
 impl ParquetFile {
     pub async fn open(source: Source, tail: &Bytes) -> Result<OpenFile> {
@@ -44,8 +52,56 @@ impl ParquetFile {
             columns: metadata.schema().fields().clone(),
             rows: file.num_rows() as u64,
             proleptic: is_proleptic(file),
-            format: Format::Parquet(Self(metadata)),
+            format: Format::Parquet(Self {
+                footer: metadata,
+                skipped_groups: BTreeSet::new(),
+            }),
         })
+    }
+
+    /// Skips the row groups whose statistics put all values of a column outside `counts`.
+    pub fn skip_outside(
+        &mut self,
+        column: usize,
+        counts: &RangeInclusive<i64>,
+        is_usable: impl Fn(&ArrayRef) -> bool,
+    ) {
+        let (schema, layout) = (self.footer.schema(), self.footer.parquet_schema());
+        let extremes = || {
+            let statistics =
+                StatisticsConverter::try_new(schema.field(column).name(), schema, layout).ok()?;
+            // INT96 has no order.
+            let stored = layout
+                .column(statistics.parquet_column_index()?)
+                .physical_type();
+            let groups = self.footer.metadata().row_groups();
+            let [least, greatest] = [
+                statistics.row_group_mins(groups),
+                statistics.row_group_maxes(groups),
+            ]
+            .map(|values| {
+                let values = values
+                    .ok()
+                    .filter(|it| stored != Type::INT96 && is_usable(it))?;
+                Some(
+                    cast(&values, &DataType::Int64)
+                        .ok()?
+                        .as_primitive::<Int64Type>()
+                        .clone(),
+                )
+            });
+            least.zip(greatest)
+        };
+        let Some((least, greatest)) = caught(extremes).flatten() else {
+            return;
+        };
+        for (group, (least, greatest)) in least.iter().zip(&greatest).enumerate() {
+            if least.is_some_and(|it| it > *counts.end())
+                || greatest.is_some_and(|it| it < *counts.start())
+            {
+                self.skipped_groups.insert(group);
+            }
+        }
     }
 
     pub fn read<'a>(
@@ -57,11 +113,12 @@ impl ParquetFile {
     ) -> BoxStream<'a, Result<Rows>> {
         let batches = try_stream! {
             let mut position = 0;
-            for (index, group) in self.0.metadata().row_groups().iter().enumerate() {
+            for (index, group) in self.footer.metadata().row_groups().iter().enumerate() {
                 let end = position + group.num_rows() as u64;
                 // A damaged offset must still fall to one piece, which then finds the damage.
                 let start = group.columns().first().map_or(0, |it| it.data_page_offset() as u64);
-                if bytes.contains(&start.min(source.file.size - 1)) && position < end {
+                let is_wanted = position < end && !self.skipped_groups.contains(&index);
+                if is_wanted && bytes.contains(&start.min(source.file.size - 1)) {
                     let (mut reader, _held) = self.fetch(source, index, columns, memory).await?;
                     while position < end {
                         let batch = source.decode(|| reader.next().transpose())?;
@@ -88,8 +145,8 @@ impl ParquetFile {
             let held = memory.hold(bytes as usize);
             held.map_err(|error| source.name(error.context("a row group")))
         };
-        let wanted = ProjectionMask::roots(self.0.parquet_schema(), columns.iter().copied());
-        let row_group = self.0.metadata().row_group(group);
+        let wanted = ProjectionMask::roots(self.footer.parquet_schema(), columns.iter().copied());
+        let row_group = self.footer.metadata().row_group(group);
         let chunks = row_group.columns().iter().enumerate();
         let ranges: Vec<_> = (chunks.filter(|(leaf, _)| wanted.leaf_included(*leaf)))
             .map(|(_, chunk)| chunk.byte_range())
@@ -102,7 +159,7 @@ impl ParquetFile {
             .map_err(|error| source.unreadable(error))?;
         let decoded = hold(plan.bytes)?;
 
-        let builder = ParquetPushDecoderBuilder::new_with_metadata(self.0.clone())
+        let builder = ParquetPushDecoderBuilder::new_with_metadata(self.footer.clone())
             .with_projection(wanted)
             .with_row_groups(vec![group])
             .with_batch_size(plan.rows);

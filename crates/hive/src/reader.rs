@@ -1,6 +1,6 @@
 //! The live rows of a table's files.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::new_null_array;
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::columns::match_columns;
 use crate::deletes::Deletes;
 use crate::events::{INSERT, Identity};
-use crate::file::{OpenFile, Rows};
+use crate::file::{Format, OpenFile, Rows};
 use crate::values::Converter;
 use crate::{Memory, Partition, Settings, partition_column};
 
@@ -29,6 +29,13 @@ pub struct Piece {
     pub bytes: Range<u64>,
 }
 
+/// Only rows whose integer, date or timestamp in this column lies within `counts` are wanted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bound {
+    pub column: String,
+    pub counts: RangeInclusive<i64>,
+}
+
 #[derive(Clone)]
 pub struct Reader {
     pub store: Arc<dyn Store>,
@@ -37,6 +44,8 @@ pub struct Reader {
     pub stored_columns: Fields,
     /// The columns to give, by name.
     pub output: SchemaRef,
+    /// Rows outside them may still be given.
+    pub bounds: Vec<Bound>,
     pub memory: Arc<dyn Memory>,
 }
 
@@ -65,8 +74,9 @@ impl Reader {
                 for (_, piece) in run {
                     let file = partition.files.get(piece.file);
                     let file = file.ok_or_else(|| Error::internal("a piece names no file"))?;
-                    let file = OpenFile::open(&self.store, file).await?;
+                    let mut file = OpenFile::open(&self.store, file).await?;
                     let (columns, origins) = self.origins(partition, &file)?;
+                    self.skip_row_groups(&mut file, &origins);
                     let mut batches = file.read(&columns, piece.bytes.clone(), &*self.memory);
                     while let Some(rows) = batches.try_next().await? {
                         let live = self.live(&file, &rows, &deletes)?;
@@ -107,6 +117,35 @@ impl Reader {
         });
         let origins = origins.collect::<Result<_>>()?;
         Ok((columns, origins))
+    }
+
+    fn skip_row_groups(&self, file: &mut OpenFile, origins: &[Origin]) {
+        let converter = self.converter(file, false);
+        let Format::Parquet(parquet) = &mut file.format else {
+            return;
+        };
+        for (origin, field) in origins.iter().zip(self.output.fields()) {
+            let Origin::Stored { column, .. } = origin else {
+                continue;
+            };
+            // The statistics are of stored values, which a calendar or a zone may change.
+            let is_read_as_stored = |values: &ArrayRef| {
+                converter
+                    .convert(values, values.data_type(), field.data_type())
+                    .is_ok_and(|read| *read == **values)
+            };
+            for bound in self.bounds.iter().filter(|it| it.column == *field.name()) {
+                parquet.skip_outside(*column, &bound.counts, is_read_as_stored);
+            }
+        }
+    }
+
+    fn converter(&self, file: &OpenFile, is_zoned: bool) -> Converter<'_> {
+        Converter {
+            settings: &self.settings,
+            proleptic: file.proleptic.or(self.settings.proleptic),
+            is_zoned,
+        }
     }
 
     /// `None` if all are.
@@ -155,11 +194,7 @@ impl Reader {
     ) -> Result<RecordBatch> {
         let filter = live.map(|live| FilterBuilder::new(&live).optimize().build());
         let count = filter.as_ref().map_or(rows.count, |filter| filter.count());
-        let converter = Converter {
-            settings: &self.settings,
-            proleptic: file.proleptic.or(self.settings.proleptic),
-            is_zoned: rows.is_zoned,
-        };
+        let converter = self.converter(file, rows.is_zoned);
         let columns = origins
             .iter()
             .zip(self.output.fields())

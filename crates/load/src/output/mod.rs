@@ -18,6 +18,8 @@ pub const AS_TEXT: FormatOptions = FormatOptions::new().with_null("NULL");
 
 /// A row group is kept in memory until it is whole.
 const ROW_GROUP_BYTES: usize = 32 << 20;
+/// Readers share a file out, and skip parts of it, by row groups.
+const ROW_GROUP_ROWS: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OutputFormat {
@@ -72,6 +74,7 @@ impl RowWriter {
                 }
                 let properties = WriterProperties::builder()
                     .set_compression(Compression::SNAPPY)
+                    .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
                     .build();
                 Writer::Parquet(Box::new(ArrowWriter::try_new(
                     Vec::new(),

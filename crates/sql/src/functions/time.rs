@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringArray};
+use arrow::array::{ArrayRef, AsArray, StringArray, StringBuilder};
 use arrow::compute::{cast, try_binary};
 use arrow::datatypes::{
     DataType, Decimal128Type, FieldRef, Int64Type, IntervalMonthDayNanoType, IntervalUnit,
     TimeUnit, TimestampMicrosecondType,
 };
+use chrono::DateTime;
+use chrono::format::StrftimeItems;
 use datafusion::common::{ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
@@ -139,6 +141,30 @@ impl ScalarUDFImpl for Corrected {
     }
 }
 
+/// Parses the pattern once, where DataFusion does for each time. `None` leaves the work, and the
+/// wording of any error, to DataFusion.
+fn format_in_utc(times: &ArrayRef, pattern: &str) -> Option<StringArray> {
+    let times = times.as_primitive_opt::<TimestampMicrosecondType>()?;
+    let is_utc = matches!(times.timezone(), None | Some("UTC" | "+00:00"));
+    let items = StrftimeItems::new(pattern)
+        .parse()
+        .ok()
+        .filter(|_| is_utc)?;
+    let mut texts = StringBuilder::with_capacity(times.len(), 0);
+    for time in times {
+        let Some(micros) = time else {
+            texts.append_null();
+            continue;
+        };
+        let time = DateTime::from_timestamp_micros(micros)?.naive_utc();
+        time.format_with_items(items.iter())
+            .write_to(&mut texts)
+            .ok()?;
+        texts.append_value("");
+    }
+    Some(texts.finish())
+}
+
 impl Corrected {
     fn format(&self, mut call: ScalarFunctionArgs, patterns: Patterns) -> Result<ColumnarValue> {
         // A duration's pattern is the name of a style.
@@ -149,6 +175,14 @@ impl Corrected {
                     written.map(|it| it.map(|it| patterns.to_strftime(it)).transpose());
                 Ok(Arc::new(translated.collect::<Result<StringArray>>()?))
             })?;
+        }
+        if let [
+            ColumnarValue::Array(times),
+            ColumnarValue::Scalar(ScalarValue::Utf8(Some(pattern))),
+        ] = &call.args[..]
+            && let Some(texts) = format_in_utc(times, pattern)
+        {
+            return Ok(ColumnarValue::Array(Arc::new(texts)));
         }
         // Given one time and a column of patterns, DataFusion uses only the first pattern.
         if matches!(call.args[1], ColumnarValue::Array(_)) {

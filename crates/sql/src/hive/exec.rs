@@ -91,6 +91,7 @@ impl HiveScanExec {
             settings: self.scan.settings.clone(),
             stored_columns: columns.filter(is_stored).cloned().collect(),
             output: self.schema(),
+            bounds: self.scan.bounds.clone(),
             memory: Arc::new(NodeMemory(Arc::clone(self.worker.memory()))),
         })
     }

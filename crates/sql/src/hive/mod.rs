@@ -57,7 +57,7 @@ pub(crate) fn provider(
     if let Some(name) = columns.iter().find_map(|column| META_COLUMNS.get(*column)) {
         let table = &entry.definition.name;
         return Err(Error::invalid(format!(
-            "{table} is not a Hudi table, and has no column {name}"
+            "{table} is a Hive or a Parquet table, and has no column {name}"
         )));
     }
     Ok(Arc::new(HiveTable {

@@ -7,12 +7,14 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use grebe_base::{Error, Result};
-use grebe_hive::{Partition, Settings, partition_column};
+use grebe_hive::{Bound, Partition, Settings, partition_column};
 use grebe_worker::{TableInfo, Worker};
 
 use super::exec::HiveScanExec;
@@ -45,6 +47,36 @@ pub(super) async fn list(
         .await
         .map_err(Error::missing_is_data_loss)
         .map_err(in_table)
+}
+
+/// What a comparison of a column with an integer, a date or a timestamp allows.
+fn bound(filter: &Expr) -> Option<Bound> {
+    use ScalarValue::{Date32, Int8, Int16, Int32, Int64, TimestampMicrosecond};
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else {
+        return None;
+    };
+    let (column, op, value) = match (&**left, &**right) {
+        (Expr::Column(column), Expr::Literal(value, _)) => (column, *op, value),
+        (Expr::Literal(value, _), Expr::Column(column)) => (column, op.swap()?, value),
+        _ => return None,
+    };
+    let count = match *value {
+        Int8(value) => value?.into(),
+        Int16(value) => value?.into(),
+        Int32(value) | Date32(value) => value?.into(),
+        Int64(value) | TimestampMicrosecond(value, _) => value?,
+        _ => return None,
+    };
+    let counts = match op {
+        Operator::Eq => count..=count,
+        Operator::Lt | Operator::LtEq => i64::MIN..=count,
+        Operator::Gt | Operator::GtEq => count..=i64::MAX,
+        _ => return None,
+    };
+    Some(Bound {
+        column: column.name.clone(),
+        counts,
+    })
 }
 
 impl HiveTable {
@@ -126,7 +158,10 @@ impl TableProvider for HiveTable {
             .target_partitions()
             .max(1 + usize::from(is_divisible));
         let (table, settings) = (Arc::clone(&self.table), self.settings.clone());
-        let scan = HiveScan::new(table, settings, partitions, listed, streams);
+        let scan = HiveScan {
+            bounds: filters.iter().filter_map(bound).collect(),
+            ..HiveScan::new(table, settings, partitions, listed, streams)
+        };
         Ok(Arc::new(HiveScanExec::new(
             scan,
             schema,

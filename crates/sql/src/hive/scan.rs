@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use grebe_hive::{Partition, Piece, Settings};
+use grebe_hive::{Bound, Partition, Piece, Settings};
 use grebe_worker::{TableInfo, WorkerId};
 use serde::{Deserialize, Serialize};
 
 /// Half of ORC's default stripe, so that each stripe of a large file is a piece of its own.
 const PIECE_BYTES: u64 = 32 << 20;
+/// A smaller table is cut finer, down to this, so that every stream has work.
+const MIN_PIECE_BYTES: u64 = 2 << 20;
 /// A streaming file's length comes from its side file, and may be any number.
 const MAX_PIECES_OF_FILE: u64 = 1 << 12;
 
@@ -16,6 +18,7 @@ const MAX_PIECES_OF_FILE: u64 = 1 << 12;
 pub(super) struct HiveScan {
     pub table: Arc<TableInfo>,
     pub settings: Settings,
+    pub bounds: Vec<Bound>,
     pub partitions: Vec<Arc<Partition>>,
     /// How many partitions there were before pruning.
     pub listed: usize,
@@ -34,9 +37,12 @@ impl HiveScan {
         streams: usize,
     ) -> Self {
         let mut pieces = Vec::new();
+        let files = partitions.iter().flat_map(|it| &it.files);
+        let total = files.fold(0_u64, |total, file| total.saturating_add(file.size));
+        let piece_bytes = (total / (4 * streams as u64)).clamp(MIN_PIECE_BYTES, PIECE_BYTES);
         for (place, partition) in partitions.iter().enumerate() {
             for (file, size) in partition.files.iter().map(|it| it.size).enumerate() {
-                let step = PIECE_BYTES.max(size / MAX_PIECES_OF_FILE);
+                let step = piece_bytes.max(size / MAX_PIECES_OF_FILE);
                 for start in (0..size).step_by(step as usize) {
                     let bytes = start..size.min(start.saturating_add(step));
                     pieces.push((place, Piece { file, bytes }));
@@ -46,6 +52,7 @@ impl HiveScan {
         Self {
             table,
             settings,
+            bounds: Vec::new(),
             partitions: partitions.into_iter().map(Arc::new).collect(),
             listed,
             streams: spread(pieces, streams),
@@ -77,6 +84,7 @@ impl HiveScan {
         Self {
             table: Arc::clone(&self.table),
             settings: self.settings.clone(),
+            bounds: self.bounds.clone(),
             partitions,
             listed: self.listed,
             streams: spread(pieces, self.streams.len()),
