@@ -1,4 +1,4 @@
-"""Spark's functions, views, and files in place and out, against DuckDB on a small and a large table."""
+"""Spark's functions, views, and files in place and out, against DuckDB on two sizes of table."""
 
 import statistics
 import tempfile
@@ -25,26 +25,49 @@ ROWS = """SELECT i AS id, 'user' || hash(i) % 100000 || '@mail' || i % 7 || '.ex
     (i % 997)::TEXT AS digits, [i % 3, i % 5, i % 11] AS parts FROM range(?) AS r(i)"""
 # What Grebe is asked in Spark's dialect, and DuckDB in its own if that differs.
 STATEMENTS = {
-    "A JSON path": ["SELECT max(get_json_object(doc, '$.geo.city')) FROM t", "SELECT max(doc ->> '$.geo.city') FROM t"],
-    "`from_json`": ["SELECT sum(from_json(doc, 'n INT').n) FROM t", """SELECT sum(from_json(doc, '{"n": "INT"}').n) FROM t"""],
-    "`to_json`": ["SELECT sum(length(to_json(struct(id, mail)))) FROM t", "SELECT sum(length(to_json({id: id, mail: mail}))) FROM t"],
-    "`RLIKE`": ["SELECT count_if(mail RLIKE '[0-9]{5}@mail[12]') FROM t", "SELECT count_if(regexp_matches(mail, '[0-9]{5}@mail[12]')) FROM t"],
+    "A JSON path": [
+        "SELECT max(get_json_object(doc, '$.geo.city')) FROM t",
+        "SELECT max(doc ->> '$.geo.city') FROM t",
+    ],
+    "`from_json`": [
+        "SELECT sum(from_json(doc, 'n INT').n) FROM t",
+        """SELECT sum(from_json(doc, '{"n": "INT"}').n) FROM t""",
+    ],
+    "`to_json`": [
+        "SELECT sum(length(to_json(struct(id, mail)))) FROM t",
+        "SELECT sum(length(to_json({id: id, mail: mail}))) FROM t",
+    ],
+    "`RLIKE`": [
+        "SELECT count_if(mail RLIKE '[0-9]{5}@mail[12]') FROM t",
+        "SELECT count_if(regexp_matches(mail, '[0-9]{5}@mail[12]')) FROM t",
+    ],
     "`regexp_extract`": ["SELECT max(regexp_extract(mail, '@([a-z0-9]+)', 1)) FROM t"],
     "`split`": ["SELECT max(split(mail, '@')[1]) FROM t", "SELECT max(split(mail, '@')[2]) FROM t"],
     "`sha2`": ["SELECT max(sha2(mail, 256)) FROM t", "SELECT max(sha256(mail)) FROM t"],
     "Parts of dates": ["SELECT month(made), max(dayofyear(made)) FROM t GROUP BY 1"],
-    "`to_date`": ["SELECT max(to_date(day, 'dd.MM.yyyy')) FROM t", "SELECT max(strptime(day, '%d.%m.%Y')::DATE) FROM t"],
-    "`date_format`": ["SELECT max(date_format(made, 'yyyy-MM-dd HH')) FROM t", "SELECT max(strftime(made, '%Y-%m-%d %H')) FROM t"],
-    "Casts and rounding": ["SELECT sum(CAST(digits AS INT)), max(CAST(round(price / 3, 1) AS DOUBLE)) FROM t"],
+    "`to_date`": [
+        "SELECT max(to_date(day, 'dd.MM.yyyy')) FROM t",
+        "SELECT max(strptime(day, '%d.%m.%Y')::DATE) FROM t",
+    ],
+    "`date_format`": [
+        "SELECT max(date_format(made, 'yyyy-MM-dd HH')) FROM t",
+        "SELECT max(strftime(made, '%Y-%m-%d %H')) FROM t",
+    ],
+    "Casts and rounding": [
+        "SELECT sum(CAST(digits AS INT)), max(CAST(round(price / 3, 1) AS DOUBLE)) FROM t"
+    ],
     "`max_by`": ["SELECT id % 1000, max_by(mail, id) FROM t GROUP BY 1"],
-    "`LATERAL VIEW`": ["SELECT sum(id * p) FROM t LATERAL VIEW explode(parts) x AS p", "SELECT sum(id * p) FROM (SELECT id, unnest(parts) AS p FROM t)"],
+    "`LATERAL VIEW`": [
+        "SELECT sum(id * p) FROM t LATERAL VIEW explode(parts) x AS p",
+        "SELECT sum(id * p) FROM (SELECT id, unnest(parts) AS p FROM t)",
+    ],
     "A view": ["SELECT sum(n) FROM totals WHERE digits = '7'"],
     "`COPY` to Parquet": ["COPY t TO '{out}/plain/t.parquet' (FORMAT parquet, OVERWRITE)"],
     "`COPY` to CSV": ["COPY t TO '{out}/t.csv' (FORMAT csv, OVERWRITE)"],
     "`COPY` to JSON": ["COPY t TO '{out}/t.json' (FORMAT json, OVERWRITE)"],
     "Parquet in place": ["SELECT digits, sum(price) FROM plain GROUP BY 1"],
     "A range of it": ["SELECT max(mail) FROM plain WHERE id < 500"],
-}  # fmt: skip
+}
 VIEW = "CREATE VIEW totals AS SELECT digits, count(*) AS n FROM t GROUP BY digits"
 
 

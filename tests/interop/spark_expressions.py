@@ -58,8 +58,8 @@ def listed(text):
 
 
 NUMBERS = "y|i|l|f|d|m|w|q"
-PAIRS = "y {} y2|i {} i2|i {} l|l {} n|i {} f|l {} d|d {} d2|m {} m2|m {} i|m {} 3|w {} w2|m {} w|m {} d|q {} i|q {} m|n {} 2|2 {} 3.0|i {} NULL"  # noqa: E501
-PATTERNS = r"'a'|'a*'|''|'\\d+'|'(\\w+) (\\w+)'|'^.'|'.$'|'\\s+$'|'[,.]'|'(?i)A'|'\\p{Alpha}+'|'[^\\W\\d]'|k"  # noqa: E501
+PAIRS = "y {} y2|i {} i2|i {} l|l {} n|i {} f|l {} d|d {} d2|m {} m2|m {} i|m {} 3|w {} w2|m {} w|m {} d|q {} i|q {} m|n {} 2|2 {} 3.0|i {} NULL"
+PATTERNS = r"'a'|'a*'|''|'\\d+'|'(\\w+) (\\w+)'|'^.'|'.$'|'\\s+$'|'[,.]'|'(?i)A'|'\\p{Alpha}+'|'[^\\W\\d]'|k"
 
 OPERATORS = [
     *(pair.format(sign) for pair in PAIRS.split("|") for sign in ["+", "-", "*", "/", "%", "=", "<", "<=>"]),

@@ -1,4 +1,4 @@
-"""The names, types and partitions that Hudi lacks: they come back as they were, and Spark reads them."""
+"""The names, types and partitions that Hudi lacks: they come back whole, and Spark reads them."""
 
 import datetime as dt
 import uuid

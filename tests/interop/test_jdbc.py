@@ -114,7 +114,7 @@ def test_the_catalog_as_dbeaver_reads_it(connection, table):
     assert catalog.supportsTransactions()
     assert rows(catalog.getCatalogs()) == [("grebe",)]
     assert ("default", "grebe") in rows(catalog.getSchemas(), "TABLE_SCHEM", "TABLE_CATALOG")
-    assert rows(catalog.getTableTypes()) == [("TABLE",)]
+    assert rows(catalog.getTableTypes()) == [("TABLE",), ("VIEW",)]
     assert rows(catalog.getTables(*place, None), "TABLE_NAME", "TABLE_TYPE") == [(table, "TABLE")]
     columns = rows(catalog.getColumns(*place, "%"), "COLUMN_NAME", "DATA_TYPE", "DECIMAL_DIGITS")
     assert [column[:2] for column in columns] == [("id", "-5"), ("v", "12"), ("fare", "3")]

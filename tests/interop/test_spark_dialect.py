@@ -38,7 +38,8 @@ class Engines:
                 list(zip(*(it.to_pylist(maps_as_pydicts="strict") for it in columns), strict=True))
             )
         except (dbapi.Error, OSError) as error:
-            assert "InvalidArgument" in str(error), sql
+            if "InvalidArgument" not in str(error):
+                raise AssertionError(sql) from error
             self.refusal = str(error)
         except (ValueError, OverflowError):
             self.refusal = "Python has no such value"

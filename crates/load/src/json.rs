@@ -6,7 +6,7 @@ use grebe_guard::memory;
 use hifijson::num::{Lex as _, LexWrite};
 use hifijson::str::{Lex as _, LexAlloc};
 use hifijson::token::Lex;
-use hifijson::{Error, Expect, SliceLexer};
+use hifijson::{Error, Expect, Read, SliceLexer};
 
 pub use crate::value::Value;
 
@@ -60,6 +60,10 @@ fn value<'a>(
     Ok(match next {
         _ if depth > MAX_DEPTH => return Err(Fault::Syntax(Error::Depth)),
         b'"' => Value::String(text(lexer)?),
+        // Python writes these, and Spark reads them.
+        b'N' if lexer.strip_prefix(b"NaN") => Value::Number("NaN".into()),
+        b'I' if lexer.strip_prefix(b"Infinity") => Value::Number("Infinity".into()),
+        b'-' if lexer.strip_prefix(b"-Infinity") => Value::Number("-Infinity".into()),
         b'0'..=b'9' | b'-' => {
             let number = lexer.num_string().validated();
             Value::Number(number.map_err(|it| Fault::Syntax(it.into()))?.0.into())
@@ -179,6 +183,7 @@ impl Display for Json<'_> {
         match self.0 {
             Value::Null => f.write_str("null"),
             Value::Boolean(value) => value.fmt(f),
+            Value::Number(text) if text.ends_with(['N', 'y']) => quoted(text).fmt(f),
             Value::Number(text) => f.write_str(text),
             Value::String(text) | Value::Cell(text) => quoted(text).fmt(f),
             Value::Typed(typed) => Json(&typed.value).fmt(f),

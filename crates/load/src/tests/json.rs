@@ -22,6 +22,14 @@ fn the_columns_are_those_of_all_lines() {
 }
 
 #[test]
+fn the_numbers_that_python_writes_beyond_json() {
+    let loaded =
+        new_table().load("{\"n\": NaN}\n{\"n\": 1.5}\n{\"n\": -Infinity}\n{\"n\": Infinity}");
+    assert_eq!(loaded.columns, "n DOUBLE");
+    assert_eq!(loaded.rows, ["NaN", "1.5", "-inf", "inf"]);
+}
+
+#[test]
 fn values_take_the_tables_types_with_every_digit() {
     let trial = table("id INT, exact DECIMAL(30,10), text STRING");
     let content = r#"{"ID":"7","exact":12345678901234567890.0123456789,"text":{"a":[1.10,"\""]}}"#;

@@ -94,7 +94,7 @@ impl Operand {
     }
 
     /// As a function brings its argument to a kind that `functions.txt` names. `None` if it cannot.
-    pub fn to_kind(self, kind: &str) -> Result<Option<Expr>> {
+    pub fn into_kind(self, kind: &str) -> Result<Option<Expr>> {
         let from = &self.kind;
         let is_number = from.is_numeric() || matches!(from, Utf8 | Null);
         let is_time = matches!(from, Utf8 | Null | Date32 | Timestamp(..));

@@ -40,7 +40,7 @@ fn joined(mut parts: Vec<Expr>, op: Operator) -> Expr {
 fn as_text(function: &str, value: Operand) -> Result<Expr> {
     let kind = type_name(&value.kind);
     value
-        .to_kind("text")?
+        .into_kind("text")?
         .map_or_else(|| plan_err!("{function} cannot take {kind} here"), Ok)
 }
 

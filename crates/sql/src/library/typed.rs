@@ -206,7 +206,7 @@ impl Typed {
             }
             _ => {
                 let given = type_name(&value.kind);
-                value.to_kind(kind)?.ok_or_else(|| {
+                value.into_kind(kind)?.ok_or_else(|| {
                     plan_datafusion_err!("{function} cannot take {given} where it needs {kind}")
                 })
             }
