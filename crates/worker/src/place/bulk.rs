@@ -28,7 +28,9 @@ impl Worker {
     ) -> Result<bool> {
         let rows: u64 = request.staged.iter().map(Run::row_count).sum();
         let most_rows = self.memory.fold_bytes() / size_of::<u64>() as u64;
-        if request.lane == TABLE_WIDE_LANE
+        let spans_partitions =
+            request.lane == TABLE_WIDE_LANE && !request.table.config.partition_fields.is_empty();
+        if spans_partitions
             || request.table.config.buckets.is_some()
             || !request.tombstones.is_empty()
             || !(FEWEST_ROWS..=most_rows).contains(&rows)

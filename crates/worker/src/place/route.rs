@@ -10,7 +10,7 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use grebe_base::{Error, Result};
 use grebe_hudi::KeyGenerator;
-use grebe_tasks::{PlaceRequest, Placement, Run, TableInfo};
+use grebe_tasks::{PlaceRequest, Placement, Run, TABLE_WIDE_LANE, TableInfo};
 
 use super::ROUTING_ROWS;
 use super::verdict::Verdicts;
@@ -159,7 +159,9 @@ impl Router {
 
     /// Takes all the staged rows as new ones, without a copy.
     pub fn forward_all(&mut self) {
-        let target = Target::Unplaced(Arc::new(self.request.lane.clone()));
+        // A table-wide lane comes here only if its table has no partitions.
+        let partition = Some(&self.request.lane).filter(|it| *it != TABLE_WIDE_LANE);
+        let target = Target::Unplaced(Arc::new(partition.cloned().unwrap_or_default()));
         let name = self.run_name(&target);
         for staged in &self.request.staged {
             let run = self.worker.spool.forward(self.request.job, &name, staged);
