@@ -6,7 +6,7 @@ cd "$(dirname "$0")"
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/grebe
 hudi_bundle=org.apache.hudi:hudi-spark3.5-bundle_2.12:1.2.0
 jdbc_driver=org.apache.arrow:flight-sql-jdbc-driver:18.3.0
-# Debian with only gcc and the oldest Rust that Cargo.toml allows.
+# Debian with only gcc and the oldest Rust that Cargo.toml allows. `./x bare` adds make and Perl.
 bare_image=rust:1.94-slim-bookworm
 cargo_fuzz=0.13.2
 wheel_tools=(wheel==0.48.0 auditwheel==6.8.2 patchelf==0.19.3.0)
@@ -22,9 +22,9 @@ usage: ./x TASK [ARGUMENT...]
   wheel [BINARY [FOLDER]]
             build into dist/ a wheel of the grebe command, optimized, and the Python SDK
   bare [[DOCKER_OPTION...] IMAGE]
-            run demo and test on the last commit, in a container with only Rust and a C compiler
-  interop   test against Spark, the stock drivers, the SDKs, etcd, MinIO, HDFS and a browser.
-            Arguments go to pytest, and leave out the Rust tests
+            run demo and test on the last commit, in a container with only the tools to build
+  interop   test against Spark, the stock drivers, the SDKs, PostgreSQL, Kafka, etcd, MinIO, HDFS
+            and a browser. Arguments go to pytest, and leave out the Rust tests
   interop rust
             only the Rust tests that need etcd, MinIO or HDFS; arguments filter them
   cluster   test a cluster of local processes under faults; arguments go to pytest
@@ -35,6 +35,8 @@ usage: ./x TASK [ARGUMENT...]
             run the simulation, optimized, on these seeds (0..10000)
   differential [FIRST..END]
             compare 100 random statements for each of these seeds (0..1000) with DuckDB, optimized
+  sources [postgres] [kafka] [requests]
+            time the sources beside clients that only read, optimized
   fuzz [TARGET] [SECONDS]
             search one parser in fuzz/fuzz_targets, or all, for input that breaks it (60 s each)
   lint      check formatting, lints and types in Rust and Python
@@ -54,6 +56,8 @@ need() {
 need_rust() {
     need "Rust" "see https://rustup.rs" cargo --version
     need "a C compiler" "sudo apt-get install gcc libc6-dev" cc --version
+    need "make, for Kafka's client" "sudo apt-get install make" make --version
+    need "Perl, for Kafka's client" "sudo apt-get install perl" perl -MFindBin -MIPC::Cmd -e 1
 }
 
 # use_program PROGRAM PACKAGE: puts the program on the PATH, from conda-forge if it is not there.
@@ -99,12 +103,23 @@ use_jar() {
     export "$1=$cache/$name"
 }
 
-use_hadoop() {
+# use_jars VARIABLE NAME POM: exports the folder of all that the POM depends on.
+use_jars() {
     need_java
-    export HADOOP_JARS=$cache/hadoop-3.5.0
-    [[ -d $HADOOP_JARS ]] && return
-    maven --file tests/hdfs/pom.xml dependency:copy-dependencies -DoutputDirectory="$cache/download/hadoop"
-    mv "$cache/download/hadoop" "$HADOOP_JARS"
+    export "$1=$cache/$2"
+    [[ -d $cache/$2 ]] && return
+    maven --file "$3" dependency:copy-dependencies -DoutputDirectory="$cache/download/$2"
+    mv "$cache/download/$2" "$cache/$2"
+}
+
+use_hadoop() {
+    use_jars HADOOP_JARS hadoop-3.5.0 tests/hdfs/pom.xml
+}
+
+use_sources() {
+    compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null ||
+        need "PostgreSQL" "sudo apt-get install postgresql" initdb --version
+    use_jars KAFKA_JARS kafka-4.4.0 tests/kafka/pom.xml
 }
 
 # use_python NAME PIP_ARGUMENT...: puts an environment with these packages first on the PATH.
@@ -159,8 +174,9 @@ task_bare() {
     need "a running Docker engine" "see https://docs.docker.com/engine/install" docker info
     need "git" "sudo apt-get install git" git --version
     (($#)) || set -- "$bare_image"
-    git archive HEAD |
-        docker run --rm --interactive --init --workdir /grebe "$@" sh -ec 'tar -x; ./x demo; ./x test'
+    local tools='apt-get update; apt-get install --yes --no-install-recommends make perl'
+    git archive HEAD | docker run --rm --interactive --init --workdir /grebe "$@" \
+        sh -ec "tar -x; command -v make || { $tools; }; ./x demo; ./x test"
 }
 
 # The tests that `./x test` lists as ignored.
@@ -183,6 +199,7 @@ task_interop() {
     need "git to install the SDK from a URL" "sudo apt-get install git" git --version
     use_test_servers
     use_program grpcurl grpcurl
+    use_sources
     use_hadoop
     use_jar HUDI_JAR "$hudi_bundle"
     use_jar JDBC_JAR "$jdbc_driver"
@@ -233,6 +250,15 @@ task_differential() {
     RANDOM_SQL_SEEDS=${1:-0..1000} pytest --capture=no tests/interop/test_random_sql.py
 }
 
+task_sources() {
+    need_rust
+    use_test_servers
+    use_sources
+    use_python interop --requirement tests/interop/requirements.txt
+    build_optimized
+    python tests/interop/time_sources.py "$@"
+}
+
 task_fuzz() {
     local targets=() seconds=60 argument target
     for argument; do
@@ -275,7 +301,7 @@ task_lint() {
 }
 
 case ${1:-} in
-    demo | test | wheel | bare | interop | cluster | chaos | simulate | differential | fuzz | lint)
+    demo | test | wheel | bare | interop | cluster | chaos | simulate | differential | sources | fuzz | lint)
         "task_$1" "${@:2}"
         ;;
     help | -h | --help) usage ;;

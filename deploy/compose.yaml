@@ -12,6 +12,7 @@ x-environment: &environment
   GREBE_S3_ACCESS_KEY_ID: &s3-user ${S3_USER:-grebe}
   GREBE_S3_SECRET_ACCESS_KEY: &s3-password ${S3_PASSWORD:-grebe-secret}
   GREBE_ALLOW_HTTP: "true"
+  GREBE_SECRET_BANK: &postgres-password ${POSTGRES_PASSWORD:-bank-secret}
 
 x-health: &health
   interval: 2s
@@ -96,6 +97,55 @@ services:
     <<: *node
     command: [worker, "--advertise=worker3:50051"]
 
+  # With --profile postgres, pgbench keeps changing a database that the cluster mirrors.
+  postgres:
+    profiles: [postgres]
+    image: ${POSTGRES_IMAGE:-postgres:17}
+    restart: unless-stopped
+    command: [postgres, -c, wal_level=logical, -c, max_slot_wal_keep_size=2GB]
+    environment:
+      POSTGRES_PASSWORD: *postgres-password
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      <<: *health
+      test: [CMD, pg_isready, --host=127.0.0.1]
+
+  pgbench:
+    profiles: [postgres]
+    image: ${POSTGRES_IMAGE:-postgres:17}
+    init: true
+    restart: unless-stopped
+    environment:
+      PGHOST: postgres
+      PGUSER: postgres
+      PGPASSWORD: *postgres-password
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        psql -c "SELECT 'pgbench_accounts_pkey'::regclass" || pgbench --initialize --scale=5
+        exec pgbench --no-vacuum --rate=100 --time=86400
+    healthcheck:
+      <<: *health
+      test: [CMD, psql, -c, "SELECT 'pgbench_accounts_pkey'::regclass"]
+    depends_on:
+      postgres: { condition: service_healthy }
+
+  create-source:
+    profiles: [postgres]
+    image: ${GREBE_IMAGE:-grebe}
+    pull_policy: ${GREBE_PULL_POLICY:-never}
+    restart: on-failure:10
+    command:
+      - sql
+      - --server=grpc://coordinator1:50051,grpc://coordinator2:50051
+      - --command=CREATE SOURCE IF NOT EXISTS bank
+        FROM POSTGRES 'postgres://postgres@postgres/postgres?sslmode=disable'
+        WITH (secret = 'bank', tables = 'pgbench_accounts,pgbench_branches,pgbench_tellers')
+    depends_on:
+      coordinator1: { condition: service_healthy }
+      pgbench: { condition: service_healthy }
+
 volumes:
   etcd:
+  postgres:
   s3:

@@ -189,6 +189,10 @@ class Server:
         headers = {"authorization": basic(self.user)} if self.user else {}
         return self.front.http_get(path, headers)[:2]
 
+    def metrics_of(self, node):
+        headers = {"authorization": basic(self.user)} if self.user else {}
+        return node.http_get("/metrics", headers)[1]
+
     def connect(self, user="admin", autocommit=True, options=None):
         """`user` counts only on a server that has users."""
         options = dict(options or {})

@@ -21,7 +21,7 @@ DEFAULT_PORT = "50051"
 PORT = re.compile(r"(?<=127\.0\.0\.1:)\d+")
 # Instants and file ids, which differ in every run.
 VARYING = re.compile(r"(?<!\d)20\d{15}(?!\d)|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-SERVER = re.compile(r"etcd |grebe (serve|coordinator|worker) ")
+SERVER = re.compile(r"etcd |grebe (serve|mirror|coordinator|worker) ")
 
 
 def blocks_of(page):

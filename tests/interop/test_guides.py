@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from api import ROOT
 from hive_files import HiveTable, inserts, rows
+from postgres import Postgres
 from readers import in_order, read_with_spark
 from s3 import KEY, SECRET, minio
 from terminal import Terminal
@@ -18,6 +19,12 @@ def follow(guide, binary, folder, variables=None):
 
 def test_streaming(binary, tmp_path):
     follow("streaming.md", binary, tmp_path)
+
+
+def test_mirroring_postgres(binary, tmp_path):
+    with Postgres() as postgres, Terminal(binary, tmp_path) as terminal:
+        terminal.ports["5432"] = str(postgres.port)
+        terminal.follow(GUIDES / "postgres.md")
 
 
 def test_running_a_cluster(binary, tmp_path):

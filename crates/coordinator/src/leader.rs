@@ -127,6 +127,7 @@ impl Leader {
             services: services.clone(),
             directory: directory.clone(),
             folders: Folders::new(options.allowed_locations.clone()),
+            source_turn: Default::default(),
         });
         Arc::new(Self {
             term,

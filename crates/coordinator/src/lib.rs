@@ -39,8 +39,8 @@ pub use commits::PositionChange;
 pub use coordinator::Coordinator;
 pub use ddl::Alteration;
 pub use definition::{
-    Retention, SqlDialect, StoredSql, TableDefinition, TableFormat, TableSettings, TableSpec,
-    ViewDefinition, confirm_hudi_setting,
+    Retention, SourceDefinition, SourceKind, SourceTable, SqlDialect, StoredSql, TableDefinition,
+    TableFormat, TableSettings, TableSpec, ViewDefinition, confirm_hudi_setting,
 };
 pub use grebe_tasks::Change;
 pub use grebe_worker::Worker;

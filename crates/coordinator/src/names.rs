@@ -25,6 +25,11 @@ impl TableName {
         }
     }
 
+    /// Whether a table may be called `table`.
+    pub fn check(table: &str) -> Result<()> {
+        check_name("table", table)
+    }
+
     /// The same for every spelling.
     pub(crate) fn key(&self) -> String {
         self.to_string().to_ascii_lowercase()

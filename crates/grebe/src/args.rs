@@ -60,6 +60,8 @@ pub enum Command {
     Demo,
     /// Serve a warehouse
     Serve(LoneServerArgs),
+    /// Serve a warehouse that mirrors a PostgreSQL database
+    Mirror(MirrorArgs),
     /// Serve a warehouse as one of a cluster's coordinators
     Coordinator(CoordinatorArgs),
     /// Write, compact and scan file groups for a cluster
@@ -79,6 +81,25 @@ pub struct LoneServerArgs {
     pub stop_on_eof: bool,
     #[command(flatten)]
     pub serve: ServeArgs,
+}
+
+#[derive(clap::Args)]
+pub struct MirrorArgs {
+    /// postgres://user@host:5432/database. A password in it, or in PGPASSWORD, stays in memory
+    #[arg(
+        env = "GREBE_POSTGRES_URL",
+        value_name = "POSTGRES_URL",
+        hide_env_values = true
+    )]
+    pub url: String,
+    /// The name of the source, and of the database that it fills [default: that of PostgreSQL's]
+    #[arg(long, env = "GREBE_SOURCE_NAME")]
+    pub name: Option<String>,
+    /// The tables to mirror, such as a,sales.b [default: all]
+    #[arg(long, env = "GREBE_TABLES")]
+    pub tables: Option<String>,
+    #[command(flatten)]
+    pub server: LoneServerArgs,
 }
 
 #[derive(clap::Args)]
@@ -118,6 +139,9 @@ pub struct EngineArgs {
     /// Whose meanings a session's SQL has until it sets another: default or spark
     #[arg(long, env = "GREBE_DIALECT", value_name = "NAME")]
     pub dialect: Option<SqlDialect>,
+    /// A folder with a file for each secret that sources name
+    #[arg(long, env = "GREBE_SECRETS_DIR", value_name = "FOLDER")]
+    pub secrets_dir: Option<PathBuf>,
     #[command(flatten)]
     pub cache: CacheArgs,
     #[command(flatten)]
@@ -227,12 +251,13 @@ pub fn parse() -> Args {
             "query_seconds",
             "idle_seconds",
             "dialect",
+            "secrets_dir",
         ]
         .into_iter()
         .any(typed)
     {
         refuse(
-            "--memory, --dialect, --allow-location, --query-seconds and --idle-seconds need --warehouse: a \
+            "--memory, --dialect, --secrets-dir, --allow-location, --query-seconds and --idle-seconds need --warehouse: a \
              server has its own",
         );
     }

@@ -46,6 +46,7 @@ fn run(
 ) -> Result<()> {
     let node_memory = match &command {
         Command::Serve(args) => Some(args.serve.engine.memory),
+        Command::Mirror(args) => Some(args.server.serve.engine.memory),
         Command::Coordinator(args) => Some(args.serve.engine.memory),
         Command::Worker(args) => Some(args.memory),
         _ => None,
@@ -70,7 +71,8 @@ fn run(
     let outcome = runtime.block_on(async {
         match command {
             Command::Demo => demo::run().await,
-            Command::Serve(args) => serve::run(args).await,
+            Command::Serve(args) => serve::run(args, None).await,
+            Command::Mirror(args) => serve::mirror(args).await,
             Command::Coordinator(args) => cluster::run_coordinator(args).await,
             Command::Worker(args) => cluster::run_worker(args).await,
             Command::Sql(args) => sql::run(args).await,

@@ -1,4 +1,4 @@
-//! `grebe serve`, and the server that the other commands embed.
+//! `grebe serve` and `grebe mirror`, and the server that the other commands embed.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -7,17 +7,24 @@ use futures::FutureExt;
 use futures::future::{self, BoxFuture};
 use grebe_coordinator::NodeOptions;
 use grebe_server::{Server, ServerOptions};
+use grebe_sources::{Mirror, Secrets};
 use grebe_storage::{Location, stores_with};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::args::{
     DEFAULT_IDLE_SECONDS, DEFAULT_MEMORY_BYTES, DEFAULT_QUERY_SECONDS, EngineArgs, LoneServerArgs,
-    ServeArgs,
+    MirrorArgs, ServeArgs,
 };
 use crate::failure::{Failure, Result};
 use crate::faults;
 
-pub async fn run(args: LoneServerArgs) -> Result<()> {
+pub async fn mirror(args: MirrorArgs) -> Result<()> {
+    let password = std::env::var("PGPASSWORD").ok();
+    let mirror = Mirror::new(&args.url, password, args.name, args.tables)?;
+    run(args.server, Some(mirror)).await
+}
+
+pub async fn run(args: LoneServerArgs, mirror: Option<Mirror>) -> Result<()> {
     let mut signals = StopSignals::listen()?;
     if args.stop_on_eof {
         signals.add_end_of_input();
@@ -25,9 +32,19 @@ pub async fn run(args: LoneServerArgs) -> Result<()> {
     let args = args.serve;
     // Binding comes first: a taken port fails at once, and early clients wait out the recovery.
     let listener = args.security.listen_for_users(&args.listen).await?;
-    let (url, options) = (listener.url(), args.server_options()?);
+    let (url, mut options) = (listener.url(), args.server_options()?);
+    if let Some(mirror) = &mirror {
+        mirror.add_password_to(&mut options.secrets);
+    }
     let start = async { Ok(Server::start(options).await?) };
     let server = signals.unless_stopped(start).await?;
+    if let Some(mirror) = mirror {
+        let create = async { Ok(mirror.create_in(server.sources()).await?) };
+        if let Err(failure) = signals.unless_stopped(create).await {
+            server.shutdown().await;
+            return Err(failure);
+        }
+    }
     server.listen(listener);
     announce(&args.warehouse, &url);
     signals.then_stop(server.shutdown()).await
@@ -82,6 +99,7 @@ fn server_options(warehouse: &str, args: &EngineArgs) -> Result<ServerOptions> {
         idle_time: seconds(args.idle_seconds.unwrap_or(DEFAULT_IDLE_SECONDS)),
         users: None,
         dialect: args.dialect.unwrap_or_default(),
+        secrets: Secrets::new(args.secrets_dir.clone()),
     })
 }
 

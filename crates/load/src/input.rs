@@ -12,6 +12,7 @@ use liblzma::bufread::XzDecoder;
 use liblzma::stream::{self as xz, CONCATENATED};
 use tempfile::TempPath;
 
+use crate::Message;
 use crate::options::Format;
 
 const MAX_ZSTD_WINDOW_LOG: u32 = 31;
@@ -33,6 +34,7 @@ enum Content {
     Spooled(Arc<File>),
     /// A copy of an object. Being closed, it leaves room for any number of others.
     Fetched(Arc<TempPath>),
+    Messages(Arc<[Message]>),
 }
 
 #[derive(Clone, Copy)]
@@ -73,6 +75,22 @@ impl Input {
         )
     }
 
+    pub(crate) fn of_messages(name: String, messages: Vec<Message>) -> Self {
+        Self {
+            path: PathBuf::new(),
+            name,
+            content: Content::Messages(messages.into()),
+            codec: None,
+        }
+    }
+
+    pub(crate) fn messages(&self) -> Option<&[Message]> {
+        match &self.content {
+            Content::Messages(messages) => Some(messages),
+            _ => None,
+        }
+    }
+
     fn of(content: Content, path: &Path, name: String) -> Result<Self> {
         let mut input = Self {
             content,
@@ -99,6 +117,7 @@ impl Input {
             Content::Named => File::open(&self.path)?,
             Content::Spooled(file) => file.try_clone()?,
             Content::Fetched(path) => File::open(&**path)?,
+            Content::Messages(_) => return Err(io::ErrorKind::Unsupported.into()),
         };
         file.rewind()?;
         Ok(file)
@@ -143,6 +162,9 @@ impl Input {
     }
 
     pub(crate) fn format(&self, given: Option<Format>) -> Result<Format> {
+        if let Some(format) = given.filter(|_| self.messages().is_some()) {
+            return Ok(format);
+        }
         let head = self.head()?;
         let refused = |what| Err(Error::invalid(format!("{self} is {what}")));
         let name = self.name.to_ascii_lowercase();

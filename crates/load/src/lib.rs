@@ -7,6 +7,7 @@
 //!
 //! A [`RowWriter`] goes the other way, and writes files that load back as they were.
 
+mod avro;
 mod blocks;
 mod build;
 mod debezium;
@@ -19,6 +20,8 @@ mod input;
 pub mod json;
 mod lines;
 mod load;
+mod lookup;
+mod messages;
 mod names;
 mod notes;
 mod options;
@@ -32,14 +35,16 @@ mod text;
 mod types;
 mod value;
 
-pub use debezium::{FetchRows, Lookup};
+pub use avro::AvroSchema;
 
 pub use input::Input;
 pub use load::{Load, TakeBatch, Target};
+pub use lookup::{FetchRows, Lookup, identifier, text_literal};
+pub use messages::{Message, Payload};
 pub use names::find_name;
 pub use options::Options;
 pub use output::{AS_TEXT, OutputFormat, RowWriter, with_uuid_texts};
-pub use scalars::{interval_micros, parse_interval};
+pub use scalars::{from_hex, interval_micros, parse_array, parse_interval};
 pub use types::type_name;
 
 /// A row with this column true is a delete event.

@@ -7,7 +7,7 @@ use arrow::datatypes::{FieldRef, Fields, SchemaRef};
 use grebe_base::{Error, Result};
 
 use crate::build::{Appending, Members};
-use crate::debezium::{self, CurrentRows, FetchRows, Unsettled};
+use crate::debezium::{self, CurrentRows, Unsettled};
 use crate::folders::{Folder, FolderColumns};
 use crate::names::find_name;
 use crate::notes::Notes;
@@ -16,7 +16,7 @@ use crate::parquet::ParquetFiles;
 use crate::survey::{Place, survey};
 use crate::text::{Context, TextFile};
 use crate::types::type_name;
-use crate::{IS_DELETED, Input, Options};
+use crate::{FetchRows, IS_DELETED, Input, Message, Options};
 
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
 pub(crate) const BATCH_ROWS: usize = 16 << 10;
@@ -139,6 +139,25 @@ impl Load {
             current,
             needs_stored_rows,
         })
+    }
+
+    /// Errors call the messages `name`, and count them as lines.
+    pub fn of_messages(
+        name: String,
+        messages: Vec<Message>,
+        are_events: bool,
+        target: Target,
+    ) -> Result<Self> {
+        let options = Options {
+            format: Some(if are_events {
+                Format::Debezium
+            } else {
+                Format::Jsonl
+            }),
+            is_stream: true,
+            ..Options::default()
+        };
+        Self::open(vec![Input::of_messages(name, messages)], options, target)
     }
 
     /// Whether some rows depend on those that the table has, so that [`Self::look_up`] must come

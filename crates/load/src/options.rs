@@ -82,6 +82,9 @@ pub struct Options {
     /// How Debezium's events without a schema write decimals
     #[arg(long, env = "GREBE_DECIMALS", value_name = "FORM")]
     pub(crate) decimals: Option<DecimalForm>,
+    /// More rows follow these, so a type must not be fitted closely to them.
+    #[arg(skip)]
+    pub(crate) is_stream: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

@@ -14,7 +14,7 @@ use crate::lines::Lines;
 use crate::notes::Notes;
 use crate::options::Format;
 use crate::value::Value;
-use crate::{Input, Options, Target, debezium};
+use crate::{Input, Options, Target, debezium, messages};
 
 /// Is given each row, with the line that it starts on.
 pub(crate) type TakeRow<'a> = &'a mut (dyn FnMut(u64, &Change, &mut Notes) -> Result<()> + Send);
@@ -64,6 +64,9 @@ impl TextFile {
         if let Some(layout) = &self.layout {
             return delimited::read(input, layout, context, notes, take);
         }
+        if let Some(messages) = input.messages() {
+            return messages::read(input, messages, context, events, notes, take);
+        }
         let mut lines = Lines::open(input, options.encoding)?;
         lines.skip(options.skip_lines.unwrap_or(0))?;
         let start = lines
@@ -100,7 +103,7 @@ impl TextFile {
         let (input, options) = (&self.input, &context.options);
         let here = |cause: String| input.at_line(number, cause);
         match parsed.map_err(|cause| here(format!("{cause}{}", advice(line))))? {
-            event if options.is_debezium() => {
+            mut event if options.is_debezium() => {
                 if context.target.columns.is_none() && debezium::lacks_schema(&event) {
                     notes.add(
                         input,
@@ -108,7 +111,8 @@ impl TextFile {
                          base64: --column-type says what they are",
                     );
                 }
-                let changes = events.changes(event, context).map_err(here)?;
+                let schema = debezium::unwrap(&mut event);
+                let changes = events.changes(event, &schema, context).map_err(here)?;
                 (changes.iter()).try_for_each(|change| take(number, change, notes))
             }
             event if options.format.is_none() && debezium::is_event(&event) => Err(here(

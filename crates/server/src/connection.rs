@@ -71,11 +71,11 @@ impl Endpoint {
             .route_layer(middleware::from_fn(through_leader));
 
         let coordinator = context.engine.coordinator().clone();
-        let sources = metrics::Sources {
+        let node = metrics::Node {
             env: context.env,
             stores,
             worker: context.worker,
-            coordinator: Some(coordinator.clone()),
+            engine: Some(context.engine),
         };
         let to_leader = gateway.clone();
         let is_ready = move |headers: HeaderMap| {
@@ -89,7 +89,7 @@ impl Endpoint {
         };
         let stopping = context.tasks.stopping;
         let routes = (in_sessions.merge(without_sessions)).merge(node_routes(
-            sources,
+            node,
             is_ready,
             stopping.clone(),
         ));
@@ -124,7 +124,7 @@ pub fn methods_of<S: NamedService>() -> String {
 
 /// What every node answers for itself.
 pub fn node_routes<F: Future<Output = bool> + Send + 'static>(
-    sources: metrics::Sources,
+    node: metrics::Node,
     is_ready: impl Fn(HeaderMap) -> F + Clone + Send + Sync + 'static,
     stopping: CancellationToken,
 ) -> Router {
@@ -138,7 +138,7 @@ pub fn node_routes<F: Future<Output = bool> + Send + 'static>(
     health_service
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .route("/metrics", metrics::serve(sources))
+        .route("/metrics", metrics::serve(node))
 }
 
 /// Each request of the connection gets a copy of `state`.

@@ -1,10 +1,12 @@
 //! `GET /metrics`, for Prometheus. Each node reports its own work, and a scrape reads no file.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use axum::routing::{MethodRouter, get};
 use grebe_base::Env;
 use grebe_coordinator::{Coordinator, Worker};
+use grebe_sql::{Engine, SourceState};
 use grebe_storage::Stores;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
@@ -19,22 +21,23 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 type ByTable = Family<[(&'static str, String); 2], Gauge>;
 
 #[derive(Clone)]
-pub struct Sources {
+pub struct Node {
     pub env: Env,
     pub stores: Arc<dyn Stores>,
     pub worker: Arc<Worker>,
     /// `None` on a worker.
-    pub coordinator: Option<Coordinator>,
+    pub engine: Option<Engine>,
 }
 
-pub fn serve(sources: Sources) -> MethodRouter {
+pub fn serve(node: Node) -> MethodRouter {
     get(move || async move {
         let mut registry = Registry::with_prefix("grebe");
-        storage(&mut registry, &*sources.stores);
-        memory(&mut registry, &sources.worker);
-        if let Some(coordinator) = &sources.coordinator {
-            statements(&mut registry, &sources.env);
-            tables(&mut registry, coordinator);
+        storage(&mut registry, &*node.stores);
+        memory(&mut registry, &node.worker);
+        if let Some(engine) = &node.engine {
+            statements(&mut registry, &node.env);
+            tables(&mut registry, engine.coordinator());
+            sources(&mut registry, engine);
         }
         let mut text = String::new();
         match encode(&mut text, &registry) {
@@ -124,4 +127,40 @@ fn tables(registry: &mut Registry, coordinator: &Coordinator) {
     registry.register("file_groups", "A table's file groups", groups);
     registry.register("log_backlog_files", "Logs that await compaction", logs);
     registry.register("log_backlog_bytes", "The size of those logs", log_bytes);
+}
+
+fn sources(registry: &mut Registry, engine: &Engine) {
+    let states = Family::<[(&str, String); 2], Gauge>::default();
+    let lags = Family::<[(&str, String); 1], Gauge<f64, AtomicU64>>::default();
+    let errors = Family::<[(&str, String); 1], Gauge>::default();
+    let rows = Family::<[(&str, String); 1], Counter>::default();
+    for status in engine.source_statuses() {
+        let name = ("source", status.source.name.clone());
+        for state in SourceState::ALL {
+            let labels = [name.clone(), ("state", state.name().to_owned())];
+            states
+                .get_or_create(&labels)
+                .set((state == status.state).into());
+        }
+        let labels = [name];
+        if let Some(seconds) = status.lag_seconds {
+            lags.get_or_create(&labels).set(seconds);
+        }
+        errors
+            .get_or_create(&labels)
+            .set(status.error.is_some().into());
+        rows.get_or_create(&labels).inc_by(status.rows);
+    }
+    registry.register(
+        "source_state",
+        "1 for the state that a source is in",
+        states,
+    );
+    registry.register("source_lag_seconds", "How far a source is behind", lags);
+    registry.register(
+        "source_error",
+        "1 while SHOW SOURCES gives an error",
+        errors,
+    );
+    registry.register("source_rows", "Rows that a source has committed", rows);
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use grebe_base::{Env, Result};
 use grebe_coordinator::{Node, NodeOptions, SqlDialect, open_control_store};
+use grebe_sources::{Secrets, Sources};
 use grebe_sql::Engine;
 use grebe_storage::{Store, Stores};
 use tokio::io::DuplexStream;
@@ -34,11 +35,13 @@ pub struct ServerOptions {
     pub users: Option<Users>,
     /// That of a new session.
     pub dialect: SqlDialect,
+    pub secrets: Secrets,
 }
 
 /// A coordinator behind Flight SQL.
 pub struct Server {
     role: Role,
+    sources: Arc<Sources>,
     endpoint: Endpoint,
     tasks: Tasks,
 }
@@ -53,6 +56,8 @@ struct Settings {
     limits: Limits,
     idle_time: Duration,
     dialect: SqlDialect,
+    secrets: Secrets,
+    is_local: bool,
     control: Arc<dyn Store>,
     stores: Arc<dyn Stores>,
     env: Env,
@@ -65,6 +70,8 @@ impl Settings {
             limits: Limits::new(node.memory_bytes, options.query_time),
             idle_time: options.idle_time,
             dialect: options.dialect,
+            secrets: options.secrets.clone(),
+            is_local: node.warehouse.is_local(),
             control: open_control_store(&**stores, &stores.resolve(&node.warehouse)?)?,
             stores: Arc::clone(stores),
             env: node.env.clone(),
@@ -107,6 +114,13 @@ impl Server {
         if let Role::InCluster(node) = &role {
             engine = engine.distributed_over(node.workers.clone())?;
         }
+        let sources = Sources::start(
+            engine.clone(),
+            env.clone(),
+            settings.secrets,
+            settings.is_local,
+        );
+        let engine = engine.with_sources(sources.clone());
         let tasks = Tasks::new(env.clone());
         let markers = Markers::new(
             settings.control,
@@ -127,8 +141,13 @@ impl Server {
         Ok(Self {
             endpoint: Endpoint::new(context, gate, sessions, gateway, settings.stores),
             role,
+            sources,
             tasks,
         })
+    }
+
+    pub fn sources(&self) -> &Sources {
+        &self.sources
     }
 
     /// Serves the port in the background, until [`Self::shutdown`].
@@ -155,6 +174,7 @@ impl Server {
 
     /// Takes no more calls, lets those under way finish for a while, and frees the warehouse.
     pub async fn shutdown(self) {
+        self.sources.stop().await;
         let calls_ended = self.tasks.stop().shared();
         match self.role {
             Role::Alone(node) => {

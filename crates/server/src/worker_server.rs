@@ -89,15 +89,15 @@ impl WorkerServer {
 
         let leased = Arc::clone(&host);
         let is_ready = move |_| std::future::ready(leased.holds_lease());
-        let sources = metrics::Sources {
+        let node = metrics::Node {
             env: options.env,
             stores: options.stores,
             worker: Arc::clone(host.worker()),
-            coordinator: None,
+            engine: None,
         };
         let routes = grpc_services(&host, &queries, flight)
             .route_layer(middleware::from_fn_with_state(host.clone(), delay_drain))
-            .merge(node_routes(sources, is_ready, tasks.stopping.clone()));
+            .merge(node_routes(node, is_ready, tasks.stopping.clone()));
         let routes = auth::guard(routes, gate);
         let stopping = tasks.stopping.clone();
         tasks.accept_all(listener, move |stream, peer| {

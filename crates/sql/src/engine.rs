@@ -9,7 +9,7 @@ use grebe_worker::Worker;
 use crate::distributed::Dispatcher;
 use crate::restraints::{MemoryDemand, until_stopped};
 use crate::runtime::{Batches, Runtime};
-use crate::{Defaults, Session};
+use crate::{Defaults, Session, SourceControl};
 
 /// What all the sessions of a node share.
 #[derive(Clone)]
@@ -22,6 +22,7 @@ pub struct Engine {
     pub(crate) dispatcher: Option<Arc<Dispatcher>>,
     /// That of a new session.
     pub(crate) dialect: SqlDialect,
+    pub(crate) sources: Option<Arc<dyn SourceControl>>,
 }
 
 impl Engine {
@@ -34,6 +35,7 @@ impl Engine {
             runtime,
             dispatcher: None,
             dialect: SqlDialect::Default,
+            sources: None,
         })
     }
 

@@ -23,6 +23,7 @@ mod results;
 mod runtime;
 mod scan;
 mod session;
+mod sources;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -35,9 +36,12 @@ pub use prepared::{Control, Prepared};
 pub use restraints::MemoryDemand;
 pub use results::{Output, RowStream};
 pub use session::Session;
+pub use sources::{
+    NewSource, SourceCommand, SourceControl, SourceOptions, SourceState, SourceStatus,
+};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use syntax::fuzzing;
-pub use write::{Defaults, IfExists, IfMissing, IngestTarget};
+pub use write::{Defaults, IfExists, IfMissing, IngestTarget, additions};
 
 /// The name of the one catalog, for clients that expect three-part names.
 pub const CATALOG: &str = "grebe";

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Event, Folder, Ledger, StoredTable};
-use crate::definition::ViewDefinition;
+use crate::definition::{SourceDefinition, ViewDefinition};
 use crate::names::TableName;
 
 /// How far an outside log has been read. Only its reader knows what the bytes mean.
@@ -79,6 +79,14 @@ pub(crate) enum Decision {
     ReleaseTimes {
         folder: String,
         after: InstantTime,
+    },
+    /// Takes the place of any source of that name.
+    DefineSource {
+        source: Arc<SourceDefinition>,
+    },
+    /// Its position goes with it.
+    DropSource {
+        name: String,
     },
     SetPosition {
         source: String,

@@ -11,13 +11,14 @@ mod stored_table;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::definition::ViewDefinition;
-use crate::names::TableName;
 use grebe_base::{Error, Result};
 use grebe_cluster::DecidedState;
 use grebe_hudi::InstantTime;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+
+use crate::definition::{SourceDefinition, SourceKind, ViewDefinition};
+use crate::names::TableName;
 
 pub(crate) use self::decision::Decision;
 pub use self::decision::Position;
@@ -46,7 +47,10 @@ pub(crate) struct Catalog {
     pub reserved_times: BTreeMap<String, InstantTime>,
     #[serde(default)]
     pub unfinished: BTreeMap<Uuid, UnfinishedTable>,
-    /// By the name of their source.
+    /// By their names in lower case.
+    #[serde(default)]
+    pub sources: BTreeMap<String, Arc<SourceDefinition>>,
+    /// By [`SourceDefinition::position_key`].
     #[serde(default)]
     pub positions: BTreeMap<String, Position>,
 }
@@ -76,6 +80,24 @@ impl Catalog {
             .filter(move |view| view.name.database.eq_ignore_ascii_case(database))
     }
 
+    pub fn source(&self, name: &str) -> Option<&Arc<SourceDefinition>> {
+        self.sources.get(&name.to_ascii_lowercase())
+    }
+
+    /// A source's position would no longer describe a table that is dropped, renamed or restored.
+    pub fn check_no_source(&self, table: &TableName) -> Result<()> {
+        refuse_for(self.sources.values().find(|it| it.writes(table)), table)
+    }
+
+    /// Nothing but its source changes the rows or the columns of a mirror.
+    pub fn check_not_mirrored(&self, table: &TableName) -> Result<()> {
+        let mut mirrors = self
+            .sources
+            .values()
+            .filter(|it| it.kind == SourceKind::Postgres);
+        refuse_for(mirrors.find(|it| it.writes(table)), table)
+    }
+
     pub fn ledger(&self, table: Uuid) -> Ledger {
         let known = self.tables.get(&table);
         known.map(|it| it.ledger.clone()).unwrap_or_default()
@@ -92,6 +114,19 @@ impl Catalog {
         }
         self.tables.remove(table)
     }
+}
+
+fn refuse_for(source: Option<&Arc<SourceDefinition>>, table: &TableName) -> Result<()> {
+    let Some(SourceDefinition { name, kind, .. }) = source.map(Arc::as_ref) else {
+        return Ok(());
+    };
+    let other_way = match kind {
+        SourceKind::Postgres => format!(", or ALTER SOURCE {name} DROP TABLE,"),
+        SourceKind::Kafka => String::new(),
+    };
+    Err(Error::invalid(format!(
+        "table {table} is written by the source {name}: run DROP SOURCE {name}{other_way} first"
+    )))
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -168,6 +203,15 @@ impl DecidedState for Catalog {
                 let last = self.reserved_times.entry(folder.clone());
                 let last = last.or_insert(*through);
                 *last = (*last).max(*through);
+            }
+            Decision::DefineSource { source } => {
+                self.sources
+                    .insert(source.name.to_ascii_lowercase(), Arc::clone(source));
+            }
+            Decision::DropSource { name } => {
+                if let Some(source) = self.sources.remove(&name.to_ascii_lowercase()) {
+                    self.positions.remove(&source.position_key());
+                }
             }
             Decision::SetPosition { source, position } => {
                 self.positions.insert(source.clone(), position.clone());

@@ -37,6 +37,13 @@ impl Coordinator {
         let tables: Vec<_> = tables
             .map(|it| it.entry().definition.name.clone())
             .collect();
+        let sources = self.sources();
+        let written = sources
+            .iter()
+            .flat_map(|(source, _)| source.tables.values());
+        for table in written.filter(|it| it.name.database.eq_ignore_ascii_case(name)) {
+            self.check_no_source(&table.name).await?;
+        }
         let locks = self.lock_exclusively(caller, &tables).await?;
         (leader.term.run(
             leader
@@ -50,6 +57,7 @@ impl Coordinator {
     /// Also gives notes for the user on the table's properties.
     pub async fn create_table(&self, spec: &TableSpec) -> Result<(Arc<TableEntry>, Vec<String>)> {
         let leader = self.leader_with_room().await?;
+        leader.term.catalog().check_not_mirrored(&spec.name)?;
         leader
             .term
             .run(leader.ddl.clone().create_table(spec.clone()))
@@ -57,6 +65,7 @@ impl Coordinator {
     }
 
     pub async fn drop_table(&self, caller: &Caller, name: &TableName) -> Result<()> {
+        self.check_no_source(name).await?;
         let (leader, locks) = self.alone_with(caller, name).await?;
         leader
             .term
@@ -70,6 +79,8 @@ impl Coordinator {
         old: &TableName,
         new: &TableName,
     ) -> Result<()> {
+        self.check_no_source(old).await?;
+        self.check_not_mirrored(new).await?;
         let names = [old.clone(), new.clone()];
         let locks = self.lock_exclusively(caller, &names).await?;
         let (leader, [old, new]) = (self.leader_with_room().await?, names);
@@ -98,6 +109,7 @@ impl Coordinator {
 
     /// Gives the table up, with its files in a state that Spark can write.
     pub async fn detach_table(&self, caller: &Caller, name: &TableName) -> Result<()> {
+        self.check_no_source(name).await?;
         let (leader, locks) = self.alone_with(caller, name).await?;
         leader.term.check_room().await?;
         leader
@@ -123,6 +135,18 @@ impl Coordinator {
 
     /// Gives notes for the user.
     pub async fn alter_table(
+        &self,
+        caller: &Caller,
+        name: &TableName,
+        change: Alteration,
+    ) -> Result<Vec<String>> {
+        if matches!(&change, Alteration::Columns { changes, .. } if !changes.is_empty()) {
+            self.check_not_mirrored(name).await?;
+        }
+        self.alter(caller, name, change).await
+    }
+
+    pub(super) async fn alter(
         &self,
         caller: &Caller,
         name: &TableName,

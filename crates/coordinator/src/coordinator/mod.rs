@@ -2,6 +2,7 @@
 
 mod ddl;
 mod services;
+mod sources;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -149,6 +150,7 @@ impl Coordinator {
             self.leader_with_room().await?,
             self.0.sessions.locks.clone(),
         );
+        leader.term.catalog().check_not_mirrored(target.name())?;
         Write::begin(leader, locks, None, target, mode).await
     }
 

@@ -172,6 +172,7 @@ impl Coordinator {
         name: &TableName,
         commit: Option<InstantTime>,
     ) -> Result<InstantTime> {
+        self.check_no_source(name).await?;
         let (_, locks) = self.alone_with(caller, name).await?;
         let (leader, table) = self.writable(name).await?;
         leader

@@ -6,6 +6,7 @@ mod detach;
 mod drop;
 mod folders;
 mod rename;
+mod sources;
 mod views;
 
 use std::collections::BTreeMap;
@@ -40,6 +41,7 @@ pub(crate) struct Ddl {
     pub services: Arc<Services>,
     pub directory: Arc<Directory>,
     pub folders: Folders,
+    pub source_turn: tokio::sync::Mutex<()>,
 }
 
 /// Who may use which folder.

@@ -9,6 +9,7 @@ mod fields;
 mod properties;
 mod replacement;
 mod settings;
+mod source;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -24,6 +25,7 @@ use grebe_hudi::{Buckets, InstantTime, KeyGenerator, TableConfig, TableSchema, T
 use properties::{Given, Properties};
 use serde::{Deserialize, Serialize};
 pub use settings::{Retention, TableSettings};
+pub use source::{SourceDefinition, SourceKind, SourceTable};
 pub use view::{SqlDialect, StoredSql, ViewDefinition};
 pub use vocabulary::confirm_hudi_setting;
 use vocabulary::{Subject, subject_of};

@@ -19,6 +19,7 @@ use crate::ddl::NewTable;
 use crate::definition::TableSpec;
 use crate::leader::{Leader, MAX_OPEN_WRITES};
 use crate::locks::LockManager;
+use crate::names::TableName;
 use crate::partitions::matching;
 use crate::table::TableEntry;
 use crate::transaction::Transaction;
@@ -34,6 +35,15 @@ pub enum WriteTarget<'a> {
     New(&'a TableSpec),
     /// The same, but the rows then go to that client's table, if it is of the same kind.
     NewOrSame(&'a TableSpec),
+}
+
+impl WriteTarget<'_> {
+    pub(crate) fn name(&self) -> &TableName {
+        match self {
+            Self::Table(table) | Self::Widened(table, _) => &table.definition.name,
+            Self::New(spec) | Self::NewOrSame(spec) => &spec.name,
+        }
+    }
 }
 
 /// A write that is being staged. Dropping it changes nothing.

@@ -382,6 +382,21 @@ impl ClientSession {
 
     /// In a transaction, committing the write only adds it to that.
     pub async fn begin_write(&self, target: WriteTarget<'_>, mode: WriteMode) -> Result<Write> {
+        self.sessions
+            .leader()
+            .await?
+            .term
+            .catalog()
+            .check_not_mirrored(target.name())?;
+        self.begin_mirror_write(target, mode).await
+    }
+
+    /// For the source that mirrors the table.
+    pub async fn begin_mirror_write(
+        &self,
+        target: WriteTarget<'_>,
+        mode: WriteMode,
+    ) -> Result<Write> {
         let transaction = self.proceed().await?;
         let leader = self.sessions.supervisor.leader_with_room().await?;
         Write::begin(

@@ -6,9 +6,8 @@ use futures::TryStreamExt;
 use grebe_client::api::table_service_client::TableServiceClient;
 use grebe_client::api::{GetTableRequest, Table, TableName};
 use grebe_client::{Client, Code, Error, Ingest, IngestMode, Result};
-use grebe_load::{Target, find_name};
+use grebe_load::{Target, find_name, identifier, text_literal};
 
-use super::stored::{identifier, text_literal};
 use crate::failure::invalid;
 use crate::load_flags::{LoadArgs, Operation};
 

@@ -116,7 +116,8 @@ impl Converter<'_> {
 
     pub fn bytes(self) -> Result<Vec<u8>, String> {
         let text = self.value.text();
-        match self.options.is_debezium() {
+        // Only Kafka Connect's schemas state types, and its bytes are base64.
+        match self.options.is_debezium() || matches!(self.value, Value::Typed(_)) {
             true => text
                 .and_then(scalars::from_base64)
                 .ok_or_else(|| self.unlike("base64", "")),

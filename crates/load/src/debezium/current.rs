@@ -16,18 +16,10 @@ use super::roles::FULL_IDENTITY_ADVICE;
 use super::source::LSN;
 use super::versions::{Encoded, EncodedRows, Encoder, ValueFile, Version};
 use crate::load::{BATCH_BYTES, TakeBatch};
-use crate::{IS_DELETED, Target};
+use crate::{FetchRows, IS_DELETED, Lookup, Target};
 
 const LOOKUP_KEYS: usize = 2000;
 const LOOKUP_BYTES: usize = 512 << 10;
-
-/// Asks for the `columns` of the table's rows that have these `keys`. Other rows may come too.
-pub struct Lookup {
-    pub keys: RecordBatch,
-    pub columns: Vec<String>,
-}
-
-pub type FetchRows<'a> = &'a mut dyn FnMut(&Lookup, TakeBatch) -> Result<()>;
 
 /// A change of a batch that is not settled.
 pub(crate) struct Unsettled {

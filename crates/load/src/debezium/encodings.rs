@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use chrono::NaiveDateTime;
 
+use crate::avro;
 use crate::options::EpochUnit;
 use crate::scalars::{Infinity, unscaled_from_base64};
 use crate::types::{MAX_DIGITS, TIMESTAMP_NTZ, timestamp};
@@ -16,7 +17,7 @@ pub(super) fn field<'a>(schema: &'a Value, name: &str) -> Option<&'a Value<'a>> 
     }
 }
 
-pub(super) fn decode_members<'a>(
+pub(crate) fn decode_members<'a>(
     members: Members<'a>,
     schema: Option<&Value>,
 ) -> Result<Members<'a>, String> {
@@ -32,7 +33,8 @@ fn decode<'a>(value: Value<'a>, schema: Option<&Value>) -> Result<Value<'a>, Str
     let name = schema.and_then(|it| it.text_of("name")).unwrap_or_default();
     let name = name
         .strip_prefix("io.debezium.")
-        .or(name.strip_prefix("org.apache.kafka.connect."));
+        .or(name.strip_prefix("org.apache.kafka.connect."))
+        .or(name.strip_prefix(avro::OWN_TYPES));
     let has_scale =
         matches!(&value, Value::Object(it) if it.len() == 2) && value.get("scale").is_some();
     // Without a schema, only its form shows a decimal that carries its own scale.
@@ -76,6 +78,10 @@ fn decode<'a>(value: Value<'a>, schema: Option<&Value>) -> Result<Value<'a>, Str
                     .map(NaiveDateTime::to_string)
             };
             return counted(value, TIMESTAMP_NTZ, time);
+        }
+        ("time.Instant" | "time.MicroInstant" | "time.NanoInstant", _) => {
+            let time = |count| Some(format!("{}Z", unit.since_1970(count)?));
+            return counted(value, timestamp(), time);
         }
         ("time.Time" | "time.MicroTime" | "time.NanoTime" | "data.Time", _) => {
             return counted(value, DataType::Utf8, |count| {

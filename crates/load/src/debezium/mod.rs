@@ -12,7 +12,7 @@ mod source;
 mod versions;
 
 pub(crate) use self::current::{CurrentRows, Unsettled};
-pub use self::current::{FetchRows, Lookup};
+pub(crate) use self::encodings::decode_members;
 use self::placeholders::is_placeholder;
 use self::roles::{Roles, is_filler};
 use self::source::Source;
@@ -56,7 +56,7 @@ impl<'a> Change<'a> {
         self.unchanged.is_empty() && self.caveat == Caveat::None
     }
 
-    fn marked(mut self, is_deleted: bool, caveat: Caveat) -> Self {
+    pub fn marked(mut self, is_deleted: bool, caveat: Caveat) -> Self {
         (self.members).push((IS_DELETED.into(), Value::Boolean(is_deleted)));
         Self { caveat, ..self }
     }
@@ -78,6 +78,15 @@ pub(crate) fn is_event(value: &Value) -> bool {
     payload.text_of("op").is_some()
         && payload.get("before").is_some()
         && payload.get("after").is_some()
+}
+
+/// Leaves only the payload of what Kafka Connect has wrapped, and gives its schema, or null.
+pub(crate) fn unwrap<'a>(value: &mut Value<'a>) -> Value<'a> {
+    let schema = value.take("schema");
+    if value.get("payload").is_some() {
+        *value = value.take("payload");
+    }
+    schema
 }
 
 pub(crate) fn lacks_schema(event: &Value) -> bool {
@@ -115,24 +124,25 @@ impl Operation {
 }
 
 impl Stream {
+    pub fn has_just_deleted(&self) -> bool {
+        self.deleted_at.is_some()
+    }
+
     /// The upserts and deletes that apply the event, in order.
     pub fn changes<'a>(
         &mut self,
         mut event: Value<'a>,
+        schema: &Value,
         context: &Context,
     ) -> Result<Vec<Change<'a>>, String> {
-        let schema = event.take("schema");
-        if event.get("payload").is_some() {
-            event = event.take("payload");
-        }
         // A tombstone follows each delete, for Kafka's own compaction.
         if event == Value::Null {
             return Ok(Vec::new());
         }
         let operation = Operation::of(&event)?;
         let (mut before, mut after) = (
-            image(&mut event, &schema, "before", context)?,
-            image(&mut event, &schema, "after", context)?,
+            image(&mut event, schema, "before", context)?,
+            image(&mut event, schema, "after", context)?,
         );
         let source = event.take("source");
         self.source.check_one_table(&source)?;
@@ -146,7 +156,7 @@ impl Stream {
         let roles = Roles {
             context,
             is_before_whole: (before.as_ref())
-                .is_some_and(|it| is_whole(&it.members, &source, &schema)),
+                .is_some_and(|it| is_whole(&it.members, &source, schema)),
         };
         let delete = |before: Change<'a>| {
             let caveat = roles.check_can_delete(&before.members)?;
@@ -184,7 +194,7 @@ fn image<'a>(
         .filter(|place| is_placeholder(&row[*place].1))
         .collect();
     (unchanged.iter()).for_each(|place| row[*place].1 = Value::Null);
-    let mut row = encodings::decode_members(row, encodings::field(schema, side))?;
+    let mut row = decode_members(row, encodings::field(schema, side))?;
     let table = context.target.columns.iter().flatten().map(|it| it.name());
     for name in table.chain(&context.target.ordering) {
         let value = match name.strip_prefix("__source_") {

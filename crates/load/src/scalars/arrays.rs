@@ -18,7 +18,7 @@ pub(crate) fn parse_nested(text: &str, is_array: bool) -> Result<Value<'_>, Stri
 }
 
 /// `{1,NULL,"a \"b\""}`
-pub(crate) fn parse_array(text: &str) -> Option<Vec<Value<'_>>> {
+pub fn parse_array(text: &str) -> Option<Vec<Value<'_>>> {
     let (items, rest) = items(text, 1)?;
     rest.is_empty().then_some(items)
 }

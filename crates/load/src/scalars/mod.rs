@@ -9,7 +9,8 @@ mod time;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-pub(crate) use arrays::{parse_array, parse_nested};
+pub use arrays::parse_array;
+pub(crate) use arrays::parse_nested;
 pub(crate) use infinity::Infinity;
 pub use intervals::{interval_micros, parse_interval};
 pub(crate) use number::Number;
@@ -21,7 +22,7 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
     (is_true || is_any(["false", "f", "no", "n", "0"])).then_some(is_true)
 }
 
-pub(crate) fn from_hex(text: &str) -> Option<Vec<u8>> {
+pub fn from_hex(text: &str) -> Option<Vec<u8>> {
     let digits = text
         .strip_prefix("0x")
         .or(text.strip_prefix("\\x"))

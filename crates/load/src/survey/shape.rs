@@ -254,7 +254,7 @@ impl Struct {
             None if is_row && wanted.eq_ignore_ascii_case(IS_DELETED) => {
                 (IS_DELETED.to_owned(), Some(DataType::Boolean))
             }
-            None if self.known.is_none() || (is_row && context.target.add_columns) => {
+            None if self.known.is_none() || context.target.add_columns => {
                 let unfit = || {
                     at.refuse(
                         &below(key),
@@ -265,16 +265,16 @@ impl Struct {
             }
             None if context.options.ignore_unknown => return Ok(None),
             None => {
-                let flags = if is_row {
-                    "--add-columns to add it, --rename to load it into another, or "
+                let renaming = if is_row {
+                    "--rename to load it into another, "
                 } else {
                     ""
                 };
                 return Err(at.refuse(
                     &below(key),
                     format!(
-                        "the table has no such column, only {}. Give {flags}--ignore-unknown \
-                     to leave it out",
+                        "the table has no such column, only {}. Give --add-columns to add it, {renaming}or --ignore-unknown \
+                         to leave it out",
                         names.collect::<Vec<_>>().join(", ")
                     ),
                 ));
@@ -284,6 +284,13 @@ impl Struct {
             .fields
             .iter()
             .position(|it| it.name.eq_ignore_ascii_case(&name))
+        {
+            return Ok(Some(place));
+        }
+        // A later file may spell a new column in its own way.
+        let spelled = find_name(&name, self.fields.iter().map(|it| it.name.as_str()));
+        if let Some(place) = spelled
+            .filter(|it| kind.is_none() && at.file > 0 && self.last_seen[*it] != self.objects)
         {
             return Ok(Some(place));
         }

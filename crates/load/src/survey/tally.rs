@@ -178,11 +178,12 @@ impl Tally {
         ((is_written_so || needed == 2)
             && !self.has_no_decimal
             && whole <= 30
-            && !context.options.is_debezium())
-        .then_some(DataType::Decimal128(
-            if whole <= 12 { 18 } else { MAX_DIGITS },
-            scale as i8,
-        ))
+            && !context.options.is_debezium()
+            && !context.options.is_stream)
+            .then_some(DataType::Decimal128(
+                if whole <= 12 { 18 } else { MAX_DIGITS },
+                scale as i8,
+            ))
     }
 
     fn number_type(&self, column: &str) -> Result<DataType> {

@@ -1,4 +1,4 @@
-//! The workers, locks and compactions beside the tables.
+//! The sources, workers, locks and compactions beside the tables.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use grebe_base::Result;
 use grebe_coordinator::{CompactionKind, CompactionRecord, CompactionState, LockEntry, TableName};
 use grebe_proto::v1::worker;
+use grebe_sql::{SourceState, SourceStatus};
 use maud::{Markup, html};
 
 use super::table::link;
@@ -13,6 +14,7 @@ use super::words::{clip, counted, date_and_time, number};
 use crate::api::ApiContext;
 
 const MOST_WORKERS: usize = 64;
+const MOST_SOURCES: usize = 20;
 const MOST_LOCKS: usize = 20;
 const MOST_COMPACTIONS: usize = 8;
 
@@ -23,7 +25,10 @@ pub async fn all(api: &ApiContext, only: Option<&TableName>) -> Result<Markup> {
     let mut compactions = api.coordinator().compactions().await?;
     compactions.retain(|(name, _)| is_shown(name));
     compactions.sort_by_key(|(_, record)| Reverse(record.id));
+    let mut sources = api.engine.source_statuses();
+    sources.retain(|it| only.is_none_or(|only| it.source.writes(only)));
     Ok(html! {
+        @if !sources.is_empty() { (panel("Sources", sources.iter().map(source), MOST_SOURCES)) }
         (workers(api, is_shown))
         (panel("Locks", locks.iter().map(lock), MOST_LOCKS))
         (panel("Compactions", compactions.iter().map(compaction), MOST_COMPACTIONS))
@@ -69,6 +74,23 @@ fn workers(api: &ApiContext, is_shown: impl Fn(&TableName) -> bool) -> Markup {
         }
     });
     panel("Workers", items, MOST_WORKERS)
+}
+
+fn source(status: &SourceStatus) -> Markup {
+    let class = match status.state {
+        SourceState::Streaming => "good",
+        SourceState::Copying | SourceState::Paused => "waiting",
+        SourceState::Failed => "bad",
+    };
+    html! {
+        div { span { (clip(&status.source.name)) } span class={ "state " (class) } { (status.state.name()) } }
+        p.quiet {
+            (status.source.kind.name())
+            @if let Some(progress) = &status.progress { " · " (progress) }
+            @if let Some(seconds) = status.lag_seconds { " · " (format!("{seconds:.1}")) " s behind" }
+        }
+        @if let Some(error) = &status.error { p.failure { (clip(error)) } }
+    }
 }
 
 fn lock(lock: &LockEntry) -> Markup {

@@ -51,6 +51,7 @@ pub(crate) enum Listing {
     Savepoints(TableName),
     Locks(LockFilter),
     Transactions,
+    Sources,
     AllDatabases,
     AllTables,
     AllColumns,
@@ -116,6 +117,9 @@ impl Listing {
             Self::Savepoints(_) => "savepoint_time user comments",
             Self::Locks(_) => locks::LOCK_COLUMNS,
             Self::Transactions => locks::TRANSACTION_COLUMNS,
+            Self::Sources => {
+                "name state position ~lag_seconds error progress #rows kind address tables"
+            }
             Self::AllDatabases => "catalog_name schema_name",
             Self::AllTables => {
                 "table_catalog table_schema table_name table_type hudi_table_type location comment"
@@ -147,11 +151,12 @@ pub(crate) fn check_has_history(table: &TableEntry) -> Result<()> {
     }
 }
 
-/// A `#` marks a column of numbers.
+/// A `#` marks a column of integers, and a `~` one of doubles.
 fn schema_of(columns: &str) -> SchemaRef {
-    let fields = columns.split(' ').map(|name| match name.strip_prefix('#') {
-        Some(name) => Field::new(name, DataType::Int64, true),
-        None => Field::new(name, DataType::Utf8, true),
+    let fields = columns.split(' ').map(|name| match name.split_at(1) {
+        ("#", name) => Field::new(name, DataType::Int64, true),
+        ("~", name) => Field::new(name, DataType::Float64, true),
+        _ => Field::new(name, DataType::Utf8, true),
     });
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }

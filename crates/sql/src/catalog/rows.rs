@@ -15,7 +15,7 @@ use grebe_hudi::{Action, FileSlice, InstantTime, State, quote_name, stored_name}
 use super::{Listing, TableListing, check_has_history, compactions, definition, locks, views};
 use crate::error::Classify;
 use crate::plan::Environment;
-use crate::{CATALOG, Engine, library};
+use crate::{CATALOG, Engine, SourceStatus, library};
 
 pub(super) type Row = Vec<ScalarValue>;
 
@@ -87,6 +87,11 @@ pub(super) async fn list(
         },
         Listing::Locks(filter) => locks::locks(coordinator, filter).await?,
         Listing::Transactions => locks::transactions(coordinator).await?,
+        Listing::Sources => engine
+            .source_statuses()
+            .into_iter()
+            .map(source_row)
+            .collect(),
         Listing::Compactions(table) => {
             let mut records = coordinator.compactions().await?;
             if let Some(table) = table {
@@ -180,6 +185,23 @@ pub(super) async fn all_tables(coordinator: &Coordinator) -> Result<Vec<Arc<Tabl
         }
     }
     Ok(all)
+}
+
+fn source_row(status: SourceStatus) -> Row {
+    let source = &status.source;
+    let tables: Vec<_> = source.tables.keys().map(String::as_str).collect();
+    vec![
+        text(&source.name),
+        text(status.state.name()),
+        optional(status.position),
+        ScalarValue::Float64(status.lag_seconds),
+        optional(status.error),
+        optional(status.progress),
+        number(status.rows),
+        text(source.kind.name()),
+        text(&source.address),
+        text(tables.join(",")),
+    ]
 }
 
 fn full_name(name: &TableName) -> Row {

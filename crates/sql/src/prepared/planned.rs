@@ -32,6 +32,7 @@ pub(crate) struct Planned {
     pub tables: Tables,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a statement has only one")]
 pub(crate) enum Action {
     Query(LogicalPlan),
     Explain(Explain, Box<Action>),

@@ -4,7 +4,8 @@ use grebe_base::{Error, ErrorKind, Result};
 use grebe_coordinator::TableName;
 
 use super::{Context, Session};
-use crate::Output;
+use crate::{Output, SourceCommand};
+
 use crate::syntax::{Command, PartitionClause};
 use crate::write::partition_filter;
 
@@ -141,6 +142,22 @@ impl Context<'_> {
                 Output::written(outcome.rows_replaced, outcome.instant)
             }
             Command::Call(call) => call.run(coordinator, caller).await,
+            Command::Source {
+                name,
+                command,
+                is_optional,
+            } => {
+                let excused = match command {
+                    SourceCommand::Create(_) => ErrorKind::AlreadyExists,
+                    _ => ErrorKind::NotFound,
+                };
+                match self.engine.source_control()?.run(name, command).await {
+                    Err(error) if *is_optional && error.kind() == excused => {
+                        Output::message(0, error.to_string())
+                    }
+                    outcome => Output::message(0, outcome?),
+                }
+            }
             Command::AbortTransactions(ids) => {
                 coordinator.abort_transactions(ids).await?;
                 let count = ids.len() as u64;

@@ -50,6 +50,11 @@ impl Session {
         }
     }
 
+    /// For writes that share the session's transaction, but are no statements.
+    pub fn client(&self) -> &ClientSession {
+        &self.client
+    }
+
     pub fn database(&self) -> String {
         self.settings.lock().environment.database.clone()
     }
@@ -58,7 +63,7 @@ impl Session {
         self.settings.lock().environment.clone()
     }
 
-    fn caller(&self) -> Caller {
+    pub fn caller(&self) -> Caller {
         self.settings.lock().caller
     }
 

@@ -15,6 +15,7 @@ mod limits;
 mod parameters;
 mod parser;
 mod show;
+mod sources;
 mod spark;
 mod storage;
 mod types;
@@ -27,6 +28,7 @@ use grebe_base::Right;
 use grebe_coordinator::ViewDefinition;
 use grebe_coordinator::{Alteration, CompactionKind, TableName, TableSpec};
 
+use crate::SourceCommand;
 use crate::catalog::Listing;
 
 pub(crate) use calls::{Call, Procedure};
@@ -38,6 +40,7 @@ pub(crate) use parser::{parse, parse_expression, parse_table_name, parse_type, t
 pub(crate) use types::arrow_type;
 pub(crate) use words::{Words, quote_text};
 
+#[expect(clippy::large_enum_variant, reason = "a statement has only one")]
 pub(crate) enum Statement {
     Query(Box<Query>),
     /// Of a query or a write.
@@ -68,6 +71,7 @@ impl Statement {
 
     pub fn right(&self) -> Right {
         match self {
+            Self::Show(Listing::Sources) => Right::Admin,
             Self::Query(_) | Self::Explain(..) | Self::Show(_) | Self::ShowWorkers => Right::Read,
             Self::CreateView(create, _) if create.is_temporary => Right::Read,
             Self::CreateView(..) => Right::Write,
@@ -173,6 +177,12 @@ pub(crate) enum Command {
     Commit,
     Rollback,
     AbortTransactions(Vec<u64>),
+    Source {
+        name: String,
+        command: SourceCommand,
+        /// With IF EXISTS or IF NOT EXISTS.
+        is_optional: bool,
+    },
 }
 
 impl Command {
@@ -204,6 +214,7 @@ impl Command {
             | Self::DropDatabase { .. }
             | Self::Detach(_)
             | Self::AbortTransactions(_)
+            | Self::Source { .. }
             | Self::Call(Call {
                 procedure: Procedure::RollbackToSavepoint(_),
                 ..

@@ -168,6 +168,8 @@ impl Reader<'_> {
                 return Err(self.expected("a query or a write"));
             }
             Ok(Statement::Explain(explain, Box::new(self.statement()?)))
+        } else if self.at_source() {
+            self.source().map(Statement::Command)
         } else if self.take("copy") {
             self.copy()
         } else if self.take("insert") {

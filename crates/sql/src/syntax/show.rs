@@ -13,6 +13,9 @@ impl Reader<'_> {
             self.take("extended");
             return Ok(Listing::Locks(filter));
         }
+        if self.take("sources") {
+            return Ok(Listing::Sources);
+        }
         if self.take("transactions") {
             return Ok(Listing::Transactions);
         }
@@ -62,7 +65,7 @@ impl Reader<'_> {
         match listings.into_iter().find(|(phrase, _)| self.take(phrase)) {
             Some((_, listing)) => Ok(Listing::Table(self.table_name()?, listing)),
             None => Err(self.expected(
-                "DATABASES, TABLES, VIEWS, FUNCTIONS, COLUMNS IN, PARTITIONS, CREATE TABLE, TBLPROPERTIES, TIMELINE, FILES, COMPACTIONS, LOCKS, TRANSACTIONS or WORKERS",
+                "DATABASES, TABLES, VIEWS, FUNCTIONS, COLUMNS IN, PARTITIONS, CREATE TABLE, TBLPROPERTIES, TIMELINE, FILES, COMPACTIONS, LOCKS, TRANSACTIONS, SOURCES or WORKERS",
             )),
         }
     }

@@ -35,6 +35,7 @@ pub(crate) use ingest::ingest;
 pub use ingest::{IfExists, IfMissing, IngestTarget};
 pub(crate) use insert::InsertPlan;
 pub(crate) use modify::ModifyPlan;
+pub use new_columns::additions;
 pub(crate) use options::{ADD_COLUMNS, Manner, PARTIAL, truth};
 pub(crate) use partitions::{folder_of, partition_filter};
 pub(crate) use plan::WritePlan;

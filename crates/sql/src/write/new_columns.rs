@@ -5,7 +5,7 @@ use grebe_hudi::{ColumnChange, IS_DELETED, Place, TableSchema};
 
 use crate::results::plain_type;
 
-pub(super) fn additions(table: &TableSchema, rows: &Schema) -> Vec<ColumnChange> {
+pub fn additions(table: &TableSchema, rows: &Schema) -> Vec<ColumnChange> {
     let sent = rows.fields().iter().cloned();
     let sent = sent.filter(|field| !field.name().eq_ignore_ascii_case(IS_DELETED));
     let stored = DataType::Struct(table.columns().fields().clone());
