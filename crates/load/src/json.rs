@@ -90,6 +90,10 @@ fn value<'a>(
     })
 }
 
+pub(crate) fn is_non_finite(number: &str) -> bool {
+    matches!(number, "NaN" | "Infinity" | "-Infinity")
+}
+
 /// One step down into a value.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Step<'a> {
@@ -183,7 +187,7 @@ impl Display for Json<'_> {
         match self.0 {
             Value::Null => f.write_str("null"),
             Value::Boolean(value) => value.fmt(f),
-            Value::Number(text) if text.ends_with(['N', 'y']) => quoted(text).fmt(f),
+            Value::Number(text) if is_non_finite(text) => quoted(text).fmt(f),
             Value::Number(text) => f.write_str(text),
             Value::String(text) | Value::Cell(text) => quoted(text).fmt(f),
             Value::Typed(typed) => Json(&typed.value).fmt(f),

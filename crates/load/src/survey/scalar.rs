@@ -5,6 +5,7 @@ use arrow::datatypes::DataType;
 use super::Place;
 use super::clues::Clues;
 use super::tally::{Class, Tally};
+use crate::json::is_non_finite;
 use crate::options::{DateOrder, DecimalForm, Mark};
 use crate::scalars::{Day, Infinity, Number, Time, unit_of_recent, unscaled_from_base64};
 use crate::text::Context;
@@ -70,6 +71,7 @@ pub(super) fn tally(
         Value::Number(text) => {
             return match Number::parse(text, Mark::Point) {
                 Some(number) => tally.add_number(&number, true, at, text),
+                None if is_non_finite(text) => tally.add_non_finite(at, text),
                 None => tally.count(Class::Text, at, text),
             };
         }
