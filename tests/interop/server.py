@@ -91,10 +91,11 @@ class Node:
         self.port = free_port()
         self.command = [*command, f"--listen=127.0.0.1:{self.port}"]
         self.log, self.ca_file = log, ca_file
+        self.variables = {"GREBE_CACHE_DIR": str(log.parent / "cache")}
 
     def launch(self):
         with self.log.open("ab") as log:
-            environment = clean_environment() | {"GREBE_CACHE_DIR": str(self.log.parent / "cache")}
+            environment = clean_environment() | self.variables
             self.process = subprocess.Popen(self.command, env=environment, stdout=log, stderr=log)
 
     def wait_until_ready(self):

@@ -94,6 +94,29 @@ def test_large_values_that_an_update_leaves_alone(mirror, server, identity):
     assert copies(server, shop) == 0
 
 
+@pytest.mark.parametrize(
+    ("kind", "old", "new"),
+    [
+        ("UUID", uuid.UUID(int=1), uuid.UUID(int=2)),
+        ("TEXT", "it's \\ `a`", "b"),
+        ("DATE", "2024-01-31", "0001-01-01"),
+        ("TIMESTAMP", "2024-01-31 10:00:00.000001", "2300-01-01"),
+        ("TIMESTAMPTZ", "2024-01-31 10:00+02", "1900-01-01"),
+        ("NUMERIC(20,2)", "-1.5", "2"),
+        ("BOOLEAN", "t", "f"),
+        ("BYTEA", "a", "b"),
+    ],
+)
+def test_a_large_value_follows_a_key_of_any_type(mirror, server, kind, old, new):
+    shop = mirror(f"""CREATE TABLE items (id {kind} PRIMARY KEY, note TEXT);
+        INSERT INTO items VALUES ($${old}$$, {LARGE})""")
+    read = f"SELECT * FROM {shop.name}.items"
+    [before] = server.query(read).to_pylist()
+    shop.run(f"UPDATE items SET id = $${new}$$")
+    [after] = wait_for("the key", lambda: (it := server.query(read).to_pylist()) != [before] and it)
+    assert (after["note"], copies(server, shop)) == (before["note"], 0)
+
+
 def test_a_key_that_is_stored_out_of_line(mirror, server):
     shop = mirror(f"""CREATE TABLE items (id TEXT PRIMARY KEY, n INT);
         INSERT INTO items VALUES (left({LARGE}, 2500), 0)""")

@@ -23,8 +23,6 @@ SETUP = """ALTER TABLE pgbench_history REPLICA IDENTITY FULL;
     CREATE TABLE parted (id INT PRIMARY KEY, n INT, note TEXT) PARTITION BY RANGE (id);
     CREATE TABLE low PARTITION OF parted FOR VALUES FROM (MINVALUE) TO (50);
     CREATE TABLE high PARTITION OF parted FOR VALUES FROM (50) TO (MAXVALUE)"""
-# Spark needs it once a name has meant two columns.
-BY_IDS = {"hoodie.schema.on.read.enable": "true"}
 TABLES = ["keyed", "bag", "parted"]
 
 
@@ -124,5 +122,30 @@ def test_the_tables_end_equal(binary, spark, tmp_path, deployment_kind):
         server.query(f"DROP SOURCE {shop.name}")
         assert shop.rows("SELECT FROM pg_replication_slots WHERE NOT temporary") == []
         for table in tables:
-            found = read_with_spark(spark, server.warehouse / shop.name / table, **BY_IDS)
+            found = read_with_spark(spark, server.warehouse / shop.name / table)
             assert found == in_order(shop.rows(f"SELECT * FROM {table}")), table
+
+
+@pytest.mark.parametrize("point", ["source.staged", "source.committed"])
+def test_a_kill_on_either_side_of_a_commit(own_server, tmp_path, point):
+    """The tables have no key, so a change that is applied twice shows."""
+    own_server.front.variables["GREBE_FAULT_DIR"] = str(tmp_path)
+    own_server.restart()
+    insert = "INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)"
+    with Postgres() as postgres:
+        tables = (
+            f"CREATE TABLE {it} (n INT); ALTER TABLE {it} REPLICA IDENTITY FULL;" for it in "ab"
+        )
+        shop = postgres.database("".join(tables) + insert)
+        for step in [
+            lambda: shop.mirror_in(own_server),
+            lambda: shop.run(insert),
+            lambda: shop.run(f"{insert}; ALTER TABLE b ADD m INT DEFAULT 2"),
+        ]:
+            (tmp_path / point).write_text("kill")
+            with contextlib.suppress(dbapi.Error):
+                step()
+            own_server.process.wait(60)
+            shop.run(insert)
+            own_server.restart()
+            shop.await_equal(own_server, "a", "b")

@@ -9,6 +9,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::num::NonZero;
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
@@ -56,6 +57,8 @@ struct Shared {
     queue: Mutex<Queue>,
     stop_reason: OnceLock<Error>,
     stopped: Notify,
+    held_bytes: AtomicIsize,
+    waits_for_memory: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -92,6 +95,23 @@ impl TaskGroup {
             }
             stopped.await;
         }
+    }
+
+    /// Notes memory that the running task's group has taken, or with a negative number given back.
+    pub fn count_memory(bytes: isize) {
+        let _ = CURRENT.try_with(|group| group.0.held_bytes.fetch_add(bytes, Relaxed));
+    }
+
+    pub fn note_wait_for_memory(waits: bool) {
+        let _ = CURRENT.try_with(|group| group.0.waits_for_memory.store(waits, Relaxed));
+    }
+
+    pub fn held_bytes(&self) -> u64 {
+        self.0.held_bytes.load(Relaxed).max(0) as u64
+    }
+
+    pub fn waits_for_memory(&self) -> bool {
+        self.0.waits_for_memory.load(Relaxed)
     }
 
     /// Calls `work` on this thread, as a part of the group.

@@ -93,8 +93,8 @@ pub struct MirrorArgs {
     )]
     pub url: String,
     /// The name of the source, and of the database that it fills [default: that of PostgreSQL's]
-    #[arg(long, env = "GREBE_SOURCE_NAME")]
-    pub name: Option<String>,
+    #[arg(long, env = "GREBE_SOURCE", value_name = "NAME")]
+    pub source: Option<String>,
     /// The tables to mirror, such as a,sales.b [default: all]
     #[arg(long, env = "GREBE_TABLES")]
     pub tables: Option<String>,

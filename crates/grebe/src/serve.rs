@@ -20,7 +20,7 @@ use crate::faults;
 
 pub async fn mirror(args: MirrorArgs) -> Result<()> {
     let password = std::env::var("PGPASSWORD").ok();
-    let mirror = Mirror::new(&args.url, password, args.name, args.tables)?;
+    let mirror = Mirror::new(&args.url, password, args.source, args.tables)?;
     run(args.server, Some(mirror)).await
 }
 
@@ -38,6 +38,9 @@ pub async fn run(args: LoneServerArgs, mirror: Option<Mirror>) -> Result<()> {
     }
     let start = async { Ok(Server::start(options).await?) };
     let server = signals.unless_stopped(start).await?;
+    if server.has_new_warehouse() {
+        tracing::info!("{} had no warehouse, so this is a new one", args.warehouse);
+    }
     if let Some(mirror) = mirror {
         let create = async { Ok(mirror.create_in(server.sources()).await?) };
         if let Err(failure) = signals.unless_stopped(create).await {

@@ -3,7 +3,7 @@
 use grebe_client::Client;
 
 use crate::args::{DEFAULT_ADDRESS, TargetArgs};
-use crate::failure::Result;
+use crate::failure::{Result, note};
 use crate::serve;
 
 impl TargetArgs {
@@ -19,6 +19,12 @@ impl TargetArgs {
             return work(client).await;
         };
         let server = serve::start(warehouse, &self.engine).await?;
+        // A mistyped path must not look like a warehouse that has lost its tables.
+        if server.has_new_warehouse() {
+            note(format_args!(
+                "note: {warehouse} had no warehouse, so this is a new one"
+            ));
+        }
         let outcome = async { work(Client::over(server.open_pipe()).await?).await }.await;
         server.shutdown().await;
         outcome

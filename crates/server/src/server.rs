@@ -115,7 +115,7 @@ impl Server {
             engine = engine.distributed_over(node.workers.clone())?;
         }
         let sources = Sources::start(
-            engine.clone(),
+            engine.clone().unlisted(),
             env.clone(),
             settings.secrets,
             settings.is_local,
@@ -144,6 +144,11 @@ impl Server {
             sources,
             tasks,
         })
+    }
+
+    /// Whether starting has made the warehouse.
+    pub fn has_new_warehouse(&self) -> bool {
+        matches!(&self.role, Role::Alone(node) if node.coordinator.has_new_warehouse())
     }
 
     pub fn sources(&self) -> &Sources {

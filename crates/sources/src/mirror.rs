@@ -45,7 +45,7 @@ impl Mirror {
         let name = &self.name;
         match sources.host.coordinator().source(name).await {
             Ok(old) if old.address != self.url => Err(Error::invalid(format!(
-                "the warehouse has a source {name} of another address, {}: give --name",
+                "the warehouse has a source {name} of another address, {}: give --source",
                 old.address
             ))),
             Ok(old)

@@ -7,6 +7,7 @@ use grebe_rpc::RemoteWorkers;
 use grebe_worker::Worker;
 
 use crate::distributed::Dispatcher;
+use crate::queries::Queries;
 use crate::restraints::{MemoryDemand, until_stopped};
 use crate::runtime::{Batches, Runtime};
 use crate::{Defaults, Session, SourceControl};
@@ -23,12 +24,14 @@ pub struct Engine {
     /// That of a new session.
     pub(crate) dialect: SqlDialect,
     pub(crate) sources: Option<Arc<dyn SourceControl>>,
+    pub(crate) queries: Arc<Queries>,
 }
 
 impl Engine {
     pub fn new(coordinator: Coordinator, worker: Arc<Worker>, env: Env) -> Result<Self> {
         let runtime = Arc::new(Runtime::new(Arc::clone(worker.memory()), env.clone())?);
         Ok(Self {
+            queries: Queries::new(&env),
             coordinator,
             worker,
             env,

@@ -7,7 +7,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{
     FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
-use grebe_base::{Error, ErrorKind};
+use grebe_base::{Error, ErrorKind, TaskGroup};
 use grebe_worker::Memory;
 
 use crate::error::into_datafusion;
@@ -47,16 +47,19 @@ impl MemoryPool for QueryMemory {
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
         self.share.grow(reservation, bytes);
         self.node.take(bytes);
+        TaskGroup::count_memory(bytes.cast_signed());
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
         self.share.shrink(reservation, bytes);
         self.node.give_back(bytes);
+        TaskGroup::count_memory(-bytes.cast_signed());
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
         if self.share.try_grow(reservation, bytes).is_ok() {
             if self.node.try_take(bytes) {
+                TaskGroup::count_memory(bytes.cast_signed());
                 return Ok(());
             }
             self.share.shrink(reservation, bytes);

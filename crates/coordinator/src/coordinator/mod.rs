@@ -72,6 +72,14 @@ impl Coordinator {
         let _ = self.0.supervisor.leaders.clone().wait_for(|_| false).await;
     }
 
+    /// Whether the present term found no warehouse, and made one.
+    pub fn has_new_warehouse(&self) -> bool {
+        self.0
+            .supervisor
+            .current()
+            .is_some_and(|it| it.term.is_first)
+    }
+
     pub fn is_ready(&self) -> bool {
         self.epoch().is_some()
     }
@@ -194,6 +202,11 @@ impl Coordinator {
     /// How long a session may run no statement before its locks and transaction lapse.
     pub fn set_idle_limit(&self, limit: Duration) {
         self.0.sessions.set_idle_limit(limit);
+    }
+
+    /// That session's statements which wait for locks fail.
+    pub fn stop_waiting(&self, session: u64) {
+        self.0.sessions.locks.stop_waiting(session);
     }
 
     /// Holders and waiters, in the order of arrival.

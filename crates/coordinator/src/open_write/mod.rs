@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
-use grebe_base::{Error, Result};
+use grebe_base::{Error, Identity, Result};
 use grebe_hudi::{ColumnChange, RECORD_KEY};
 use grebe_tasks::Change;
 use tokio::sync::OwnedSemaphorePermit;
@@ -104,6 +104,13 @@ impl Write {
             failure: None,
             _open: open,
         })
+    }
+
+    /// Its commit names this user.
+    #[must_use]
+    pub fn by(mut self, who: &Identity) -> Self {
+        self.staged.user = Some(Arc::clone(&who.user));
+        self
     }
 
     /// With the columns that the rows are to have.

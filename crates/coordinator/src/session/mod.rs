@@ -399,14 +399,15 @@ impl ClientSession {
     ) -> Result<Write> {
         let transaction = self.proceed().await?;
         let leader = self.sessions.supervisor.leader_with_room().await?;
-        Write::begin(
+        let write = Write::begin(
             leader,
             self.sessions.locks.clone(),
             transaction,
             target,
             mode,
         )
-        .await
+        .await?;
+        Ok(write.by(&self.shared.who))
     }
 
     /// DDL and table services take effect at once, which a transaction's staged rows would not survive.

@@ -10,6 +10,8 @@ use grebe_hudi::{
 use grebe_tasks::TombstoneFile;
 use serde::{Deserialize, Serialize};
 
+use super::USERS;
+
 /// Stored in a commit's extra metadata, so that tombstones come and go with their commit.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TombstoneChanges {
@@ -40,7 +42,7 @@ impl TombstoneChanges {
 pub(crate) struct Commit {
     pub requested: InstantTime,
     pub completed: InstantTime,
-    /// Without its extra metadata, of which the schema would be most of the size.
+    /// Of its extra metadata only the users, since the schema would be most of the size.
     pub metadata: CommitMetadata,
     /// It gave the table another definition, by which no earlier file can be read.
     pub replaces_table: bool,
@@ -65,7 +67,12 @@ impl Commit {
             replaces_table: metadata.extra.contains_key(Self::REPLACEMENT_KEY),
             tombstones: TombstoneChanges::of(metadata)?,
             metadata: CommitMetadata {
-                extra: BTreeMap::new(),
+                extra: metadata
+                    .extra
+                    .get(USERS)
+                    .map(|it| (USERS.to_owned(), it.clone()))
+                    .into_iter()
+                    .collect(),
                 ..metadata.clone()
             },
         })

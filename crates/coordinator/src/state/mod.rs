@@ -18,6 +18,9 @@ pub(crate) use self::contents::{Commit, Contents, Superseded, TombstoneChanges};
 pub(crate) use self::past::{Baseline, Horizon, Past, Replay};
 use crate::catalog::{Event, Ledger};
 
+/// In a commit's extra metadata.
+pub(crate) const USERS: &str = "grebe.users";
+
 #[derive(Clone, Debug)]
 pub struct TimelineEntry {
     pub instant: Instant,
@@ -28,6 +31,8 @@ pub struct TimelineEntry {
     pub deletes: u64,
     pub files: u64,
     pub bytes: u64,
+    /// With commas between, since writes may share an instant.
+    pub users: Option<String>,
 }
 
 impl TimelineEntry {
@@ -45,6 +50,7 @@ impl TimelineEntry {
             deletes: sum(|stat| stat.deletes),
             files: stats.len() as u64,
             bytes: sum(|stat| stat.size),
+            users: commit.and_then(|it| it.extra.get(USERS)).cloned(),
         }
     }
 }

@@ -38,6 +38,7 @@ pub fn open_control_store(stores: &dyn Stores, warehouse: &Location) -> Result<A
 pub(crate) struct Term {
     pub warehouse: Location,
     pub warehouse_id: Uuid,
+    pub is_first: bool,
     pub env: Env,
     /// How long a node that lost its lease may still write a file.
     pub grace: Duration,
@@ -84,6 +85,7 @@ impl Term {
         let term = Arc::new(Self {
             warehouse: options.warehouse.clone(),
             warehouse_id: known_id.unwrap_or_else(|| env.new_uuid()),
+            is_first: known_id.is_none(),
             earlier_puts_until: match (takeover.handover, known_id) {
                 (Some(handover), _) => handover.late_files_until,
                 (None, Some(_)) => env.unix_millis() + grace.as_millis() as i64,

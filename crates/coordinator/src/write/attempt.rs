@@ -23,7 +23,7 @@ use super::{WriteOutcome, Writes};
 use crate::catalog::{Decision, Producers};
 use crate::commits::ReadyCommit;
 use crate::partitions::{ancestors, may_nest};
-use crate::state::TombstoneChanges;
+use crate::state::{TombstoneChanges, USERS};
 use crate::table::{Table, TableEntry};
 use crate::workers::{SMALL_TASKS_AT_ONCE, all};
 
@@ -105,6 +105,10 @@ impl Attempt<'_> {
         let (mut commit, outcome) = written?;
         let batches = part.writes.iter().flat_map(|it| &it.sequenced);
         Producers::add_to(&mut commit.metadata, batches)?;
+        commit
+            .metadata
+            .extra
+            .extend(Staged::users_of(&part.writes).map(|it| (USERS.to_owned(), it)));
         Ok((commit, outcome))
     }
 

@@ -85,6 +85,7 @@ impl Staged {
         let (workers, mut restaged) = (&self.workers, self.without_rows());
         restaged.rows = writes.iter().map(|write| write.rows).sum();
         restaged.only_deletes = writes.iter().all(|write| write.only_deletes);
+        restaged.user = Self::users_of(writes).map(Into::into);
         restaged.sequenced = writes.iter().flat_map(|it| it.sequenced.clone()).collect();
         let (job, membership) = (workers.term.env.new_uuid(), workers.membership());
         let mut tasks = Vec::new();

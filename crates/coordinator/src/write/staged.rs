@@ -63,6 +63,7 @@ pub(crate) struct Staged {
     pub redefinition: Option<Redefinition>,
     pub mode: WriteMode,
     pub sequenced: Vec<Sequenced>,
+    pub user: Option<Arc<str>>,
     /// For a partial upsert, the user's columns that keep their values.
     pub left_out: Option<Vec<usize>>,
     /// Those that get rows.
@@ -98,6 +99,7 @@ impl Staged {
             mode,
             redefinition: None,
             sequenced: Vec::new(),
+            user: None,
             left_out: None,
             partitions: BTreeSet::new(),
             rows: 0,
@@ -139,6 +141,15 @@ impl Staged {
                 segment.lanes.insert(lane, run);
             }
         }
+    }
+
+    pub fn users_of(writes: &[&Self]) -> Option<String> {
+        let users: BTreeSet<_> = writes
+            .iter()
+            .filter_map(|it| it.user.as_deref())
+            .flat_map(|it| it.split(','))
+            .collect();
+        (!users.is_empty()).then(|| Vec::from_iter(users).join(","))
     }
 
     pub fn bytes(&self) -> u64 {

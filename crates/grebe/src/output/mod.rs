@@ -15,8 +15,8 @@ use crate::args::Format;
 use crate::failure::Result;
 pub use table::Table;
 
-/// Prints to standard output, and returns the number of rows.
-pub async fn print_rows(mut rows: Rows, format: Format) -> Result<u64> {
+/// Prints to standard output, and returns the number of rows. `width` is that of a terminal.
+pub async fn print_rows(mut rows: Rows, format: Format, width: Option<usize>) -> Result<u64> {
     let out = &mut BufWriter::new(io::stdout().lock());
     // A query that fails at once prints nothing, not even its header.
     let mut next = rows.try_next().await?;
@@ -29,7 +29,7 @@ pub async fn print_rows(mut rows: Rows, format: Format) -> Result<u64> {
     let mut file = file
         .map(|format| RowWriter::new(format, rows.schema().clone(), true))
         .transpose()?;
-    let (mut table, mut count) = (Table::of(rows.schema()), 0);
+    let (mut table, mut count) = (Table::of(rows.schema()).within(width), 0);
     while let Some(batch) = next {
         count += batch.num_rows() as u64;
         match &mut file {

@@ -24,6 +24,9 @@ pub struct Table {
     /// Until it is printed.
     header: Option<Vec<String>>,
     page: Vec<Vec<String>>,
+    /// A table that is wider is printed as records, with a line for each value.
+    most_width: Option<usize>,
+    records_printed: usize,
 }
 
 impl Table {
@@ -48,9 +51,15 @@ impl Table {
             columns,
             header: None,
             page: Vec::new(),
+            most_width: None,
+            records_printed: 0,
         };
         table.header = Some(table.measure(names));
         table
+    }
+
+    pub fn within(self, most_width: Option<usize>) -> Self {
+        Self { most_width, ..self }
     }
 
     pub fn push_batch(&mut self, out: &mut impl Write, batch: &RecordBatch) -> Result<()> {
@@ -78,6 +87,9 @@ impl Table {
 
     pub fn finish(mut self, out: &mut impl Write) -> io::Result<()> {
         self.write_page(out)?;
+        if self.records_printed > 0 {
+            return Ok(());
+        }
         self.write_rule(out, ["└", "┴", "┘"])
     }
 
@@ -90,7 +102,29 @@ impl Table {
         row
     }
 
+    fn write_records(&mut self, out: &mut impl Write) -> io::Result<()> {
+        let names = self.header.as_deref().unwrap_or_default();
+        let width = names.iter().map(|it| it.width()).max().unwrap_or(0);
+        for row in std::mem::take(&mut self.page) {
+            self.records_printed += 1;
+            writeln!(out, "── row {} ──", self.records_printed)?;
+            for (name, value) in names.iter().zip(row) {
+                let value = value.replace('\n', &format!("\n{:width$} │ ", ""));
+                writeln!(out, "{name}{:1$} │ {value}", "", width - name.width())?;
+            }
+        }
+        Ok(())
+    }
+
     fn write_page(&mut self, out: &mut impl Write) -> io::Result<()> {
+        let width = 1 + self.columns.iter().map(|it| it.width + 3).sum::<usize>();
+        let is_too_wide =
+            self.most_width.is_some_and(|most| width > most) && self.columns.len() > 1;
+        if self.records_printed > 0
+            || (is_too_wide && self.header.is_some() && !self.page.is_empty())
+        {
+            return self.write_records(out);
+        }
         if let Some(header) = self.header.take() {
             self.write_rule(out, ["┌", "┬", "┐"])?;
             self.write_row(out, &header)?;

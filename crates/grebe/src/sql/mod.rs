@@ -1,5 +1,6 @@
 //! `grebe sql`.
 
+mod completion;
 mod script;
 mod shell;
 
@@ -103,12 +104,12 @@ impl Results {
             )
             .into());
         }
-        print_rows(rows, self.format).await.map(drop)
+        print_rows(rows, self.format, None).await.map(drop)
     }
 
     async fn finish(self) -> Result<()> {
         match self.first_write.filter(|_| self.statements == 1) {
-            Some(rows) => print_rows(rows, self.format).await.map(drop),
+            Some(rows) => print_rows(rows, self.format, None).await.map(drop),
             None => Ok(()),
         }
     }

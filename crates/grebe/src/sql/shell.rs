@@ -5,9 +5,11 @@ use std::time::Instant;
 
 use grebe_client::Client;
 use rustyline::error::ReadlineError;
-use rustyline::{Behavior, Config, DefaultEditor};
+use rustyline::history::DefaultHistory;
+use rustyline::{Behavior, CompletionType, Config, Editor};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::completion::Completion;
 use super::script::Script;
 use crate::args::{Format, SqlArgs};
 use crate::failure::{Failure, Result, note};
@@ -16,15 +18,18 @@ use crate::output::{count_of, print_rows};
 const HISTORY_ENTRIES: usize = 1000;
 const HELP: &str = "\
 A statement ends with `;` and may span lines. Ctrl-C drops it, or stops it once it runs.
-Up and Ctrl-R recall earlier ones. `quit` or Ctrl-D leaves.
+Up and Ctrl-R recall earlier ones, and Tab completes a word. `quit` or Ctrl-D leaves.
+`\\d` lists the tables, and `\\d t` describes one.
 
   SHOW TABLES;   DESCRIBE t;   SHOW TIMELINE t;   SHOW FILES t;   USE database;";
 
 pub async fn run(client: &Client, args: &SqlArgs) -> Result<()> {
     let config = Config::builder()
         .behavior(Behavior::PreferTerm)
+        .completion_type(CompletionType::List)
         .max_history_size(HISTORY_ENTRIES);
-    let editor = config.and_then(|config| DefaultEditor::with_config(config.build()));
+    let editor =
+        config.and_then(|config| Editor::<Completion, DefaultHistory>::with_config(config.build()));
     let mut editor = editor.map_err(io::Error::other)?;
     let default_history = || Some(std::env::home_dir()?.join(".grebe_history"));
     let mut history = args.history.clone().or_else(default_history);
@@ -40,7 +45,11 @@ pub async fn run(client: &Client, args: &SqlArgs) -> Result<()> {
 
     let (mut script, mut entry, mut statements) = (Script::default(), String::new(), Vec::new());
     loop {
-        let line = match editor.readline(if entry.is_empty() {
+        match editor.helper_mut().filter(|_| !entry.is_empty()) {
+            Some(completion) => completion.entry.clone_from(&entry),
+            None => editor.set_helper(Some(Completion::new(client))),
+        }
+        let mut line = match editor.readline(if entry.is_empty() {
             "grebe> "
         } else {
             "   ... "
@@ -66,6 +75,11 @@ pub async fn run(client: &Client, args: &SqlArgs) -> Result<()> {
             }
             _ => entry.push_str(&line),
         }
+        if entry == line
+            && let Some(statement) = shorthand(&line)
+        {
+            line = statement;
+        }
         // A server that is away is reported when the statement runs.
         drop(script.learn_dialect(client, &line).await);
         // A paste, or an entry of the history, brings several lines at once.
@@ -85,7 +99,8 @@ pub async fn run(client: &Client, args: &SqlArgs) -> Result<()> {
             note(format!("The history is not being saved: {cause}"));
             history = None;
         }
-        match run_all(client, std::mem::take(&mut statements), args.format).await {
+        let width = editor.dimensions().map(|(columns, _)| usize::from(columns));
+        match run_all(client, std::mem::take(&mut statements), args.format, width).await {
             Err(Failure::ClosedPipe) => return Err(Failure::ClosedPipe),
             Err(failure) => drop(failure.report()),
             Ok(()) => {}
@@ -93,14 +108,30 @@ pub async fn run(client: &Client, args: &SqlArgs) -> Result<()> {
     }
 }
 
-async fn run_all(client: &Client, statements: Vec<String>, format: Format) -> Result<()> {
+/// The statement that psql's `\d` stands for.
+fn shorthand(line: &str) -> Option<String> {
+    let line = line.trim().trim_end_matches(';');
+    match line.split_once(' ').unwrap_or((line, "")) {
+        ("\\d" | "\\dt", "") => Some("SHOW TABLES;\n".to_owned()),
+        ("\\d", table) => Some(format!("DESCRIBE {table};\n")),
+        ("\\d+", table) => Some(format!("DESCRIBE EXTENDED {table};\n")),
+        _ => None,
+    }
+}
+
+async fn run_all(
+    client: &Client,
+    statements: Vec<String>,
+    format: Format,
+    width: Option<usize>,
+) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     for statement in statements {
         let started = Instant::now();
         let run = async {
             let rows = client.query(&statement).await?;
             let is_query = rows.affected().is_none();
-            let printed = print_rows(rows, format).await?;
+            let printed = print_rows(rows, format, width).await?;
             Ok::<_, Failure>(if is_query {
                 count_of(printed, "row")
             } else {

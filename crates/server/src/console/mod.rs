@@ -35,9 +35,9 @@ pub fn routes(context: ApiContext) -> Router {
 }
 
 async fn all_tables(State(api): State<ApiContext>, request: Request) -> Response {
-    let paging = admit(request);
+    let admitted = admit(request);
     let content = async {
-        let (paging, names) = (paging?, table_names(&api).await?);
+        let ((who, paging), names) = (admitted?, table_names(&api).await?);
         let mut cards = Vec::new();
         for name in paging.of(&names, TABLES_PER_PAGE) {
             cards.push(match api.coordinator().snapshot(name).await {
@@ -50,7 +50,7 @@ async fn all_tables(State(api): State<ApiContext>, request: Request) -> Response
             @for card in cards { (card) }
             (paging.links(names.len(), TABLES_PER_PAGE, "Tables"))
         };
-        beside_panels(&api, main, None).await
+        beside_panels(&api, &who, main, None).await
     };
     page::respond("Tables", content.await)
 }
@@ -60,20 +60,21 @@ async fn one_table(
     Path((database, table)): Path<(String, String)>,
     request: Request,
 ) -> Response {
-    let (name, paging) = (TableName::new(database, table), admit(request));
+    let (name, admitted) = (TableName::new(database, table), admit(request));
     let content = async {
-        let paging = paging?;
+        let (who, paging) = admitted?;
         let main = table::details(&api.coordinator().snapshot(&name).await?, paging)?;
-        beside_panels(&api, main, Some(&name)).await
+        beside_panels(&api, &who, main, Some(&name)).await
     };
     page::respond(&name.to_string(), content.await)
 }
 
-fn admit(request: Request) -> Result<Paging> {
+fn admit(request: Request) -> Result<(Identity, Paging)> {
     let anonymous = || Error::new(ErrorKind::Unauthenticated, "the call has no identity");
     let who = request.extensions().get::<Identity>();
-    who.ok_or_else(anonymous)?.require(Right::Read)?;
-    Paging::from_query(request.uri().query())
+    let who = who.ok_or_else(anonymous)?;
+    who.require(Right::Read)?;
+    Ok((who.clone(), Paging::from_query(request.uri().query())?))
 }
 
 async fn table_names(api: &ApiContext) -> Result<Vec<TableName>> {
@@ -89,7 +90,12 @@ async fn table_names(api: &ApiContext) -> Result<Vec<TableName>> {
     Ok(names)
 }
 
-async fn beside_panels(api: &ApiContext, main: Markup, only: Option<&TableName>) -> Result<Markup> {
-    let panels = panels::all(api, only).await?;
+async fn beside_panels(
+    api: &ApiContext,
+    who: &Identity,
+    main: Markup,
+    only: Option<&TableName>,
+) -> Result<Markup> {
+    let panels = panels::all(api, who, only).await?;
     Ok(html! { main { (main) } aside { (panels) } })
 }

@@ -1,12 +1,12 @@
-//! The sources, workers, locks and compactions beside the tables.
+//! The queries, sources, workers, locks and compactions beside the tables.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use grebe_base::Result;
+use grebe_base::{Identity, Result};
 use grebe_coordinator::{CompactionKind, CompactionRecord, CompactionState, LockEntry, TableName};
 use grebe_proto::v1::worker;
-use grebe_sql::{SourceState, SourceStatus};
+use grebe_sql::{QueryState, QueryStatus, SourceState, SourceStatus};
 use maud::{Markup, html};
 
 use super::table::link;
@@ -14,11 +14,12 @@ use super::words::{clip, counted, date_and_time, number};
 use crate::api::ApiContext;
 
 const MOST_WORKERS: usize = 64;
+const MOST_QUERIES: usize = 8;
 const MOST_SOURCES: usize = 20;
 const MOST_LOCKS: usize = 20;
 const MOST_COMPACTIONS: usize = 8;
 
-pub async fn all(api: &ApiContext, only: Option<&TableName>) -> Result<Markup> {
+pub async fn all(api: &ApiContext, who: &Identity, only: Option<&TableName>) -> Result<Markup> {
     let is_shown = |name: &TableName| only.is_none_or(|only| only == name);
     let mut locks = api.coordinator().locks().await?;
     locks.retain(|lock| is_shown(&lock.table));
@@ -27,7 +28,9 @@ pub async fn all(api: &ApiContext, only: Option<&TableName>) -> Result<Markup> {
     compactions.sort_by_key(|(_, record)| Reverse(record.id));
     let mut sources = api.engine.source_statuses();
     sources.retain(|it| only.is_none_or(|only| it.source.writes(only)));
+    let queries = api.engine.queries(who).await?;
     Ok(html! {
+        @if only.is_none() { (panel("Queries", queries.iter().map(query), MOST_QUERIES)) }
         @if !sources.is_empty() { (panel("Sources", sources.iter().map(source), MOST_SOURCES)) }
         (workers(api, is_shown))
         (panel("Locks", locks.iter().map(lock), MOST_LOCKS))
@@ -74,6 +77,21 @@ fn workers(api: &ApiContext, is_shown: impl Fn(&TableName) -> bool) -> Markup {
         }
     });
     panel("Workers", items, MOST_WORKERS)
+}
+
+fn query(query: &QueryStatus) -> Markup {
+    let class = match query.state {
+        QueryState::Finished => "good",
+        QueryState::Running | QueryState::Cancelled => "waiting",
+        QueryState::Failed | QueryState::Killed => "bad",
+    };
+    html! {
+        div { span { (clip(&query.sql)) } span class={ "state " (class) } { (query.state.name()) } }
+        p.quiet {
+            (query.id) " · " (clip(&query.who.user)) " · " (format!("{:.2}", query.seconds)) " s"
+            @if let Some(cause) = &query.waiting_for { " · waits for " (clip(cause)) }
+        }
+    }
 }
 
 fn source(status: &SourceStatus) -> Markup {

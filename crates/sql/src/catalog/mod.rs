@@ -3,7 +3,9 @@
 mod compactions;
 mod definition;
 mod locks;
+pub(crate) mod queries;
 mod rows;
+mod sizes;
 mod views;
 pub(crate) mod workers;
 
@@ -55,6 +57,7 @@ pub(crate) enum Listing {
     AllDatabases,
     AllTables,
     AllColumns,
+    AllSizes,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -79,8 +82,9 @@ impl Listing {
             "schemata" => Ok(Self::AllDatabases),
             "tables" => Ok(Self::AllTables),
             "columns" => Ok(Self::AllColumns),
+            "table_sizes" => Ok(Self::AllSizes),
             _ => Err(Error::not_found(format!(
-                "information_schema has schemata, tables and columns, but no {view}"
+                "information_schema has schemata, tables, columns and table_sizes, but no {view}"
             ))),
         }
     }
@@ -108,7 +112,7 @@ impl Listing {
             Self::Table(_, TableListing::Properties) => "key value",
             Self::Table(_, TableListing::Partitions) => "partition",
             Self::Table(_, TableListing::Timeline) => {
-                "requested_time completion_time action state operation #inserts #updates #deletes #files #bytes"
+                "requested_time completion_time action state operation #inserts #updates #deletes #files #bytes user"
             }
             Self::Table(_, TableListing::Files) => {
                 "partition file_id base_file #log_files #rows #bytes worker"
@@ -120,6 +124,7 @@ impl Listing {
             Self::Sources => {
                 "name state position ~lag_seconds error progress #rows kind address tables"
             }
+            Self::AllSizes => sizes::COLUMNS,
             Self::AllDatabases => "catalog_name schema_name",
             Self::AllTables => {
                 "table_catalog table_schema table_name table_type hudi_table_type location comment"

@@ -12,7 +12,9 @@ use grebe_coordinator::{
 };
 use grebe_hudi::{Action, FileSlice, InstantTime, State, quote_name, stored_name};
 
-use super::{Listing, TableListing, check_has_history, compactions, definition, locks, views};
+use super::{
+    Listing, TableListing, check_has_history, compactions, definition, locks, sizes, views,
+};
 use crate::error::Classify;
 use crate::plan::Environment;
 use crate::{CATALOG, Engine, SourceStatus, library};
@@ -112,6 +114,7 @@ pub(super) async fn list(
             .iter()
             .map(|name| vec![text(CATALOG), text(name)])
             .collect(),
+        Listing::AllSizes => sizes::rows(coordinator).await?,
         Listing::AllTables => {
             let views = views::all_views(engine, environment, false)
                 .await?
@@ -513,5 +516,6 @@ fn timeline_row(entry: &TimelineEntry) -> Row {
         ]
         .map(number),
     );
+    row.push(optional(entry.users.as_ref()));
     row
 }

@@ -23,6 +23,7 @@ use super::codec::{Codec, travels};
 use super::participants::Participants;
 use super::{Dispatcher, subqueries};
 use crate::error::Classify;
+use crate::queries::Tracker;
 
 /// One worker's share of a result.
 #[derive(Message)]
@@ -44,15 +45,27 @@ pub struct WorkerEndpoint {
 pub struct DirectRead {
     pub endpoints: Vec<WorkerEndpoint>,
     calls: Vec<(Link, Streaming<arrow_flight::Result>)>,
+    tracker: Option<Tracker>,
     _snapshot: LogicalPlan,
     _locks: Option<Locks>,
 }
 
 impl DirectRead {
-    /// Waits until each ticket has been read, or its worker is gone.
+    pub(crate) fn tracked_by(self, tracker: Tracker) -> Self {
+        Self {
+            tracker: Some(tracker),
+            ..self
+        }
+    }
+
+    /// Waits until each ticket has been read, or its worker is gone, or the query is killed.
     pub async fn finished(&mut self) {
         let calls = self.calls.iter_mut();
-        join_all(calls.map(|(link, call)| link.await_answer(call.message()))).await;
+        let fetch = join_all(calls.map(|(link, call)| link.await_answer(call.message())));
+        match &mut self.tracker {
+            Some(tracker) => tracker.unless_killed(fetch).await,
+            None => drop(fetch.await),
+        }
     }
 }
 
@@ -91,6 +104,7 @@ impl Dispatcher {
         Ok(Some(DirectRead {
             endpoints,
             calls,
+            tracker: None,
             _snapshot: logical,
             _locks: locks,
         }))

@@ -84,7 +84,11 @@ impl Prepared {
     pub fn is_query(&self) -> bool {
         matches!(
             self.planned.action,
-            Action::Query(_) | Action::Explain(..) | Action::Show(_) | Action::ShowWorkers
+            Action::Query(_)
+                | Action::Explain(..)
+                | Action::Show(_)
+                | Action::ShowWorkers
+                | Action::ShowQueries
         )
     }
 
@@ -104,6 +108,7 @@ impl Prepared {
             | Action::CreateTable(_, Some(_))
             | Action::Copy(..) => false,
             Action::ShowWorkers
+            | Action::ShowQueries
             | Action::CreateView(_)
             | Action::CreateTable(_, None)
             | Action::Command(_) => true,

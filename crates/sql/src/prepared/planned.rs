@@ -1,5 +1,6 @@
 //! One plan of a statement, made from the catalog alone.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
@@ -9,8 +10,9 @@ use grebe_base::{Error, ErrorKind, Result, Right};
 use grebe_coordinator::LockMode;
 
 use super::Tables;
-use crate::Engine;
-use crate::catalog::{Listing, workers};
+use crate::{Engine, SourceCommand};
+
+use crate::catalog::{Listing, queries, workers};
 use crate::plan::{Aliases, Binder, Environment, Planner, Suggestions};
 use crate::results::{message_schema, write_schema};
 use crate::runtime::Runtime;
@@ -38,6 +40,7 @@ pub(crate) enum Action {
     Explain(Explain, Box<Action>),
     Show(Listing),
     ShowWorkers,
+    ShowQueries,
     Write(WritePlan),
     CreateTable(CreateTable, Option<LogicalPlan>),
     CreateView(CreateView),
@@ -54,12 +57,54 @@ impl Action {
             Self::Explain(_, action) => action.query(),
             Self::Write(write) => write.query(),
             Self::CreateTable(_, plan) => plan.as_ref(),
-            Self::Show(_) | Self::ShowWorkers | Self::CreateView(_) | Self::Command(_) => None,
+            Self::Show(_)
+            | Self::ShowWorkers
+            | Self::ShowQueries
+            | Self::CreateView(_)
+            | Self::Command(_) => None,
         }
     }
 }
 
 impl Planned {
+    /// For SHOW QUERIES and the log. A source's address or options may hold a password, though
+    /// that is refused.
+    pub fn shown_sql(&self) -> Cow<'_, str> {
+        match &self.action {
+            Action::Command(Command::Source {
+                name,
+                command: SourceCommand::Create(_),
+                ..
+            }) => format!("CREATE SOURCE {name} …").into(),
+            Action::Command(Command::Source {
+                name,
+                command: SourceCommand::Set(_),
+                ..
+            }) => format!("ALTER SOURCE {name} SET …").into(),
+            _ => self.sql.as_str().into(),
+        }
+    }
+
+    /// DDL, and whatever else goes beyond rows and the session.
+    pub fn is_administrative(&self) -> bool {
+        match &self.action {
+            Action::CreateTable(..) | Action::Copy(..) => true,
+            Action::CreateView(create) => !create.is_temporary,
+            Action::Command(command) => !matches!(
+                command,
+                Command::Use(_)
+                    | Command::Set { .. }
+                    | Command::Needless(..)
+                    | Command::Begin
+                    | Command::Commit
+                    | Command::Rollback
+                    | Command::Lock { .. }
+                    | Command::Unlock { .. }
+            ),
+            _ => false,
+        }
+    }
+
     pub async fn new(
         engine: &Engine,
         sql: &str,
@@ -264,5 +309,6 @@ fn plan(planner: &Planner, statement: Statement, tables: &Tables) -> Result<(Sch
         }
         Statement::Show(listing) => (listing.schema(), Action::Show(listing)),
         Statement::ShowWorkers => (workers::schema(), Action::ShowWorkers),
+        Statement::ShowQueries => (queries::schema(), Action::ShowQueries),
     })
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use datafusion::physical_plan::ExecutionPlanProperties;
+use grebe_base::TaskGroup;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
@@ -57,6 +58,7 @@ impl Budget {
                     if !can_restart {
                         allowance.keep();
                     }
+                    TaskGroup::note_wait_for_memory(false);
                     return allowance;
                 }
             } else if next_request <= Instant::now() {
@@ -64,6 +66,7 @@ impl Budget {
                 *self.admission.last_wanted.lock() = Some(Instant::now());
                 self.admission.wanted.notify_one();
             }
+            TaskGroup::note_wait_for_memory(true);
             let _ = timeout(NEW_FOR, eased).await;
         }
     }

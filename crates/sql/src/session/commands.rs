@@ -24,6 +24,10 @@ impl Session {
                 }
                 format!("there is nothing to do: {why}")
             }
+            Command::KillQuery(id) => {
+                self.engine.kill_query(&self.who, *id).await?;
+                format!("killed query {id}")
+            }
             Command::Begin => format!("began transaction {}", self.begin().await?),
             Command::Commit => self.commit().await.map(|()| "committed".to_owned())?,
             Command::Rollback => match self.rollback() {

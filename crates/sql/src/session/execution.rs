@@ -9,7 +9,7 @@ use grebe_base::{Error, Result};
 use grebe_coordinator::Locks;
 
 use super::Context;
-use crate::catalog::workers;
+use crate::catalog::{queries, workers};
 use crate::plan::{Snapshots, WantedLocks, with_values};
 use crate::prepared::{Action, Arguments, Planned, Tables};
 use crate::runtime::Batches;
@@ -68,6 +68,7 @@ pub(super) async fn run(
         }
         Action::Show(listing) => Output::batch(listing.rows(engine, &planned.environment).await?),
         Action::ShowWorkers => Output::batch(workers::list(engine).await?),
+        Action::ShowQueries => Output::batch(queries::list(engine, context.who).await?),
         Action::Write(write) => match write.run(execution).await? {
             Some(output) => output,
             None => match Execution::start(context, planned, arguments, true).await? {

@@ -24,8 +24,9 @@ pub(crate) use self::execution::{Execution, Input};
 use self::settings::Settings;
 use crate::plan::Environment;
 use crate::prepared::{Action, Planned};
+use crate::queries::Tracker;
 use crate::restraints::plan_apart;
-use crate::write::{self, IngestTarget};
+use crate::write::{self, IfExists, IngestTarget};
 use crate::{DirectRead, Engine, Output, Prepared};
 
 /// Several statements may run in one session at once, except in a transaction.
@@ -143,6 +144,18 @@ impl Session {
         statement: &Prepared,
         parameters: &[RecordBatch],
     ) -> Result<Output> {
+        let tracker = self.track(
+            &statement.planned.shown_sql(),
+            statement.planned.is_administrative(),
+        );
+        tracker.follow(self.run(statement, parameters).await)
+    }
+
+    fn track(&self, sql: &str, is_audited: bool) -> Tracker {
+        Tracker::start(&self.engine, &self.who, self.client.id(), sql, is_audited)
+    }
+
+    async fn run(&self, statement: &Prepared, parameters: &[RecordBatch]) -> Result<Output> {
         self.who.require(statement.planned.right)?;
         let (statement, arguments) = statement.with_values(&self.engine, parameters).await?;
         match &statement.planned.action {
@@ -202,7 +215,8 @@ impl Session {
         let (plan, locks) = (execution.input.plan(0)?, execution.locks);
         let (dispatcher, schema) = (Arc::clone(dispatcher), Arc::clone(&planned.schema));
         let offer = async move { dispatcher.offer(plan, &schema, locks).await };
-        TaskGroup::default().run(offer).await
+        let read = TaskGroup::default().run(offer).await?;
+        Ok(read.map(|it| it.tracked_by(self.track(&planned.sql, false))))
     }
 
     /// Writes a stream of rows as one commit, if it ends without an error. Returns the rows sent.
@@ -219,14 +233,24 @@ impl Session {
             self.environment().check_not_hidden(&name)?;
         }
         let defaults = self.settings.lock().ingest;
-        write::ingest(
-            &self.enter().await?,
-            name,
-            target,
-            defaults,
-            schema,
-            batches,
+        let tracker = self.track(
+            &format!("an ingest into {name}"),
+            target.if_exists == IfExists::Replace,
+        );
+        let batches = tracker.watch_upload(batches);
+        tracker.end(
+            async {
+                write::ingest(
+                    &self.enter().await?,
+                    name,
+                    target,
+                    defaults,
+                    schema,
+                    batches,
+                )
+                .await
+            }
+            .await,
         )
-        .await
     }
 }

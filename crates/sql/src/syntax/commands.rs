@@ -67,6 +67,11 @@ impl Reader<'_> {
                 ("and chain", "ROLLBACK AND CHAIN"),
             ])?;
             Ok(Command::Rollback)
+        } else if self.take("kill") {
+            self.expect("query")?;
+            let id = self.constant().ok().and_then(|it| it.parse().ok());
+            id.map(Command::KillQuery)
+                .ok_or_else(|| Error::invalid("KILL QUERY takes an id of SHOW QUERIES"))
         } else if self.take("abort") {
             self.expect("transactions")?;
             self.transaction_ids().map(Command::AbortTransactions)

@@ -54,6 +54,7 @@ pub(crate) enum Statement {
     Command(Command),
     Show(Listing),
     ShowWorkers,
+    ShowQueries,
 }
 
 impl Statement {
@@ -72,7 +73,11 @@ impl Statement {
     pub fn right(&self) -> Right {
         match self {
             Self::Show(Listing::Sources) => Right::Admin,
-            Self::Query(_) | Self::Explain(..) | Self::Show(_) | Self::ShowWorkers => Right::Read,
+            Self::Query(_)
+            | Self::Explain(..)
+            | Self::Show(_)
+            | Self::ShowWorkers
+            | Self::ShowQueries => Right::Read,
             Self::CreateView(create, _) if create.is_temporary => Right::Read,
             Self::CreateView(..) => Right::Write,
             Self::Copy(..) => Right::Admin,
@@ -177,6 +182,7 @@ pub(crate) enum Command {
     Commit,
     Rollback,
     AbortTransactions(Vec<u64>),
+    KillQuery(u64),
     Source {
         name: String,
         command: SourceCommand,
@@ -205,6 +211,7 @@ impl Command {
             // The session checks the right for a view that is not its own.
             Self::DropView { .. }
             | Self::Needless(..)
+            | Self::KillQuery(_)
             | Self::Use(_)
             | Self::Set { .. }
             | Self::Begin

@@ -192,6 +192,8 @@ impl Reader<'_> {
             self.call()
         } else if self.take("show workers") {
             Ok(Statement::ShowWorkers)
+        } else if self.take("show queries") {
+            Ok(Statement::ShowQueries)
         } else if self.take("show") {
             self.show().map(Statement::Show)
         } else if self.take("describe") || self.take("desc") {

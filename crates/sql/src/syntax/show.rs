@@ -65,7 +65,7 @@ impl Reader<'_> {
         match listings.into_iter().find(|(phrase, _)| self.take(phrase)) {
             Some((_, listing)) => Ok(Listing::Table(self.table_name()?, listing)),
             None => Err(self.expected(
-                "DATABASES, TABLES, VIEWS, FUNCTIONS, COLUMNS IN, PARTITIONS, CREATE TABLE, TBLPROPERTIES, TIMELINE, FILES, COMPACTIONS, LOCKS, TRANSACTIONS, SOURCES or WORKERS",
+                "DATABASES, TABLES, VIEWS, FUNCTIONS, COLUMNS IN, PARTITIONS, CREATE TABLE, TBLPROPERTIES, TIMELINE, FILES, COMPACTIONS, LOCKS, TRANSACTIONS, QUERIES, SOURCES or WORKERS",
             )),
         }
     }

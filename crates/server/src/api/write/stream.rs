@@ -28,6 +28,7 @@ struct Answers {
 
 struct Decider {
     api: ApiContext,
+    who: Identity,
     caller: Caller,
     requests: Requests,
     unanswered: mpsc::Sender<Answers>,
@@ -43,6 +44,7 @@ pub(super) async fn run(
     let (unanswered, decided) = mpsc::channel(GROUPS_UNANSWERED);
     let decider = Decider {
         api: api.clone(),
+        who,
         caller: Caller::new(session.id()),
         requests,
         unanswered,
@@ -128,8 +130,9 @@ impl Decider {
         }
         let coordinator = self.api.coordinator();
         let table = coordinator.table(&heading.table).await?;
-        let mut write =
-            (coordinator.begin_write(WriteTarget::Table(&table), WriteMode::Merge)).await?;
+        let mut write = (coordinator.begin_write(WriteTarget::Table(&table), WriteMode::Merge))
+            .await?
+            .by(&self.who);
         if let Some((id, first)) = &heading.producer {
             write.from_producer(id, *first..=*first)?;
         }
