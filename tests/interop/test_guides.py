@@ -27,6 +27,10 @@ def test_mirroring_postgres(binary, tmp_path):
         terminal.follow(GUIDES / "postgres.md")
 
 
+def test_reading_from_duckdb(binary, tmp_path):
+    follow("duckdb.md", binary, tmp_path)
+
+
 def test_running_a_cluster(binary, tmp_path):
     follow("cluster.md", binary, tmp_path)
 

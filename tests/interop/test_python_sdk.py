@@ -1,5 +1,6 @@
 """The Python SDK, against `grebe serve` and through the standby of a TLS cluster."""
 
+import asyncio
 import importlib
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -182,3 +183,40 @@ def test_the_generated_messages_are_those_of_proto(file, tmp_path):
             field.ClearField("json_name")
     generated = importlib.import_module(f"grebe.v1.{file}_pb2").DESCRIPTOR.serialized_pb
     assert type(expected).FromString(generated) == expected
+
+
+def test_lists_of_dicts_and_filtered_frames(db, name):
+    db.execute(f"CREATE TABLE {name} (id BIGINT PRIMARY KEY, v STRING, price DECIMAL(6,2))")
+    db.upsert(name, [{"id": 1}, {"id": 2, "v": "b", "price": Decimal("1.5")}])
+    frame = pandas.DataFrame({"id": [3, 4, 5, 6], "v": list("cdef")})
+    db.upsert(name, frame[frame.id != 4])
+    db.upsert(name, frame.set_index("id").head(2).assign(v="x"))
+    db.delete(name, [{"id": 5}, {"id": 6}])
+    db.upsert(name, [])
+    db.upsert(name, [], partial=True)
+    db.delete(name, [])
+    expected = [(1, None, None), (2, "b", Decimal("1.50")), (3, "x", None), (4, "x", None)]
+    assert values(db, f"SELECT * FROM {name} ORDER BY id") == expected
+    with pytest.raises(grebe.InvalidArgument, match="same keys"):
+        db.upsert(name, [{"id": 1, "v": "a"}, {"id": 2}], partial=True)
+    with pytest.raises(grebe.InvalidArgument, match="column id"):
+        db.upsert(name, [{"id": 1}, {"id": "x"}])
+
+
+def test_asyncio(server, name):
+    async def play():
+        async with await grebe.aio.connect(server.url) as db:
+            await db.execute(f"CREATE TABLE {name} (id BIGINT PRIMARY KEY)")
+            async with await db.subscribe(name) as feed:
+                await anext(feed)
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(anext(feed), 0.2)
+                await asyncio.gather(*(db.upsert(name, [{"id": n}]) for n in range(40)))
+                seen = 0
+                while seen < 40:
+                    seen += (await anext(feed)).rows.num_rows
+            await db.producer(name, "p").delete([{"id": 0}], sequence=3)
+            assert await db.producer(name, "p").last_sequence() == 3
+            return [batch.num_rows async for batch in db.stream(f"SELECT * FROM {name}")]
+
+    assert sum(asyncio.run(play())) == 39

@@ -17,16 +17,25 @@ pub(crate) enum Kind {
     Begin,
     End,
     Use,
-    /// SET, LOCK TABLE, or anything that is not understood here.
+    /// SET, LOCK TABLE, a temporary view, or anything that is not understood here.
     Other,
 }
 
 impl Kind {
     pub fn of(sql: &str) -> Self {
         match first_word(sql).unwrap_or_default().to_lowercase().as_str() {
+            "create"
+                if sql.split_whitespace().any(|it| {
+                    ["temp", "temporary"]
+                        .iter()
+                        .any(|word| it.eq_ignore_ascii_case(word))
+                }) =>
+            {
+                Self::Other
+            }
             "select" | "values" | "show" | "describe" | "desc" => Self::Read,
             "with" | "explain" | "insert" | "update" | "delete" | "merge" | "truncate"
-            | "create" | "alter" | "drop" | "detach" | "call" => Self::Change,
+            | "create" | "alter" | "drop" | "detach" | "call" | "copy" | "kill" => Self::Change,
             "begin" | "start" => Self::Begin,
             "commit" | "rollback" => Self::End,
             "use" => Self::Use,

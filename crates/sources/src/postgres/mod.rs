@@ -97,19 +97,27 @@ async fn mirror(job: &mut Job) -> Result<(), Halt> {
     let mut replication = upstream.check_server(&mut connection).await?;
     let [system] = replication.one("IDENTIFY_SYSTEM").await?;
     let mut sink = Sink::open(job).await?;
-let stored = sink.position::<Place>()?;
-// Before the plan, so that an old copy of the warehouse leaves the publication alone.
-if let Some(place) = stored.as_ref().filter(|_| job.source.tables.values().any(|it| it.is_synced)) {
-    upstream.check_slot(&mut connection, place, &system).await?;
-}
-let mut plan = Plan::new(job, &upstream, connection).await?;
+    let stored = sink.position::<Place>()?;
+    // Before the plan, so that an old copy of the warehouse leaves the publication alone.
+    if let Some(place) = stored
+        .as_ref()
+        .filter(|_| job.source.tables.values().any(|it| it.is_synced))
+    {
+        upstream.check_slot(&mut connection, place, &system).await?;
+    }
+    let mut plan = Plan::new(job, &upstream, connection).await?;
 
-// With no table in step, nothing needs the old slot.
-let stored = stored.filter(|_| plan.tables.iter().any(|it| it.is_synced));
-if let Some(place) = stored.clone().filter(|_| plan.tables.iter().all(|it| it.is_synced)) {
-    return Stream::new(job, plan, sink, place, None).run(&upstream, replication).await;
-}
-job.progress.lock().copy = Some(Copying::default());
+    // With no table in step, nothing needs the old slot.
+    let stored = stored.filter(|_| plan.tables.iter().any(|it| it.is_synced));
+    if let Some(place) = stored
+        .clone()
+        .filter(|_| plan.tables.iter().all(|it| it.is_synced))
+    {
+        return Stream::new(job, plan, sink, place, None)
+            .run(&upstream, replication)
+            .await;
+    }
+    job.progress.lock().copy = Some(Copying::default());
     let mut exporter = upstream.login.replicate().await?;
     let snapshot = match stored {
         Some(_) => upstream.create_temporary_slot(&mut exporter).await?,

@@ -1,11 +1,13 @@
 """The Python SDK for Grebe: SQL, exactly-once writes and subscriptions, in Arrow."""
 
-from grebe._arrow import ArrowData
+from grebe import aio
+from grebe._arrow import ArrowData, Rows
 from grebe._client import Client, connect
 from grebe._errors import (
     Aborted,
     AlreadyExists,
     DataLoss,
+    DeadlineExceeded,
     Error,
     InvalidArgument,
     NotFound,
@@ -25,17 +27,20 @@ __all__ = [
     "Changes",
     "Client",
     "DataLoss",
+    "DeadlineExceeded",
     "Error",
     "InvalidArgument",
     "NotFound",
     "PermissionDenied",
     "Producer",
     "ResourceExhausted",
+    "Rows",
     "Subscription",
     "Unauthenticated",
     "Unavailable",
     "Unknown",
     "Write",
     "Written",
+    "aio",
     "connect",
 ]

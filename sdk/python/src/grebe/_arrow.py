@@ -1,9 +1,11 @@
 """Arrow data as the IPC streams that the gRPC API carries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
+
+from grebe._errors import InvalidArgument
 
 # Half of what every server accepts.
 _PIECE_BYTES = 8 << 20
@@ -16,8 +18,39 @@ class ArrowData(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-def to_table(data: ArrowData) -> pa.Table:
-    return data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data).read_all()
+Rows = ArrowData | Sequence[Mapping[str, Any]]
+
+
+def to_table(data: Rows, *, needs_all_keys: bool = False) -> pa.Table:
+    if not isinstance(data, ArrowData):
+        return _of_dicts(data, needs_all_keys)
+    table = (
+        data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data).read_all()
+    )
+    # pandas makes columns of an index without a name, which is only a filtered frame's row numbers.
+    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    # Of a named index of evenly spaced numbers, a frame gives only a note.
+    for it in index if table is not data else []:
+        if isinstance(it, dict) and it["name"] and it["name"] not in table.column_names:
+            numbers = range(it["start"], it["stop"], it["step"])
+            table = table.append_column(it["name"], pa.array(numbers, pa.int64()))
+    unnamed = [it for it in table.column_names if it in index and it.startswith("__index_level_")]
+    return table.drop_columns(unnamed) if unnamed else table
+
+
+def _of_dicts(rows: Sequence[Mapping[str, Any]], needs_all_keys: bool) -> pa.Table:
+    if not isinstance(rows, Sequence) or not all(isinstance(it, Mapping) for it in rows):
+        raise InvalidArgument("rows are Arrow data, a frame, or a list of dicts")
+    # pyarrow would take only the keys of the first row.
+    names, columns = dict.fromkeys(name for row in rows for name in row), {}
+    if needs_all_keys and any(len(row) < len(names) for row in rows):
+        raise InvalidArgument("the dicts of a partial upsert must all have the same keys")
+    for name in names:
+        try:
+            columns[name] = pa.array([row.get(name) for row in rows])
+        except (pa.ArrowException, OverflowError) as cause:
+            raise InvalidArgument(f"column {name}: {cause}") from None
+    return pa.table(columns)
 
 
 def encode(table: pa.Table) -> bytes:

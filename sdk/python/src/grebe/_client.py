@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from grebe import _arrow
-from grebe._arrow import ArrowData
+from grebe import _arrow, _scope
+from grebe._arrow import ArrowData, Rows
 from grebe._errors import InvalidArgument
 from grebe._private import PrivateServer, warehouse_in
 from grebe._servers import Servers, authorization
@@ -54,7 +54,11 @@ def connect(
 
 
 class Client:
-    """Made by `connect`. Threads may share it. Tables are named `table` or `database.table`."""
+    """Made by `connect`. Threads may share it. Tables are named `table` or `database.table`.
+
+    A `timeout` is in seconds, and covers all attempts. Past it, a query raises `DeadlineExceeded`
+    and is stopped. Anything that may write raises `Unknown`.
+    """
 
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
@@ -75,35 +79,48 @@ class Client:
         """
         self._servers.close()
 
-    def query(self, sql: str, parameters: Parameters = None) -> pa.Table:
+    def query(
+        self, sql: str, parameters: Parameters = None, *, timeout: float | None = None
+    ) -> pa.Table:
         """Runs any one statement. What is not a query gives one row, which starts with its count.
 
         `parameters` are the values for `?` or `$1`: a list, or Arrow data with a row for each run.
         """
         request = _request(sql, parameters)
-        return self._session.run(request, lambda replies: pa.concat_tables(_tables(replies)))
+        with _scope.within(timeout):
+            return self._session.run(request, lambda replies: pa.concat_tables(_tables(replies)))
 
-    def stream(self, sql: str, parameters: Parameters = None) -> pa.RecordBatchReader:
+    def stream(
+        self, sql: str, parameters: Parameters = None, *, timeout: float | None = None
+    ) -> pa.RecordBatchReader:
         """As `query`, a batch at a time. A failure after the first batch is not retried."""
-        return self._session.run(_request(sql, parameters), _reader)
+        with _scope.within(timeout):
+            return self._session.run(_request(sql, parameters), _reader)
 
-    def execute(self, sql: str, parameters: Parameters = None) -> int:
+    def execute(
+        self, sql: str, parameters: Parameters = None, *, timeout: float | None = None
+    ) -> int:
         """Runs one statement, and returns how many rows it affected."""
         request = _request(sql, parameters)
-        return self._session.run(request, lambda replies: max(it.affected_rows for it in replies))
+        with _scope.within(timeout):
+            return self._session.run(
+                request, lambda replies: max(it.affected_rows for it in replies)
+            )
 
-    def upsert(self, table: str, data: ArrowData, *, partial: bool = False) -> Written:
+    def upsert(
+        self, table: str, data: Rows, *, partial: bool = False, timeout: float | None = None
+    ) -> Written:
         """Commits all of `data` together. However often that has to be tried, it is applied once.
 
         Columns that are left out become NULL, or with `partial` keep their stored values.
         """
         return self._write(
-            table, lambda it, next_: it.upsert(data, sequence=next_, partial=partial)
+            table, timeout, lambda it, next_: it.upsert(data, sequence=next_, partial=partial)
         )
 
-    def delete(self, table: str, data: ArrowData) -> Written:
+    def delete(self, table: str, data: Rows, *, timeout: float | None = None) -> Written:
         """Deletes by key. `data` needs the key, partition and ordering columns."""
-        return self._write(table, lambda it, next_: it.delete(data, sequence=next_))
+        return self._write(table, timeout, lambda it, next_: it.delete(data, sequence=next_))
 
     def producer(self, table: str, producer_id: str) -> Producer:
         """For writes that must be applied once even if this process starts again."""
@@ -122,14 +139,18 @@ class Client:
         request = SubscribeRequest(table=name, after_time=after, resume_token=resume_token)
         return Subscription(self._servers, request)
 
-    def _write(self, table: str, write: Callable[[Producer, int], Written]) -> Written:
+    def _write(
+        self, table: str, timeout: float | None, write: Callable[[Producer, int], Written]
+    ) -> Written:
         try:
             producer_id, last = self._idle_producers.pop()
         except IndexError:
             # The server soon forgets an id that starts like this.
             producer_id, last = f"~{uuid.uuid4().hex}", 0
         try:
-            return replace(write(self.producer(table, producer_id), last + 1), duplicate=False)
+            with _scope.within(timeout):
+                written = write(self.producer(table, producer_id), last + 1)
+            return replace(written, duplicate=False)
         finally:
             self._idle_producers.append((producer_id, last + 1))
 

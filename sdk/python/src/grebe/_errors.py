@@ -65,6 +65,12 @@ class PermissionDenied(Error):
     code = "PERMISSION_DENIED"
 
 
+class DeadlineExceeded(Error):
+    """A query has passed its time-out. A write that does so is `Unknown`."""
+
+    code = "DEADLINE_EXCEEDED"
+
+
 class Unknown(Error):
     """A write may or may not have committed. Look before sending it again."""
 
@@ -91,6 +97,8 @@ def from_rpc(failure: grpc.RpcError, *, may_write: bool) -> Error:
             return Unavailable(f"cannot reach the server: {message}")
         lost = f"the connection was lost ({message})"
         return Unknown(f"{lost}: a write may have committed") if may_write else Unavailable(lost)
+    if code == DeadlineExceeded.code and may_write:
+        return Unknown("the time-out has passed: a write may have committed, or may still")
     error = _BY_CODE.get(code, Error)(message)
     error.code = code
     return error

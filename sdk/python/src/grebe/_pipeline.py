@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import grpc
 
+from grebe import _scope
 from grebe._errors import Error, Unknown, from_rpc
 from grebe._servers import Attempts, Servers
 from grebe.v1.write_pb2 import WriteRequest, WriteResponse
@@ -112,7 +113,8 @@ def answers(servers: Servers, window: Window) -> Iterator[WriteResponse]:
         )
         error: Error = Unknown("the server did not answer the write")
         try:
-            for reply in write(window.new_call(), metadata=servers.headers):
+            call = write(window.new_call(), _scope.seconds_left(), metadata=servers.headers)
+            for reply in _scope.watched(call):
                 window.answer_first()
                 attempts.progressed()
                 in_doubt = max(in_doubt - 1, 0)

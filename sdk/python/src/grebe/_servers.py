@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import grpc
 
+from grebe import _scope
 from grebe._errors import Aborted, Error, InvalidArgument, Unavailable, Unknown
 from grebe._private import PrivateServer
 
@@ -128,6 +129,8 @@ class Attempts:
     def retry(self, error: Error, *, is_safe: bool) -> None:
         """Waits for the next attempt if that is safe and there is time left. Else raises."""
         servers = self._servers
+        if _scope.has_ended():
+            raise error from None
         # Calls that fail together move on once.
         if isinstance(error, Unavailable | Unknown) and servers.current == self._server:
             servers.current = (self._server + 1) % len(servers.channels)

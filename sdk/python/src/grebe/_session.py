@@ -6,6 +6,7 @@ from typing import Literal, TypeVar
 
 import grpc
 
+from grebe import _scope
 from grebe._errors import Aborted, Error, InvalidArgument, Unavailable, Unknown, from_rpc, header
 from grebe._servers import Attempts, Servers
 from grebe.v1.common_pb2 import TableName
@@ -18,7 +19,9 @@ Kind = Literal["read", "change", "begin", "end", "use", "other"]
 
 _WORDS: dict[Kind, str] = {
     "read": "select values show describe desc",
-    "change": "with explain insert update delete merge truncate create alter drop detach call",
+    "change": (
+        "with explain insert update delete merge truncate create alter drop detach call copy kill"
+    ),
     "begin": "begin start",
     "end": "commit rollback",
     "use": "use",
@@ -26,12 +29,15 @@ _WORDS: dict[Kind, str] = {
 _KINDS = {word: kind for kind, words in _WORDS.items() for word in words.split()}
 # Dialects differ on where nested comments end, so one of those matches nothing.
 _FIRST_WORD = re.compile(r"(?:[\s(]|--[^\n]*\n|/\*(?:(?!/\*|\*/).)*\*/)*+([a-zA-Z]+)", re.DOTALL)
+_TEMPORARY_VIEW = re.compile(r"create\s+(or\s+replace\s+)?temp(orary)?\s", re.IGNORECASE)
 _SESSION_ENDED = "the session has ended"
 
 
 def kind_of(sql: str) -> Kind:
     found = _FIRST_WORD.match(sql)
-    return _KINDS.get(found[1].lower(), "other") if found else "other"
+    if not found or _TEMPORARY_VIEW.match(sql, found.start(1)):
+        return "other"
+    return _KINDS.get(found[1].lower(), "other")
 
 
 class Session:
@@ -63,7 +69,8 @@ class Session:
             request_serializer=ExecuteRequest.SerializeToString,
             response_deserializer=ExecuteResponse.FromString,
         )
-        call = execute(request, metadata=(*self._servers.headers, ("cookie", self._cookie)))
+        headers = (*self._servers.headers, ("cookie", self._cookie))
+        call = _scope.watched(execute(request, _scope.seconds_left(), metadata=headers))
         try:
             self._cookie = header(call.initial_metadata(), "set-cookie") or self._cookie
             yield from call

@@ -1,15 +1,16 @@
 """Writes that carry a producer id and a sequence number, and so can be sent again."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
 import grpc
+import pyarrow as pa
 
 from grebe import _arrow
-from grebe._arrow import ArrowData
+from grebe._arrow import Rows
 from grebe._errors import InvalidArgument, from_rpc
 from grebe._pipeline import Window, answers
 from grebe._servers import Attempts, Servers
@@ -27,7 +28,7 @@ _OPERATIONS = {
 class Write:
     """One write of a producer. Its rows commit together."""
 
-    data: ArrowData
+    data: Rows
     sequence: int
     operation: Literal["upsert", "partial_upsert", "delete"] = "upsert"
 
@@ -76,11 +77,11 @@ class Producer:
             except grpc.RpcError as failure:
                 attempts.retry_if_passing(from_rpc(failure, may_write=False))
 
-    def upsert(self, data: ArrowData, *, sequence: int, partial: bool = False) -> Written:
+    def upsert(self, data: Rows, *, sequence: int, partial: bool = False) -> Written:
         """As `Client.upsert`, unless this id has reached `sequence`."""
         return self._write(Write(data, sequence, "partial_upsert" if partial else "upsert"))
 
-    def delete(self, data: ArrowData, *, sequence: int) -> Written:
+    def delete(self, data: Rows, *, sequence: int) -> Written:
         """As `Client.delete`, unless this id has reached `sequence`."""
         return self._write(Write(data, sequence, "delete"))
 
@@ -128,16 +129,22 @@ class Producer:
         self._session.refuse_in_transaction()
         if write.operation not in _OPERATIONS:
             raise InvalidArgument(f"a write's operation is one of {', '.join(_OPERATIONS)}")
+        rows = _arrow.to_table(write.data, needs_all_keys=write.operation == "partial_upsert")
+        operation = _OPERATIONS[write.operation]
+        if isinstance(write.data, Sequence) and not write.data:
+            # A write needs some column, and an upsert to any table takes this one.
+            rows = pa.table({"_hoodie_is_deleted": pa.array([], pa.bool_())})
+            operation = WriteRequest.OPERATION_UPSERT
         parts = [
             WriteRequest(
                 table=self._table,
-                operation=_OPERATIONS[write.operation],
+                operation=operation,
                 arrow_ipc=piece,
                 producer_id=self._id,
                 sequence=write.sequence,
                 more=True,
             )
-            for piece in _arrow.pieces(_arrow.to_table(write.data))
+            for piece in _arrow.pieces(rows)
         ]
         parts[-1].more = False
         return parts
