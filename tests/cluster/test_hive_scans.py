@@ -1,5 +1,7 @@
 """A Hive ACID table in object storage is read by the workers."""
 
+import time
+
 import pyarrow as pa
 from cluster import COORDINATORS, WORKERS
 from driver import S3_PASSWORD, S3_USER
@@ -48,7 +50,12 @@ def test_the_workers_read_and_the_coordinators_only_list(cluster, name):
         counter = "/metrics", "grebe_storage_requests_total", "kind"
         return {it: cluster.metric(it, *counter).get("get", 0) for it in WORKERS + COORDINATORS}
 
-    before = reads()
+    # A coordinator that has just started reads for reasons of its own.
+    for _ in range(20):
+        before = reads()
+        time.sleep(1)
+        if reads() == before:
+            break
     assert cluster.sql(f"SELECT count(*) AS n, sum(id) AS total FROM {name}") == [
         {"n": len(live), "total": sum(live)}
     ]

@@ -6,6 +6,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{internal_datafusion_err, internal_err, not_impl_err};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
+use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion_distributed::DistributedConfig;
 use datafusion_proto::bytes::{
@@ -91,7 +92,7 @@ impl PhysicalExtensionCodec for Codec {
 /// expressions with no encoding, and a limit on the depth of what it decodes.
 pub(super) fn travels(plan: &Plan, context: &TaskContext) -> bool {
     if plan
-        .exists(|node| Ok(has_window_filter(node)))
+        .exists(|node| Ok(has_window_filter(node) || is_series_without_columns(node)))
         .unwrap_or(true)
     {
         return false;
@@ -109,6 +110,11 @@ fn has_window_filter(node: &Plan) -> bool {
     let bounded = node.downcast_ref().map(BoundedWindowAggExec::window_expr);
     let mut calls = whole.or(bounded).into_iter().flatten();
     calls.any(|call| format!("{call:?}").contains("filter: Some("))
+}
+
+/// Once decoded, it would give its column again, and fail.
+fn is_series_without_columns(node: &Plan) -> bool {
+    node.is::<LazyMemoryExec>() && node.schema().fields().is_empty()
 }
 
 /// Keeps scans aside, as they always travel and may name many files.
