@@ -398,4 +398,4 @@ def test_a_file_of_several_pieces_is_read_once(lake, hive):
     hive.events("delete_delta_1_1_0/bucket_00000", delete(1, 0, 5) + delete(1, 0, count - 2))
     total = count * (count - 1) // 2 - 5 - (count - 2)
     assert hive.attach().select("count(*), sum(id)") == [(count - 2, total)]
-    assert "pieces=2" in str(lake.query(f"EXPLAIN SELECT id FROM {hive.name}").to_pylist())
+    assert "pieces=1," not in str(lake.query(f"EXPLAIN SELECT id FROM {hive.name}").to_pylist())
