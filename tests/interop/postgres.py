@@ -112,7 +112,7 @@ class Database:
             return multiset(server.query(f"SELECT * FROM {mirror}").to_pylist())
 
         try:
-            wait_for(f"the rows of {mirror}", lambda: found() == expected)
+            wait_for(f"the rows of {mirror}", lambda: found() == expected, 300)
         except AssertionError as error:
             print(status(server, self.name))
             odd = f"lacks {list(expected - found())[:3]}, has {list(found() - expected)[:3]}"

@@ -33,9 +33,9 @@ def free_port():
                 return port
 
 
-def wait_for(what, attempt):
+def wait_for(what, attempt, seconds=PATIENCE_SECONDS):
     """Gives the first true result of `attempt`, which may fail meanwhile."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + seconds
     while True:
         try:
             if outcome := attempt():

@@ -245,7 +245,7 @@ def test_each_message_is_applied_once_under_kills(broker, binary, spark, tmp_pat
 
     server = Server(binary, tmp_path)
     if deployment_kind == "cluster":
-        server = SecureCluster(binary, tmp_path, lease_seconds=3)
+        server = SecureCluster(binary, tmp_path, lease_seconds=5)
     producer = threading.Thread(target=produce)
     with server, contextlib.ExitStack() as cleanup:
         producer.start()

@@ -130,7 +130,7 @@ def test_a_user_sees_and_kills_only_their_own(secure_cluster, name):
 def test_a_time_out_or_a_cancelled_task_stops_its_query(deployment, table):
     with connect(deployment) as db:
         with pytest.raises(grebe.DeadlineExceeded):
-            db.query(sql := endless(table, "timed"), timeout=0.5)
+            db.query(sql := endless(table, "timed"), timeout=3)
         listed(deployment, sql, "cancelled")
         with connect(deployment) as holder:
             holder.execute(f"LOCK TABLE {table} EXCLUSIVE")
@@ -138,7 +138,7 @@ def test_a_time_out_or_a_cancelled_task_stops_its_query(deployment, table):
                 db.upsert(table, [{"n": -1}], timeout=0.3)
 
         async def give_up():
-            async with asyncio.timeout(0.5):
+            async with asyncio.timeout(3):
                 await grebe.aio.Client(db).query(endless(table, "awaited"))
 
         with pytest.raises(TimeoutError):

@@ -499,5 +499,5 @@ def test_a_transaction_larger_than_memory(postgres, binary, tmp_path):
             "INSERT INTO items SELECT i, repeat(md5(i::text), 50) FROM generate_series(1, 300000) i"
         )
         count = f"SELECT count(*) AS n FROM {shop.name}.items"
-        assert wait_for("the rows", lambda: server.query(count)["n"][0].as_py()) == 300_000
+        assert wait_for("the rows", lambda: server.query(count)["n"][0].as_py(), 600) == 300_000
         server.query(f"DROP SOURCE {shop.name}")

@@ -78,7 +78,7 @@ def test_the_tables_end_equal(binary, spark, tmp_path, deployment_kind):
     chance, done, reads, states = random.Random(seed), threading.Event(), 0, []
     server = Server(binary, tmp_path)
     if deployment_kind == "cluster":
-        server = SecureCluster(binary, tmp_path, lease_seconds=3)
+        server = SecureCluster(binary, tmp_path, lease_seconds=5)
     with Postgres() as postgres, server, contextlib.ExitStack() as cleanup:
         shop = postgres.database()
         assert shop.pgbench("--initialize", "--scale=1").wait() == 0

@@ -277,7 +277,13 @@ impl SourceControl for Sources {
         let mut tasks = self.tasks.lock().await;
         let outcome = match command {
             SourceCommand::Create(new) => self.create(name, new).await,
-            _ => self.change(&mut tasks, name, command).await,
+            // A decision of the task that was stopped may still have been on its way.
+            _ => match self.change(&mut tasks, name, command).await {
+                Err(error) if error.kind() == ErrorKind::Aborted => {
+                    self.change(&mut tasks, name, command).await
+                }
+                outcome => outcome,
+            },
         };
         self.reconcile(&mut tasks);
         outcome
