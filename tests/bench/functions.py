@@ -62,6 +62,14 @@ STATEMENTS = {
         "SELECT sum(id * p) FROM (SELECT id, unnest(parts) AS p FROM t)",
     ],
     "A view": ["SELECT sum(n) FROM totals WHERE digits = '7'"],
+    "A correlated inequality": [
+        (
+            "SELECT sum((SELECT count(*) FROM t b WHERE b.digits = a.digits AND b.id < a.id))"
+            " FROM t a WHERE a.id % 5000 = 1"
+        )
+    ],
+    "`CREATE OR REPLACE`": ["CREATE OR REPLACE TABLE u AS SELECT id, made, price FROM t"],
+    "A rounding `UPDATE`": ["UPDATE u SET price = price * 1.1 WHERE id % 100 = 0"],
     "`COPY` to Parquet": ["COPY t TO '{out}/plain/t.parquet' (FORMAT parquet, OVERWRITE)"],
     "`COPY` to CSV": ["COPY t TO '{out}/t.csv' (FORMAT csv, OVERWRITE)"],
     "`COPY` to JSON": ["COPY t TO '{out}/t.json' (FORMAT json, OVERWRITE)"],
@@ -82,7 +90,7 @@ def play(
             ask(attach.replace("{out}", str(out)))
         runs = [timed(ask, forms[form].replace("{out}", str(out))) for _ in range(RUNS)]
         milliseconds[name] = 1000 * statistics.median(seconds for seconds, _ in runs)
-        columns = runs[0][1].columns[: 1 if "COPY" in name else None]
+        columns = runs[0][1].columns[: None if forms[0].startswith("SELECT") else 1]
         answers.append(sorted(zip(*(it.to_pylist() for it in columns), strict=True)))
     return milliseconds, answers
 
