@@ -15,8 +15,8 @@ from adbc_driver_flightsql import dbapi
 
 PATIENCE_SECONDS = 90
 
-# The users of a secure server. Each of the first three has the right that its name says.
-PASSWORDS = {"reader": "r-sesame", "writer": "w:sésame", "admin": "a-sesame"}
+# The users of a secure server, in the order of their rights. A guest has only what is granted.
+PASSWORDS = {"guest": "g-sesame", "reader": "r-sesame", "writer": "w:sésame", "admin": "a-sesame"}
 TOKEN = "robot-token-0123456789abcdef"
 CLUSTER_SECRET = "cluster-secret-0123456789abcdef"
 
@@ -58,7 +58,8 @@ def clean_environment():
 def write_users(path):
     """With few iterations, as a debug build hashes slowly."""
     lines = [f"robot admin token-sha256:{hashlib.sha256(TOKEN.encode()).hexdigest()}"]
-    for (user, password), right in zip(PASSWORDS.items(), ["read", "write", "admin"], strict=True):
+    rights = "none", "read", "write", "admin"
+    for (user, password), right in zip(PASSWORDS.items(), rights, strict=True):
         digest = hashlib.pbkdf2_hmac("sha256", password.encode(), user.encode(), 1000)
         lines.append(f"{user} {right} pbkdf2-sha256:1000:{user.encode().hex()}:{digest.hex()}")
     path.write_text("\n".join(lines) + "\n")

@@ -31,6 +31,18 @@ def test_reading_from_duckdb(binary, tmp_path):
     follow("duckdb.md", binary, tmp_path)
 
 
+def test_undoing_a_mistake(binary, tmp_path):
+    follow("undo.md", binary, tmp_path)
+
+
+def test_erasing_a_person(binary, tmp_path):
+    follow("erasure.md", binary, tmp_path)
+
+
+def test_giving_an_analyst_access(binary, tmp_path):
+    follow("grants.md", binary, tmp_path)
+
+
 def test_running_a_cluster(binary, tmp_path):
     follow("cluster.md", binary, tmp_path)
 

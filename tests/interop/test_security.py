@@ -159,7 +159,7 @@ def test_each_right_allows_its_statements(secure_cluster, name):
         f"CREATE DATABASE {name}": "admin",
         f"DETACH TABLE {name}_copy": "admin",
     }
-    users = list(PASSWORDS)
+    users = list(PASSWORDS)[1:]
     for sql, allowed in least_user.items():
         for user in users[: users.index(allowed) + 1]:
             with secure_cluster.connect(user) as connection, connection.cursor() as cursor:

@@ -188,3 +188,26 @@ def test_changes_can_come_as_json(db, deployment, name):
         (text,) = next(it for it in call if it.caught_up).changes.json
     change = {"op": "i", "ts_ms": written.requested_time, "before": None, "after": '{"id":7}'}
     assert json.loads(text) == change
+
+
+def test_typed_changes_have_the_tables_columns_as_they_change(deployment, name, kind):
+    columns = "id INT PRIMARY KEY, price DECIMAL(5,2), tags ARRAY<STRING>, made TIMESTAMP"
+    with connect(deployment) as db:
+        db.query(f"CREATE TABLE {name} ({columns}) TBLPROPERTIES (type = '{kind}')")
+
+        def change_of(sql):
+            db.query(sql)
+            rows = next(it.rows for it in subscription if it.rows.num_rows)
+            now = db.query(f"SELECT * FROM {name}")
+            assert [it.type for it in rows["after"].type] == now.schema.types
+            (row,) = rows.to_pylist()
+            assert row["after"] == next(iter(now.to_pylist()), None)
+            return row["op"], row["before"] and row["before"]["price"]
+
+        with db.subscribe(name, typed=True) as subscription:
+            assert next(subscription).rows["before"].type.names == ["id", "price", "tags", "made"]
+            insert = f"INSERT INTO {name} VALUES (1, 1.25, array('a'), now())"
+            assert change_of(insert) == ("i", None)
+            db.query(f"ALTER TABLE {name} ADD COLUMN note STRING")
+            assert change_of(f"UPDATE {name} SET price = 2.50, note = 'n'") == ("u", 1.25)
+            assert change_of(f"DELETE FROM {name}") == ("d", 2.5)

@@ -8,6 +8,6 @@ mod task_group;
 
 pub use env::{Clock, Env, FaultHook, ManualClock, Task};
 pub use error::{Error, ErrorKind, Result};
-pub use identity::{Identity, Right};
+pub use identity::{Identity, Right, check_user_name};
 pub use metrics::Metrics;
 pub use task_group::{STACK_BYTES, TaskGroup};

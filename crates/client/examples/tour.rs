@@ -3,7 +3,7 @@
 
 mod common;
 
-use arrow::array::record_batch;
+use arrow::array::{AsArray, record_batch};
 use arrow::datatypes as arrow_schema;
 use futures::TryStreamExt;
 use grebe_client::{Client, Code, Operation, Start};
@@ -63,9 +63,14 @@ async fn main() -> Result {
 
 /// The operations of each commit, up to the present.
 async fn print_changes(db: &Client, table: &str) -> Result {
-    let mut subscription = db.subscribe(table, Start::Earliest).await?;
+    let mut subscription = db.subscribe_typed(table, Start::Earliest).await?;
     let mut operations = Vec::new();
     while let Some(changes) = subscription.try_next().await? {
+        // Typed changes have the table's columns, in place of JSON.
+        let new_rows = changes.rows["after"].as_struct_opt();
+        new_rows
+            .and_then(|it| it.column_by_name("city"))
+            .ok_or("the changes have no city")?;
         operations.extend(texts(&changes.rows, "op")?);
         if changes.end_of_commit {
             operations.sort();

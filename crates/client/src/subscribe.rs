@@ -27,7 +27,8 @@ pub enum Start {
 /// Some changes of one commit, or none when only the token has moved on.
 #[derive(Clone, Debug)]
 pub struct Changes {
-    /// `op` (`i`, `u` or `d`), `ts_ms`, and `before` and `after` as JSON.
+    /// `op` (`i`, `u` or `d`), `ts_ms`, and `before` and `after` as JSON, or as structs of the
+    /// table's columns in a typed subscription.
     pub rows: RecordBatch,
     pub resume_token: String,
     /// Of the commit; empty without rows.
@@ -53,10 +54,20 @@ impl Stream for Subscription {
 impl Client {
     /// Follows `table` or `database.table`. The start is fixed by the time that this returns.
     pub async fn subscribe(&self, table: &str, start: Start) -> Result<Subscription> {
+        self.follow(table, start, false).await
+    }
+
+    /// As [`Self::subscribe`], with `before` and `after` as structs of the table's columns.
+    pub async fn subscribe_typed(&self, table: &str, start: Start) -> Result<Subscription> {
+        self.follow(table, start, true).await
+    }
+
+    async fn follow(&self, table: &str, start: Start, typed: bool) -> Result<Subscription> {
         use subscribe_request::Start::{AfterTime, ResumeToken};
         let mut request = SubscribeRequest {
             table: Some(self.table_name(table)?),
             format: RowFormat::Arrow.into(),
+            typed,
             start: match start {
                 Start::Now => None,
                 Start::Earliest => Some(AfterTime("earliest".to_owned())),

@@ -114,6 +114,16 @@ impl Reserve {
         self.fill(|| pieces_for(table_bytes)).await
     }
 
+    /// Fails unless storage has as much room again as the least reserve takes.
+    pub async fn check_spare_room(&self) -> Result<()> {
+        // As its next piece, the file is of use even if it is never deleted.
+        let held = self.held.lock().await;
+        self.store
+            .put(&path(*held), PIECE.repeat(FEWEST_PIECES).into())
+            .await?;
+        self.store.delete(&[path(*held)]).await
+    }
+
     async fn fill(&self, wanted: impl Fn() -> usize) -> Result<()> {
         loop {
             let mut held = self.held.lock().await;

@@ -85,6 +85,7 @@ impl Leader {
             false => leader.start_recovery(),
         }
         leader.start_retrying();
+        leader.start_deleting();
         leader.services.start_timer(Arc::clone(&leader.tables));
         Ok(leader)
     }
@@ -227,6 +228,24 @@ impl Leader {
         });
     }
 
+    /// For the dropped tables whose time is up, and the caches of workers that missed an erasure.
+    fn start_deleting(self: &Arc<Self>) {
+        let leader = Arc::clone(self);
+        self.term.run(async move {
+            while leader.term.pause(RETRY_PAUSE).await {
+                leader.ddl.purge_expired().await;
+                let announce = leader
+                    .term
+                    .ending
+                    .run_until_cancelled(leader.workers.announce_erasures());
+                if let Some(Err(cause)) = announce.await {
+                    tracing::debug!(%cause, "a worker has not heard of an erasure");
+                }
+            }
+            Ok(())
+        });
+    }
+
     async fn publish_backlog(&self, table: &Arc<Table>) -> Result<()> {
         self.directory.load(table).await?;
         self.commits.publish_backlog(table).await
@@ -240,6 +259,9 @@ impl Leader {
         if !releases.is_empty() && self.term.holds_lead() {
             // Without this record, the next leader waits a moment before it writes.
             let _ = self.term.decide_in_catalog(releases).await;
+        }
+        for table in self.tables.all() {
+            let _ = self.workers.forget_here(table.id()).await;
         }
         let tables = self.tables.loaded();
         let late = tables

@@ -34,10 +34,10 @@ mod turns;
 mod workers;
 mod write;
 
-pub use catalog::{Position, ProducerState};
+pub use catalog::{Grant, Position, Privilege, ProducerState};
 pub use commits::PositionChange;
-pub use coordinator::Coordinator;
-pub use ddl::Alteration;
+pub use coordinator::{Access, Coordinator};
+pub use ddl::{Alteration, DROPPED_TABLES_STAY};
 pub use definition::{
     Retention, SourceDefinition, SourceKind, SourceTable, SqlDialect, StoredSql, TableDefinition,
     TableFormat, TableSettings, TableSpec, ViewDefinition, confirm_hudi_setting,
@@ -53,8 +53,8 @@ pub use services::{
     CleanOutcome, ClusteringOutcome, CompactionKind, CompactionRecord, CompactionState,
 };
 pub use session::{Activity, ClientSession, LockEntry, TransactionEntry};
-pub use snapshot::{ChangeFeed, CommitChanges, QueryKind, Snapshot, TableRead};
-pub use state::TimelineEntry;
+pub use snapshot::{ChangeFeed, CommitChanges, QueryKind, Snapshot, TableRead, WayBack};
+pub use state::{RestorePoint, TimelineEntry};
 pub use table::TableEntry;
 pub use term::open_control_store;
 pub use transaction::Mark;

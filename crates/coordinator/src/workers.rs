@@ -1,15 +1,17 @@
 //! The workers, as the leader of one term reaches them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
+use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
 use grebe_base::{Error, Result};
 use grebe_cluster::{Coordination, Membership};
 use grebe_hudi::{FileSlice, file_path};
-use grebe_tasks::{Peers, Task, WorkerChannel, WorkerId};
+use grebe_tasks::{CacheErasure, Peers, Task, WorkerChannel, WorkerId};
 use uuid::Uuid;
 
+use crate::catalog::Decision;
 use crate::options::ClusterOptions;
 use crate::term::Term;
 
@@ -22,6 +24,8 @@ pub(crate) struct Workers {
     coordination: Weak<dyn Coordination>,
     peers: Arc<dyn Peers>,
     own_worker: Option<Arc<dyn WorkerChannel>>,
+    /// Those that have carried out every erasure so far.
+    up_to_date: tokio::sync::Mutex<BTreeSet<WorkerId>>,
 }
 
 impl Workers {
@@ -31,6 +35,7 @@ impl Workers {
             coordination: Arc::downgrade(&options.coordination),
             peers: Arc::clone(&options.workers),
             own_worker: options.own_worker.clone(),
+            up_to_date: Default::default(),
         })
     }
 
@@ -96,6 +101,54 @@ impl Workers {
             let paths = paths.clone();
             (self.term.env).spawn(async move { channel.forget(table, paths).await });
         }
+    }
+
+    /// A standby hears of no deleted file, and so may keep none.
+    pub async fn forget_here(&self, table: Uuid) -> Result<()> {
+        OptionFuture::from(self.own_worker.as_ref().map(|it| it.forget(table, None)))
+            .await
+            .unwrap_or(Ok(()))
+    }
+
+    /// Returns once no member has anything cached of the table.
+    pub async fn erase_caches(&self, table: Uuid) -> Result<()> {
+        let at_unix_millis = self.term.env.unix_millis();
+        self.term
+            .decide_ahead(vec![Decision::EraseCaches {
+                table,
+                at_unix_millis,
+            }])
+            .await?;
+        self.up_to_date.lock().await.clear();
+        if let Some(own) = &self.own_worker {
+            own.run(CacheErasure([(table, at_unix_millis)].into()))
+                .await?;
+        }
+        self.announce_erasures().await
+    }
+
+    /// Tells the members that have not heard of them, such as one that was stopped at the time.
+    pub async fn announce_erasures(&self) -> Result<()> {
+        let (mut up_to_date, membership) = (self.up_to_date.lock().await, self.membership());
+        up_to_date.retain(|it| membership.workers.contains(it));
+        let mut outcome = Ok(());
+        for worker in &membership.workers {
+            if up_to_date.contains(worker) {
+                continue;
+            }
+            let erased = self.term.catalog().erased.clone();
+            let told = match erased.is_empty() {
+                true => Ok(()),
+                false => async { self.channel(worker)?.run(CacheErasure(erased)).await }.await,
+            };
+            match told {
+                Ok(()) => drop(up_to_date.insert(Arc::clone(worker))),
+                Err(cause) => {
+                    outcome = Err(cause.context(format_args!("the cache of worker {worker}")))
+                }
+            }
+        }
+        outcome
     }
 }
 

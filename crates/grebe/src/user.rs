@@ -15,7 +15,7 @@ use crate::failure::{Result, invalid, note};
 #[derive(clap::Args)]
 pub struct UserArgs {
     name: String,
-    /// read, write or admin; each includes those before it
+    /// none, read, write or admin; each includes those before it, and GRANT adds to it
     #[arg(long, env = "GREBE_RIGHT", value_parser = parse_right)]
     right: Right,
     /// The file of users, which is created if missing; an earlier entry of this name is replaced

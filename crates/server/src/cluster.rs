@@ -75,6 +75,8 @@ impl CoordinatorNode {
             workers.clone(),
             node.memory_bytes,
         );
+        // A standby hears of no erasure, so it keeps nothing of an earlier term.
+        worker.clear_file_cache();
         let paused_node_grace = (cluster.paused_node_grace).unwrap_or(default_grace(&warehouse));
         let coordinator = Coordinator::join(ClusterOptions {
             inline_bytes: INLINE_BYTES,

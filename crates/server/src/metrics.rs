@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use axum::Extension;
 use axum::routing::{MethodRouter, get};
-use grebe_base::Env;
+use grebe_base::{Env, Identity, Right};
 use grebe_coordinator::{Coordinator, Worker};
 use grebe_sql::{Engine, SourceState};
 use grebe_storage::Stores;
@@ -30,7 +31,11 @@ pub struct Node {
 }
 
 pub fn serve(node: Node) -> MethodRouter {
-    get(move || async move {
+    get(move |who: Option<Extension<Identity>>| async move {
+        // Only a member of the cluster has no identity.
+        if let Some(Err(refusal)) = who.map(|it| it.require(Right::Read)) {
+            return Err((StatusCode::FORBIDDEN, format!("{refusal}\n")));
+        }
         let mut registry = Registry::with_prefix("grebe");
         storage(&mut registry, &*node.stores);
         memory(&mut registry, &node.worker);
@@ -42,7 +47,7 @@ pub fn serve(node: Node) -> MethodRouter {
         let mut text = String::new();
         match encode(&mut text, &registry) {
             Ok(()) => Ok(([(CONTENT_TYPE, OPEN_METRICS)], text)),
-            Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),
+            Err(cause) => Err((StatusCode::INTERNAL_SERVER_ERROR, cause.to_string())),
         }
     })
 }

@@ -13,6 +13,7 @@ use crate::{FileCache, Location};
 const LONGEST_TARGET_IN_DRAFT: usize = 200;
 
 const PUTS_AT_ONCE: usize = 64;
+const COPIED_AT_ONCE: u64 = 8 << 20;
 
 /// Picks files by their names, without their folders.
 pub type NameFilter<'a> = dyn Fn(&str) -> bool + Sync + 'a;
@@ -71,6 +72,11 @@ pub trait Store: Debug + Send + Sync {
         None
     }
 
+    /// A put of the same bytes at `to`, for a file that never changes.
+    async fn copy(&self, from: &FileInfo, to: &str) -> Result<()> {
+        copy_in_pieces(self, from, to).await
+    }
+
     /// Every file below `folder` (`""` is the root), sorted by path. A missing folder is empty.
     async fn list(&self, folder: &str) -> Result<Vec<FileInfo>>;
 
@@ -108,6 +114,22 @@ pub trait Store: Debug + Send + Sync {
 
     /// A lock that excludes only `try_lock`.
     async fn try_lock_shared(&self, path: &str) -> Result<Option<Box<dyn Send + Sync>>>;
+}
+
+/// For where storage cannot copy by itself.
+pub(crate) async fn copy_in_pieces(
+    store: &(impl Store + ?Sized),
+    from: &FileInfo,
+    to: &str,
+) -> Result<()> {
+    let mut upload = store.upload(to).await?;
+    for start in (0..from.size).step_by(COPIED_AT_ONCE as usize) {
+        let range = start..from.size.min(start + COPIED_AT_ONCE);
+        for piece in store.get_ranges(&from.path, &[range]).await? {
+            upload.write(piece).await?;
+        }
+    }
+    upload.finish().await.map(drop)
 }
 
 pub(crate) fn runs_by_folder(paths: &[String]) -> Vec<&[String]> {

@@ -1,5 +1,6 @@
 //! The tasks of table services, and of a write's rarer steps. Each has a result of its own.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use grebe_hudi::{FileSlice, InstantTime, WriteStat};
@@ -60,6 +61,7 @@ tasks! {
     Conversion => StageReceipt,
     RunJoin => StageReceipt,
     KeyIndexing => (),
+    CacheErasure => (),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,7 +99,14 @@ pub struct TombstoneMerge {
     pub files: Vec<TombstoneFile>,
     /// In Unix milliseconds.
     pub expired_through: i64,
+    /// The new file has hashes of the keys. So it has if any of `files` does.
+    pub hashes_keys: bool,
 }
+
+/// Clears the caches of each table as they were at its time, in Unix milliseconds. A worker passes
+/// over those that it has done.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CacheErasure(pub BTreeMap<Uuid, i64>);
 
 /// Writes the key file of the slice's base file.
 #[derive(Debug, Serialize, Deserialize)]
@@ -165,11 +174,12 @@ pub struct RunJoin {
     pub staged: Vec<Run>,
 }
 
-/// The file groups of one lane that one commit wrote or replaced.
+/// The file groups of one lane that differ between two versions of a table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChangeRequest {
     pub table: Arc<TableInfo>,
-    pub instant: InstantTime,
+    /// The commit that leads from one to the other, if a single one does.
+    pub instant: Option<InstantTime>,
     pub before: Vec<Arc<FileSlice>>,
     pub after: Vec<Arc<FileSlice>>,
 }

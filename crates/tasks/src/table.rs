@@ -15,10 +15,15 @@ use crate::write::Uncommitted;
 /// Grebe's own files inside a table. Hudi's writers leave this folder alone.
 pub const SIDE_FOLDER: &str = ".hoodie/.aux/grebe";
 
+/// Holds the files of replaced file groups, by their own paths, once other engines must no longer
+/// find them.
+pub const REPLACED_FOLDER: &str = ".hoodie/.aux/grebe/replaced";
+
 // Where the meta columns are among the stored ones.
 pub const COMMIT_TIME_COLUMN: usize = 0;
 pub const SEQUENCE_COLUMN: usize = 1;
 pub const KEY_COLUMN: usize = 2;
+pub const PARTITION_COLUMN: usize = 3;
 pub const FILE_NAME_COLUMN: usize = 4;
 
 /// All that a worker needs to know of a table. It travels with each request.

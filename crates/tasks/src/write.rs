@@ -172,6 +172,9 @@ pub struct TombstoneFile {
     pub rows: u64,
     /// The time of its latest tombstone, in Unix milliseconds.
     pub newest: i64,
+    /// It holds a keyed hash in the place of each key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_hashed: bool,
 }
 
 /// `number` is unique among the lanes of the instant.

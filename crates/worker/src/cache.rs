@@ -27,7 +27,9 @@ pub(crate) enum Item {
     MergedSlice {
         base: Option<InstantTime>,
     },
-    Tombstones,
+    Tombstones {
+        is_hashed: bool,
+    },
     TombstoneGroup(u32),
     BlockEncoder,
     Column {

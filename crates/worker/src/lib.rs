@@ -9,6 +9,7 @@ mod base;
 mod batches;
 mod cache;
 mod changes;
+mod committed;
 mod conflict;
 mod convert;
 mod delivery;
@@ -34,7 +35,7 @@ mod worker;
 mod write;
 
 pub use batches::batch_bytes;
-pub use changes::{change_schema, json_rows};
+pub use changes::{ChangeFormat, change_schema, json_rows};
 pub use grebe_tasks::*;
 pub use memory::Memory;
 pub use ordering::not_late;

@@ -10,7 +10,7 @@ use grebe_base::{Error, ErrorKind, Result};
 use grebe_guard::parquet::{check_fetched, check_offset_indexes, footer_range};
 use grebe_guard::without_panic;
 use grebe_hudi::{PageChecksums, read_footer};
-use grebe_storage::{FileCache, FileId, Store};
+use grebe_storage::{FileCache, FileId};
 use grebe_tasks::{Batches, TableInfo};
 use parquet::DecodeResult;
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
@@ -19,6 +19,7 @@ use parquet::file::metadata::{
 };
 
 use crate::cache::{Item, Key};
+use crate::committed::CommittedFile;
 use crate::worker::Worker;
 
 /// A file up to this size is cheaper to fetch whole than footer first.
@@ -31,7 +32,7 @@ const TAIL_SHARE: u64 = 256;
 #[derive(Clone)]
 pub(crate) struct Source {
     pub table: Arc<TableInfo>,
-    store: Arc<dyn Store>,
+    file: CommittedFile,
     cache: Option<Arc<FileCache>>,
     pub path: Arc<str>,
     size: u64,
@@ -52,12 +53,16 @@ impl Source {
 
     /// Also gives about how many of the bytes the cache had.
     pub async fn read_counting_hits(&self, ranges: &[Range<u64>]) -> Result<(Vec<Bytes>, u64)> {
-        let (store, path) = (&*self.store, &*self.path);
+        let (owner, path) = (self.table.id.as_u128(), &*self.path);
         let Some(cache) = &self.cache else {
-            let read = store.get_ranges(path, ranges).await;
-            return Ok((read.map_err(Error::missing_is_data_loss)?, 0));
+            let read = self
+                .file
+                .read(|store| async move { store.get_ranges(path, ranges).await });
+            return Ok((read.await.map_err(Error::missing_is_data_loss)?, 0));
         };
-        let read = cache.read(store, self.table.id.as_u128(), path, self.size, ranges);
+        let read = self
+            .file
+            .read(|store| async move { cache.read(&*store, owner, path, self.size, ranges).await });
         let (parts, fetched) = read.await.map_err(Error::missing_is_data_loss)?;
         let bytes: u64 = parts.iter().map(|it| it.len() as u64).sum();
         Ok((parts, bytes.saturating_sub(fetched)))
@@ -173,8 +178,10 @@ impl Source {
     /// With its page index. `tail` is the end of the file.
     async fn footer_in(&self, tail: &Bytes) -> Result<(ParquetMetaData, PageChecksums)> {
         let (size, damaged) = (self.size, |cause| self.damaged(cause));
-        let found = read_footer(&*self.store, &self.path, 0..size, Some(tail)).await;
-        let found = found.inspect_err(|_| self.forget())?;
+        let found = self.file.read(|store| async move {
+            read_footer(&*store, &self.path, 0..size, Some(tail)).await
+        });
+        let found = found.await.inspect_err(|_| self.forget())?;
         let footer = found.metadata;
         let known = (found.page_index).unwrap_or_else(|| (size - tail.len() as u64, tail.clone()));
         let decoder = self
@@ -208,11 +215,12 @@ impl Source {
 impl Worker {
     pub(crate) fn source(&self, table: &Arc<TableInfo>, path: &str, size: u64) -> Result<Source> {
         let is_stored = !table.unstored.iter().any(|file| file.path == path);
+        let file = self.committed_file(table, path)?;
         Ok(Source {
             table: Arc::clone(table),
-            store: self.store_of(table, path)?,
+            path: Arc::clone(&file.path),
+            file,
             cache: self.file_cache(table).filter(|_| is_stored).cloned(),
-            path: path.into(),
             size,
         })
     }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, StringArray};
@@ -5,8 +6,9 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Env, Result};
 use grebe_hudi::{WriteStat, split_path};
-use grebe_storage::{FileCache, FileId, Store, Stores, file_in_memory};
+use grebe_storage::{FileCache, FileId, Store, Stores};
 use grebe_tasks::*;
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::index::KeyHasher;
@@ -16,12 +18,14 @@ use crate::spool::Spool;
 
 pub struct Worker {
     id: WorkerId,
-    stores: Arc<dyn Stores>,
+    pub(crate) stores: Arc<dyn Stores>,
     peers: Arc<dyn Peers>,
     pub(crate) env: Env,
     pub(crate) memory: Arc<Memory>,
     pub(crate) spool: Spool,
     pub(crate) key_hasher: KeyHasher,
+    /// The last erasure of each table that it has carried out.
+    pub(crate) erased: Mutex<BTreeMap<Uuid, i64>>,
 }
 
 impl std::fmt::Debug for Worker {
@@ -43,6 +47,7 @@ impl Worker {
         Arc::new(Self {
             spool: Spool::new(id.clone(), env.clone(), Arc::clone(&memory)),
             key_hasher: KeyHasher::new(env.random_bytes()),
+            erased: Mutex::default(),
             id,
             stores,
             peers,
@@ -67,6 +72,10 @@ impl Worker {
     /// Frees all staged rows, for when their leader is gone.
     pub fn discard_all(&self) {
         self.spool.discard_all();
+    }
+
+    pub fn clear_file_cache(&self) {
+        self.stores.cache().inspect(|cache| cache.forget_all());
     }
 
     pub fn channel(self: &Arc<Self>) -> DirectChannel {
@@ -94,14 +103,6 @@ impl Worker {
         self.memory.cache.forget_file(table, path);
         if let Some(cache) = self.stores.cache() {
             cache.forget(FileId::new(table.as_u128(), path));
-        }
-    }
-
-    /// The store from which a committed file is read.
-    pub(crate) fn store_of(&self, table: &TableInfo, path: &str) -> Result<Arc<dyn Store>> {
-        match table.unstored.iter().find(|file| file.path == path) {
-            Some(file) => file_in_memory(&self.env, path, file.content.clone()),
-            None => self.store(table),
         }
     }
 

@@ -86,6 +86,7 @@ enum Request<C> {
     Decide(Proposal<C>),
     Fence(oneshot::Sender<Result<()>>),
     Confirm(oneshot::Sender<Result<()>>),
+    Checkpoint(oneshot::Sender<Result<()>>),
     Stop(Option<Handover>),
 }
 
@@ -144,6 +145,11 @@ impl<S: DecidedState> DecisionLog<S> {
     /// Checks, by reading alone, that no other leader has added to the log. If one has, it closes.
     pub async fn confirm(&self) -> Result<()> {
         self.send(Request::Confirm).await?.await
+    }
+
+    /// Returns once a checkpoint has taken the place of every earlier record of changes.
+    pub async fn checkpoint(&self) -> Result<()> {
+        self.send(Request::Checkpoint).await?.await
     }
 
     async fn send<T>(

@@ -7,6 +7,7 @@ use grebe_base::{Env, Error, ErrorKind, Result, Task};
 use grebe_storage::Store;
 use parking_lot::RwLock;
 use tokio::sync::mpsc::Receiver;
+use tokio::sync::oneshot::Sender;
 
 use super::files::{self, CHECKPOINTS, Checkpoint, RECORDS, Record};
 use super::{
@@ -80,12 +81,13 @@ impl<S: DecidedState> Writer<S> {
         let mut received = Vec::new();
         while queue.recv_many(&mut received, PROPOSALS_PER_RECORD).await > 0 {
             let (mut proposals, mut fences, mut confirmations) = (vec![], vec![], vec![]);
-            let mut stop = None;
+            let (mut stop, mut awaiting_checkpoint) = (None, Vec::new());
             for request in received.drain(..) {
                 match request {
                     Request::Decide(proposal) => proposals.push(proposal),
                     Request::Fence(reply) => fences.push(reply),
                     Request::Confirm(reply) => confirmations.push(reply),
+                    Request::Checkpoint(reply) => awaiting_checkpoint.push(reply),
                     Request::Stop(handover) => stop = Some(handover),
                 }
             }
@@ -111,9 +113,10 @@ impl<S: DecidedState> Writer<S> {
             }
             let handover = stop.flatten();
             let is_due = self.records_since_checkpoint >= RECORDS_PER_CHECKPOINT
-                || self.bytes_since_checkpoint >= BYTES_PER_CHECKPOINT;
+                || self.bytes_since_checkpoint >= BYTES_PER_CHECKPOINT
+                || !awaiting_checkpoint.is_empty();
             if self.is_fenced() && (is_due || handover.is_some()) {
-                self.start_checkpoint(handover).await;
+                self.start_checkpoint(handover, awaiting_checkpoint).await;
             }
             if stop.is_some() {
                 break;
@@ -191,7 +194,11 @@ impl<S: DecidedState> Writer<S> {
     }
 
     /// Runs beside the commits that follow.
-    async fn start_checkpoint(&mut self, handover: Option<Handover>) {
+    async fn start_checkpoint(
+        &mut self,
+        handover: Option<Handover>,
+        waiting: Vec<Sender<Result<()>>>,
+    ) {
         self.finish_checkpoint().await;
         (self.records_since_checkpoint, self.bytes_since_checkpoint) = (0, 0);
         let (positions, unpublished) = self.outstanding.lock().clone().into_iter().unzip();
@@ -204,7 +211,11 @@ impl<S: DecidedState> Writer<S> {
         };
         let (store, number) = (Arc::clone(&self.store), self.last);
         self.checkpointing = Some(self.env.spawn(async move {
-            match save(&*store, number, &checkpoint).await {
+            let outcome = save(&*store, number, &checkpoint).await;
+            waiting
+                .into_iter()
+                .for_each(|reply| drop(reply.send(outcome.clone())));
+            match outcome {
                 Ok(()) => Ok(Vec::new()),
                 Err(cause) => {
                     tracing::warn!(%cause, "a checkpoint of the decision log failed");

@@ -8,7 +8,7 @@ use grebe_tasks::as_base64;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Event, Folder, Ledger, StoredTable};
+use super::{Event, Folder, Grant, Ledger, StoredTable};
 use crate::definition::{SourceDefinition, ViewDefinition};
 use crate::names::TableName;
 
@@ -44,7 +44,18 @@ pub(crate) enum Decision {
     },
     CreateTable {
         table: Arc<StoredTable>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        successor_of: Option<Succession>,
     },
+    /// The table leaves the catalog, but is kept with its files for an UNDROP.
+    SetAside {
+        table: Uuid,
+        at_unix_millis: i64,
+    },
+    Undrop {
+        table: Uuid,
+    },
+    /// Of a table, or of one that is set aside. Its files are to be deleted.
     DropTable {
         table: Uuid,
     },
@@ -92,6 +103,25 @@ pub(crate) enum Decision {
         source: String,
         position: Position,
     },
+    Grant {
+        grant: Grant,
+    },
+    Revoke {
+        grant: Grant,
+    },
+    /// No node may keep what it had cached of the table by this time.
+    EraseCaches {
+        table: Uuid,
+        at_unix_millis: i64,
+    },
+}
+
+/// A new table takes the folder of a dropped one, whose files go when the new one is published.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Succession {
+    pub dropped: Uuid,
+    /// The new table's first instant, which is later than all of the other's.
+    pub since: InstantTime,
 }
 
 impl Decision {
@@ -102,10 +132,17 @@ impl Decision {
         }
     }
 
+    pub fn succession(&self) -> Option<Succession> {
+        match self {
+            Self::CreateTable { successor_of, .. } => *successor_of,
+            _ => None,
+        }
+    }
+
     /// The table that has something to publish for this decision.
     pub fn publisher(&self) -> Option<Uuid> {
         match self {
-            Self::CreateTable { table } if !table.attached => Some(table.id),
+            Self::CreateTable { table, .. } if !table.attached => Some(table.id),
             Self::Timeline { table, .. } => Some(*table),
             _ => None,
         }

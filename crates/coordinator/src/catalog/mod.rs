@@ -4,6 +4,7 @@
 
 mod decision;
 mod event;
+mod grants;
 mod ledger;
 mod producers;
 mod stored_table;
@@ -20,9 +21,11 @@ use uuid::Uuid;
 use crate::definition::{SourceDefinition, SourceKind, ViewDefinition};
 use crate::names::TableName;
 
-pub(crate) use self::decision::Decision;
 pub use self::decision::Position;
+pub(crate) use self::decision::{Decision, Succession};
 pub(crate) use self::event::{Emptying, Event, savepoint_instant};
+pub(crate) use self::grants::Grants;
+pub use self::grants::{Grant, Privilege};
 pub(crate) use self::ledger::Ledger;
 pub use self::producers::ProducerState;
 pub(crate) use self::producers::{Producers, Sequenced};
@@ -30,6 +33,8 @@ pub(crate) use self::stored_table::{Custody, Folder, StoredTable};
 
 /// Reserved times are remembered for this many folders besides those of the present tables.
 const FORMER_FOLDERS: usize = 1000;
+/// A worker that comes back is told of the erasures of this many tables.
+const ERASED_TABLES: usize = 1000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Catalog {
@@ -53,6 +58,21 @@ pub(crate) struct Catalog {
     /// By [`SourceDefinition::position_key`].
     #[serde(default)]
     pub positions: BTreeMap<String, Position>,
+    #[serde(default)]
+    pub dropped: BTreeMap<Uuid, DroppedTable>,
+    #[serde(default)]
+    pub grants: Arc<Grants>,
+    /// Each table's last [`Decision::EraseCaches`].
+    #[serde(default)]
+    pub erased: BTreeMap<Uuid, i64>,
+}
+
+/// One that UNDROP can bring back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct DroppedTable {
+    pub table: CatalogTable,
+    pub at_unix_millis: i64,
+    grants: Vec<Grant>,
 }
 
 /// A table that was to be created with rows, some of whose files may be in its folder.
@@ -103,16 +123,40 @@ impl Catalog {
         known.map(|it| it.ledger.clone()).unwrap_or_default()
     }
 
-    fn remove_table(&mut self, table: &Uuid) -> Option<CatalogTable> {
-        if self.reserved_times.len() > self.tables.len() + FORMER_FOLDERS {
-            let present = self.tables.values().map(|it| it.stored.folder.key());
+    pub fn dropped_tables(&self) -> impl Iterator<Item = &Arc<StoredTable>> {
+        self.dropped.values().map(|it| &it.table.stored)
+    }
+
+    pub fn dropped_in(&self, folder: &Folder) -> Option<&DroppedTable> {
+        self.dropped
+            .values()
+            .find(|it| it.table.stored.folder == *folder)
+    }
+
+    fn grants_mut(&mut self) -> &mut Grants {
+        Arc::make_mut(&mut self.grants)
+    }
+
+    /// Also gives its grants, which a later table of its name must not inherit.
+    fn remove_table(&mut self, table: &Uuid) -> Option<(CatalogTable, Vec<Grant>)> {
+        if self.reserved_times.len() > self.tables.len() + self.dropped.len() + FORMER_FOLDERS {
+            let present = self
+                .tables
+                .values()
+                .map(|it| &it.stored)
+                .chain(self.dropped_tables());
+            let present = present.map(|it| it.folder.key());
             let present: BTreeSet<_> = present.collect();
             let former = (self.reserved_times.iter()).filter(|(key, _)| !present.contains(*key));
             let oldest = former.map(|(_, time)| *time).min();
             (self.reserved_times)
                 .retain(|key, time| Some(*time) != oldest || present.contains(key));
         }
-        self.tables.remove(table)
+        let removed = self.tables.remove(table)?;
+        let grants = self
+            .grants_mut()
+            .take_those_on(&removed.stored.definition.name);
+        Some((removed, grants))
     }
 }
 
@@ -149,11 +193,17 @@ impl DecidedState for Catalog {
                 self.databases.remove(&name.to_ascii_lowercase());
                 self.views
                     .retain(|_, view| !view.name.database.eq_ignore_ascii_case(name));
+                self.grants_mut()
+                    .0
+                    .retain(|it| !it.database.eq_ignore_ascii_case(name));
             }
             Decision::DefineView { view } => {
                 drop(self.views.insert(view.name.key(), Arc::clone(view)))
             }
-            Decision::DropView { name } => drop(self.views.remove(&name.key())),
+            Decision::DropView { name } => {
+                self.views.remove(&name.key());
+                self.grants_mut().take_those_on(name);
+            }
             Decision::BeginTable {
                 table,
                 folder,
@@ -162,7 +212,11 @@ impl DecidedState for Catalog {
                 let (folder, since) = (folder.clone(), *since);
                 (self.unfinished).insert(*table, UnfinishedTable { folder, since });
             }
-            Decision::CreateTable { table } => {
+            Decision::CreateTable {
+                table,
+                successor_of,
+            } => {
+                successor_of.map(|it| self.dropped.remove(&it.dropped));
                 self.unfinished.remove(&table.id);
                 let stored = Arc::clone(table);
                 self.tables.insert(
@@ -173,8 +227,30 @@ impl DecidedState for Catalog {
                     },
                 );
             }
+            Decision::SetAside {
+                table: id,
+                at_unix_millis,
+            } => {
+                if let Some((table, grants)) = self.remove_table(id) {
+                    self.dropped.insert(
+                        *id,
+                        DroppedTable {
+                            table,
+                            at_unix_millis: *at_unix_millis,
+                            grants,
+                        },
+                    );
+                }
+            }
+            Decision::Undrop { table: id } => {
+                if let Some(DroppedTable { table, grants, .. }) = self.dropped.remove(id) {
+                    self.tables.insert(*id, table);
+                    self.grants_mut().0.extend(grants);
+                }
+            }
             Decision::DropTable { table } => {
-                let dropped = self.remove_table(table);
+                let set_aside = self.dropped.remove(table).map(|it| it.table);
+                let dropped = set_aside.or_else(|| Some(self.remove_table(table)?.0));
                 if let Some(Folder::InWarehouse(path)) =
                     dropped.as_ref().map(|it| &it.stored.folder)
                 {
@@ -183,9 +259,16 @@ impl DecidedState for Catalog {
             }
             Decision::Redefine { table } | Decision::TakeOver { table, .. } => {
                 if let Some(known) = self.tables.get_mut(&table.id) {
-                    known.stored = Arc::clone(table);
+                    let old = std::mem::replace(&mut known.stored, Arc::clone(table));
                     if let Decision::TakeOver { ledger, .. } = decision {
                         known.ledger = ledger.clone();
+                    }
+                    if old.definition.name != table.definition.name {
+                        let grants = self.grants_mut();
+                        let moved = grants.take_those_on(&old.definition.name).into_iter();
+                        grants
+                            .0
+                            .extend(moved.map(|it| it.on(&table.definition.name)));
                     }
                 }
             }
@@ -215,6 +298,22 @@ impl DecidedState for Catalog {
             }
             Decision::SetPosition { source, position } => {
                 self.positions.insert(source.clone(), position.clone());
+            }
+            Decision::Grant { grant } => drop(self.grants_mut().0.insert(grant.clone())),
+            Decision::Revoke { grant } => drop(self.grants_mut().0.remove(grant)),
+            Decision::EraseCaches {
+                table,
+                at_unix_millis,
+            } => {
+                self.erased.insert(*table, *at_unix_millis);
+                if self.erased.len() > ERASED_TABLES {
+                    let oldest = self
+                        .erased
+                        .iter()
+                        .min_by_key(|(_, at)| **at)
+                        .map(|(id, _)| *id);
+                    self.erased.retain(|id, _| Some(*id) != oldest);
+                }
             }
             Decision::ReleaseTimes { folder, after } => {
                 self.reserved_times.insert(folder.clone(), *after);

@@ -35,7 +35,7 @@ pub(crate) enum Custody {
     },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Folder {
     /// Relative, so that a warehouse can be moved or copied.

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::inline::CommitFiles;
 use super::{Commits, Definition, PositionChange, Proposal, Publication, TimelineChange};
-use crate::catalog::{Decision, Event};
+use crate::catalog::{Decision, Event, Succession};
 use crate::state::SideFile;
 use crate::table::{Decided, Table, TableEntry};
 
@@ -25,6 +25,8 @@ struct Part {
     table: Arc<Table>,
     redefinition: Option<Arc<TableEntry>>,
     is_new: bool,
+    /// Its folder still has the files of a dropped table.
+    is_successor: bool,
     /// For each of its events.
     files: Vec<CommitFiles>,
     /// For the last of them.
@@ -123,6 +125,7 @@ impl Commits {
         } = proposal;
         let (entry, mut redefinition, mut events) = (table.entry(), None, Vec::new());
         let is_new = matches!(definition, Definition::New { .. });
+        let mut successor_of = None;
         match definition {
             Definition::Same => {}
             Definition::Changed(changed) => {
@@ -132,7 +135,18 @@ impl Commits {
             }
             Definition::New { first_commit } => {
                 let table = Arc::clone(&entry.stored);
-                decisions.push(Decision::CreateTable { table });
+                successor_of = self
+                    .term
+                    .catalog()
+                    .dropped_in(&table.folder)
+                    .map(|it| Succession {
+                        dropped: it.table.stored.id,
+                        since: first_commit.requested,
+                    });
+                decisions.push(Decision::CreateTable {
+                    table,
+                    successor_of,
+                });
                 events.push(self.empty_commit(&entry, first_commit)?);
             }
         }
@@ -151,6 +165,7 @@ impl Commits {
             table,
             redefinition,
             is_new,
+            is_successor: successor_of.is_some(),
             files,
             side_file: side_file.flatten(),
         })
@@ -254,7 +269,9 @@ impl Commits {
 
 impl Part {
     async fn finish_files(&mut self) {
-        join_all(self.files.iter_mut().map(|it| it.finish(&self.table))).await;
+        // A successor's files are stored as it is published. Until then no later write begins.
+        let files = self.files.iter_mut().filter(|_| !self.is_successor);
+        join_all(files.map(|it| it.finish(&self.table))).await;
     }
 }
 

@@ -149,6 +149,9 @@ impl Commits {
             return Err(Error::unavailable("this coordinator no longer leads"));
         }
         let Some(event) = decided.event() else {
+            if let Some(succession) = decided.succession() {
+                table.clear_predecessor(succession.since).await?;
+            }
             let owner = self.owner_name(table);
             return table.publish_properties(&decided.info, &owner).await;
         };

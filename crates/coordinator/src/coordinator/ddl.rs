@@ -7,6 +7,7 @@ use grebe_storage::Store;
 use grebe_tasks::open_table_store;
 
 use super::Coordinator;
+use crate::catalog::Grant;
 use crate::ddl::Alteration;
 use crate::definition::TableSpec;
 use crate::definition::ViewDefinition;
@@ -64,13 +65,46 @@ impl Coordinator {
             .await
     }
 
-    pub async fn drop_table(&self, caller: &Caller, name: &TableName) -> Result<()> {
+    /// Says whether UNDROP can bring it back.
+    pub async fn drop_table(&self, caller: &Caller, name: &TableName) -> Result<bool> {
         self.check_no_source(name).await?;
         let (leader, locks) = self.alone_with(caller, name).await?;
         leader
             .term
             .run(leader.ddl.clone().drop_table(name.clone(), locks))
             .await
+    }
+
+    /// Also deletes the dropped tables of that name.
+    pub async fn purge_table(&self, caller: &Caller, name: &TableName) -> Result<()> {
+        self.check_no_source(name).await?;
+        let (leader, locks) = self.alone_with(caller, name).await?;
+        leader
+            .term
+            .run(leader.ddl.clone().purge_table(name.clone(), locks))
+            .await
+    }
+
+    pub async fn undrop_table(&self, caller: &Caller, name: &TableName) -> Result<()> {
+        self.check_not_mirrored(name).await?;
+        let (leader, locks) = self.alone_with(caller, name).await?;
+        leader.term.check_room().await?;
+        leader
+            .term
+            .run(leader.ddl.clone().undrop(name.clone(), locks))
+            .await
+    }
+
+    /// All are on one table, view or database.
+    pub async fn grant(&self, grants: Vec<Grant>) -> Result<()> {
+        let leader = self.leader_with_room().await?;
+        leader.term.run(leader.ddl.clone().grant(grants)).await
+    }
+
+    /// Gives the number of them that there were.
+    pub async fn revoke(&self, grants: Vec<Grant>) -> Result<usize> {
+        let leader = self.leader().await?;
+        leader.term.run(leader.ddl.clone().revoke(grants)).await
     }
 
     pub async fn rename_table(

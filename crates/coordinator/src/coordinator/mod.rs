@@ -1,5 +1,6 @@
 //! The coordinator as its callers see it: one handle that outlives its terms.
 
+mod access;
 mod ddl;
 mod services;
 mod sources;
@@ -12,6 +13,7 @@ use grebe_cluster::Membership;
 use grebe_hudi::FileView;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+pub use self::access::Access;
 use crate::catalog::{Position, ProducerState};
 use crate::definition::ViewDefinition;
 use crate::leader::Leader;
@@ -135,7 +137,7 @@ impl Coordinator {
         Ok(self.leader().await?.term.catalog().view(name))
     }
 
-    pub async fn views(&self, database: &str) -> Result<Vec<Arc<ViewDefinition>>> {
+    async fn views(&self, database: &str) -> Result<Vec<Arc<ViewDefinition>>> {
         let leader = self.leader().await?;
         let catalog = leader.term.catalog();
         Ok(catalog

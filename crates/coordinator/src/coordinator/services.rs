@@ -121,6 +121,15 @@ impl Coordinator {
             .await
     }
 
+    /// Leaves no value that was deleted or replaced before this call.
+    pub async fn purge_history(&self, name: &TableName) -> Result<CleanOutcome> {
+        let (leader, table) = self.writable(name).await?;
+        leader
+            .term
+            .run(leader.services.clone().purge_history(table))
+            .await
+    }
+
     /// Savepoints the commit requested at `commit`, or the latest, and gives that time.
     pub async fn create_savepoint(
         &self,

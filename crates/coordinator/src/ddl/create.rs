@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_hudi::{Instant, InstantTime, PROPERTIES_PATH, State, survey};
+use grebe_hudi::{Instant, InstantTime, PROPERTIES_PATH, State, list_timeline, survey};
 use grebe_storage::Store;
 use grebe_tasks::open_table_store;
 
@@ -13,7 +13,7 @@ use crate::catalog::{Custody, Decision, Folder, StoredTable};
 use crate::commits::{Definition, Proposal};
 use crate::definition::{TableDefinition, TableFormat, TableSpec};
 use crate::names::{TableName, check_name};
-use crate::table::{Table, TableEntry, write_action};
+use crate::table::{Table, TableEntry, instant_of, write_action};
 use crate::write::{Answer, Attempts, Staged, TableWrites, WriteOutcome};
 
 const RESERVED_DATABASE: &str = "information_schema";
@@ -53,7 +53,7 @@ impl Ddl {
         spec: TableSpec,
     ) -> Result<(Arc<TableEntry>, Vec<String>)> {
         let (spec, folder, store) = self.locate(spec)?;
-        if spec.format != TableFormat::Hudi || self.holds_table(&spec, &*store).await? {
+        if spec.format != TableFormat::Hudi || self.holds_table(&spec, &folder, &*store).await? {
             return self.attach(spec, folder, store).await;
         }
         if spec.location.is_some() && spec.columns.fields().is_empty() {
@@ -74,7 +74,7 @@ impl Ddl {
     /// Changes nothing, but fails if the table could not be created now.
     pub async fn plan_table(&self, spec: TableSpec) -> Result<NewTable> {
         let (spec, folder, store) = self.locate(spec)?;
-        if self.holds_table(&spec, &*store).await? {
+        if self.holds_table(&spec, &folder, &*store).await? {
             return Err(Error::invalid(format!(
                 "table {}: {} holds a Hudi table, and CREATE TABLE AS needs an empty folder",
                 spec.name,
@@ -87,7 +87,7 @@ impl Ddl {
     /// Creates a planned table, with the rows that were staged for it.
     pub async fn create(&self, table: &Arc<Table>, rows: Option<&mut Staged>) -> Result<Creation> {
         let entry = table.entry();
-        let (name, location) = (&entry.definition.name, &entry.info.location);
+        let name = &entry.definition.name;
         let _name = self.directory.name_turn(name).await;
         if self.term.catalog().database(&name.database)? != name.database {
             return Err(Error::not_found(format!(
@@ -100,11 +100,22 @@ impl Ddl {
         }
         self.check_no_view(name)?;
         let in_table = |error: Error| error.context(format_args!("table {name}"));
-        let _folder =
-            (self.take_folder(name, location, TableFormat::Hudi).await).map_err(in_table)?;
-        check_empty(&*table.store).await.map_err(in_table)?;
-
-        let now = self.term.env.unix_millis();
+        let folder = self
+            .take_folder(name, &entry.stored.folder, TableFormat::Hudi, true)
+            .await
+            .map_err(in_table)?;
+        let mut now = self.term.env.unix_millis();
+        match &folder.dropped {
+            None => check_empty(&*table.store).await.map_err(in_table)?,
+            // Only their times tell the files of the two tables apart.
+            Some(dropped) => {
+                let last = last_time_in(&*table.store).await.map_err(in_table)?;
+                now = now.max(
+                    last.max(dropped.table.ledger.latest)
+                        .map_or(0, |it| it.unix_millis() + 2),
+                );
+            }
+        }
         let completed = InstantTime::from_unix_millis(now)?;
         table.state.lock().note_time(completed);
         let first_commit = Instant {
@@ -188,8 +199,13 @@ impl Ddl {
     }
 
     /// Only a `LOCATION` can name a table that is to be attached.
-    async fn holds_table(&self, spec: &TableSpec, store: &dyn Store) -> Result<bool> {
-        if spec.location.is_none() {
+    async fn holds_table(
+        &self,
+        spec: &TableSpec,
+        folder: &Folder,
+        store: &dyn Store,
+    ) -> Result<bool> {
+        if spec.location.is_none() || self.term.catalog().dropped_in(folder).is_some() {
             return Ok(false);
         }
         let size = store.size(PROPERTIES_PATH).await;
@@ -233,7 +249,7 @@ impl Ddl {
         self.check_no_view(name)?;
         let in_table = |error: Error| error.context(format_args!("table {name}"));
         let _folder =
-            (self.take_folder(name, store.location(), spec.format).await).map_err(in_table)?;
+            (self.take_folder(name, &folder, spec.format, false).await).map_err(in_table)?;
         let (definition, notes) = match spec.format {
             TableFormat::HiveAcid | TableFormat::Parquet => TableDefinition::from_spec(&spec)?,
             TableFormat::Hudi => {
@@ -243,9 +259,10 @@ impl Ddl {
         };
         let entry = self.entry(definition, folder, Custody::Followed)?;
         let table = Arc::clone(&entry.stored);
-        (self
-            .term
-            .decide_in_catalog(vec![Decision::CreateTable { table }]))
+        (self.term.decide_in_catalog(vec![Decision::CreateTable {
+            table,
+            successor_of: None,
+        }]))
         .await?;
         (self.tables).insert(Arc::new(Table::new(Arc::clone(&entry), store)));
         Ok((entry, notes))
@@ -254,6 +271,12 @@ impl Ddl {
 
 pub(crate) fn name_is_taken(name: &TableName) -> Error {
     Error::already_exists(format!("table {name} already exists"))
+}
+
+async fn last_time_in(store: &dyn Store) -> Result<Option<InstantTime>> {
+    let (files, timeline) = (store.list("").await?, list_timeline(store).await?);
+    let of_files = files.iter().filter_map(|it| instant_of(&it.path));
+    Ok(of_files.chain(timeline.iter().map(|it| it.requested)).max())
 }
 
 async fn check_empty(store: &dyn Store) -> Result<()> {

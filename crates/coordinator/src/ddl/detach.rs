@@ -5,6 +5,7 @@ use std::sync::Arc;
 use grebe_base::{Error, ErrorKind, Result};
 
 use super::Ddl;
+use super::drop::Removal;
 use crate::catalog::Custody;
 use crate::locks::Locks;
 use crate::names::TableName;
@@ -14,8 +15,9 @@ impl Ddl {
     pub async fn detach(self: Arc<Self>, name: TableName, _exclusive: Locks) -> Result<()> {
         self.hand_back(&name).await?;
         let _name = self.directory.name_turn(&name).await;
-        self.remove_tables(vec![self.directory.table(&name)?], true, None)
+        self.remove_tables(vec![self.directory.table(&name)?], Removal::Detach, None)
             .await
+            .map(drop)
     }
 
     /// Settles a table that Grebe writes. The caller has locked it exclusively.
@@ -73,6 +75,7 @@ impl Ddl {
                 self.term.grace.as_secs()
             )));
         }
+        self.services.give_up_restore_points(table).await?;
         let now = self.times.next(table)?;
         table.sweep(&rolled_back, Some(now)).await.map(drop)
     }

@@ -6,10 +6,18 @@ use grebe_base::{Error, Result};
 use grebe_cluster::Share;
 
 use super::Ddl;
-use crate::catalog::Decision;
+use crate::catalog::{Decision, Folder};
 use crate::locks::Locks;
 use crate::names::{DEFAULT_DATABASE, TableName};
 use crate::table::Table;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Removal {
+    /// UNDROP can bring the table back.
+    SetAside,
+    Purge,
+    Detach,
+}
 
 impl Ddl {
     /// Drops the `locked` tables with it, and fails if it has others.
@@ -49,13 +57,51 @@ impl Ddl {
                 view.name.table
             )));
         }
-        self.remove_tables(tables, false, Some(&name)).await
+        self.remove_tables(tables, self.default_removal().await, Some(&name))
+            .await
+            .map(drop)
     }
 
-    pub async fn drop_table(self: Arc<Self>, name: TableName, _locks: Locks) -> Result<()> {
-        self.hand_back_if_attached(&name).await?;
-        let _turn = self.directory.name_turn(&name).await;
-        self.remove_tables(vec![self.directory.table(&name)?], false, None)
+    /// Says whether UNDROP can bring it back.
+    pub async fn drop_table(self: Arc<Self>, name: TableName, _locks: Locks) -> Result<bool> {
+        // The trial of storage is spared where there is no table.
+        self.directory.table(&name)?;
+        self.remove_table(&name, self.default_removal().await).await
+    }
+
+    /// Deletes the table of that name and the dropped ones, with all that the warehouse has of them.
+    pub async fn purge_table(self: Arc<Self>, name: TableName, _locks: Locks) -> Result<()> {
+        let mut purged = Vec::from_iter(self.dropped_as(&name).iter().map(|(it, _)| it.id));
+        if purged.is_empty() || self.tables.get(&name).is_some() {
+            purged.push(self.directory.table(&name)?.id());
+            self.remove_table(&name, Removal::Purge).await?;
+        }
+        let erase = async {
+            for table in purged {
+                self.purge(table).await?;
+                self.workers.erase_caches(table).await?;
+            }
+            self.term.checkpoint().await
+        };
+        erase.await.map_err(|cause| {
+            Error::unknown(format!(
+                "table {name} is dropped, but not all of it is deleted yet: {cause}"
+            ))
+        })
+    }
+
+    /// Whoever drops a table on full storage needs the room.
+    async fn default_removal(&self) -> Removal {
+        match self.term.is_nearly_full().await {
+            true => Removal::Purge,
+            false => Removal::SetAside,
+        }
+    }
+
+    async fn remove_table(&self, name: &TableName, removal: Removal) -> Result<bool> {
+        self.hand_back_if_attached(name).await?;
+        let _turn = self.directory.name_turn(name).await;
+        self.remove_tables(vec![self.directory.table(name)?], removal, None)
             .await
     }
 
@@ -66,19 +112,33 @@ impl Ddl {
         }
     }
 
-    /// The files of an attached table stay in any case. The caller has the turns of their names.
+    /// The files of an attached table stay in any case. The caller has the turns of their names. Says
+    /// whether all were set aside.
     pub(super) async fn remove_tables(
         &self,
         mut tables: Vec<Arc<Table>>,
-        detaches: bool,
+        removal: Removal,
         database: Option<&str>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         tables.sort_by_key(|table| table.id());
+        let detaches = removal == Removal::Detach;
         let keeps_files = |table: &Table| detaches || table.entry().is_attached();
+        let is_set_aside = |table: &Table| {
+            removal == Removal::SetAside
+                && !keeps_files(table)
+                && matches!(table.entry().stored.folder, Folder::InWarehouse(_))
+        };
         let decide = || {
-            let removals = tables.iter().map(|table| match keeps_files(table) {
-                true => Decision::Detach { table: table.id() },
-                false => Decision::DropTable { table: table.id() },
+            let at_unix_millis = self.term.env.unix_millis();
+            let removals = tables.iter().map(|table| {
+                match (table.id(), keeps_files(table), is_set_aside(table)) {
+                    (table, true, _) => Decision::Detach { table },
+                    (table, _, true) => Decision::SetAside {
+                        table,
+                        at_unix_millis,
+                    },
+                    (table, ..) => Decision::DropTable { table },
+                }
             });
             let database = database.map(|name| Decision::DropDatabase { name: name.into() });
             self.term
@@ -90,7 +150,9 @@ impl Ddl {
             no_events.push(table.deciding.write().await);
             // No event may be left half published in a folder that stays. In any other, the
             // commits under way are still acknowledged.
-            if table.is_loaded() && (keeps_files(table) || !table.backlog.has_failure()) {
+            if is_set_aside(table)
+                || table.is_loaded() && (keeps_files(table) || !table.backlog.has_failure())
+            {
                 self.commits.publish_backlog(table).await?;
             }
         }
@@ -110,9 +172,9 @@ impl Ddl {
             }
         }
         drop(no_purges);
-        for table in &tables {
+        for table in tables.iter().filter(|it| !is_set_aside(it)) {
             self.try_to_purge(table.id()).await;
         }
-        Ok(())
+        Ok(tables.iter().all(|it| is_set_aside(it)))
     }
 }

@@ -1,26 +1,34 @@
 //! Where a table may lie, and clearing the folders of those that are gone.
 
+use std::collections::BTreeSet;
+
 use grebe_base::{Error, Result};
 use grebe_cluster::Share;
 use grebe_hudi::PROPERTIES_PATH;
 use grebe_storage::Location;
 use grebe_tasks::open_table_store;
+use tokio::sync::OwnedRwLockWriteGuard;
 use uuid::Uuid;
 
 use super::Ddl;
-use crate::catalog::{Decision, Folder, UnfinishedTable};
+use crate::catalog::{Decision, DroppedTable, Folder, UnfinishedTable};
 use crate::definition::{TableFormat, TableSpec};
 use crate::names::TableName;
 use crate::table::is_written_since;
 use crate::term::{CONTROL_FOLDER, retry_briefly};
-use std::collections::BTreeSet;
 
 /// No other table is created in or around a folder while this lives.
-pub(super) struct TakenFolder<'a>(&'a Ddl, TableName);
+pub(super) struct TakenFolder<'a> {
+    ddl: &'a Ddl,
+    name: TableName,
+    /// The table that was set aside in it, which is not purged meanwhile.
+    pub dropped: Option<DroppedTable>,
+    no_purge: Option<OwnedRwLockWriteGuard<()>>,
+}
 
 impl Drop for TakenFolder<'_> {
     fn drop(&mut self) {
-        self.0.folders.taken.lock().remove(&self.1);
+        self.ddl.folders.taken.lock().remove(&self.name);
     }
 }
 
@@ -32,12 +40,14 @@ impl Ddl {
         // A table that was renamed keeps the folder of its first name. No name has a dash.
         let TableName { database, table } = &spec.name;
         let catalog = self.term.catalog();
-        let kept = catalog
+        let all = catalog
             .tables
             .values()
-            .filter(|it| !it.stored.attached && it.stored.definition.name != spec.name);
+            .map(|it| &it.stored)
+            .chain(catalog.dropped_tables());
+        let kept = all.filter(|it| !it.attached && it.definition.name != spec.name);
         let kept = BTreeSet::from_iter(
-            kept.map(|it| it.stored.folder.key())
+            kept.map(|it| it.folder.key())
                 .filter(|it| it.contains(table.as_str())),
         );
         drop(catalog);
@@ -96,13 +106,16 @@ impl Ddl {
         ))
     }
 
-    /// For the holder of the name's turn. What an earlier table has left there is deleted.
+    /// For the holder of the name's turn. What an earlier table has left there is deleted. One that
+    /// is set aside is in the way, unless the caller `inherits` just its folder.
     pub(super) async fn take_folder(
         &self,
         name: &TableName,
-        location: &Location,
+        folder: &Folder,
         format: TableFormat,
+        inherits: bool,
     ) -> Result<TakenFolder<'_>> {
+        let location = &folder.location(&self.term.warehouse)?;
         {
             let mut taken = self.folders.taken.lock();
             if let Some((other, _)) = taken.iter().find(|(_, it)| overlap(location, it)) {
@@ -112,7 +125,24 @@ impl Ddl {
             self.check_unshared(location, format)?;
             taken.insert(name.clone(), location.clone());
         }
-        let taken = TakenFolder(self, name.clone());
+        let mut taken = TakenFolder {
+            ddl: self,
+            name: name.clone(),
+            dropped: None,
+            no_purge: None,
+        };
+        let dropped = Vec::from_iter(self.term.catalog().dropped_tables().cloned());
+        for table in dropped {
+            if inherits && table.folder == *folder {
+                taken.no_purge = Some(self.folders.purge_turns.exclusive(table.id).await);
+                taken.dropped = self.term.catalog().dropped.get(&table.id).cloned();
+                taken.no_purge.take_if(|_| taken.dropped.is_none());
+            } else if overlap(location, &table.folder.location(&self.term.warehouse)?) {
+                let name = &table.definition.name;
+                let owner = format!("the dropped table {name}: run DROP TABLE {name} PURGE first");
+                return Err(Error::invalid(overlapping(location, &owner)));
+            }
+        }
         for (table, folder) in self.unpurged() {
             if overlap(location, &folder.location(&self.term.warehouse)?) {
                 self.purge(table).await.map_err(|cause| {
@@ -155,8 +185,15 @@ impl Ddl {
         }
     }
 
-    async fn purge(&self, table: Uuid) -> Result<()> {
+    pub(super) async fn purge(&self, table: Uuid) -> Result<()> {
         let _turn = self.folders.purge_turns.exclusive(table).await;
+        if self.term.catalog().dropped.contains_key(&table) {
+            let decide = || {
+                self.term
+                    .decide_in_catalog(vec![Decision::DropTable { table }])
+            };
+            self.term.making_room(Share::All, decide).await?;
+        }
         let (dropped, unfinished) = {
             let catalog = self.term.catalog();
             (
@@ -178,7 +215,8 @@ impl Ddl {
             let store = open(&folder)?;
             store.sweep_scratch().await?;
             let mut paths = Vec::from_iter(store.list("").await?.into_iter().map(|it| it.path));
-            let holds_table = paths.iter().any(|path| path == PROPERTIES_PATH);
+            let holds_table = paths.iter().any(|path| path == PROPERTIES_PATH)
+                && self.term.catalog().dropped_in(&folder).is_none();
             paths.retain(|path| !holds_table && is_written_since(path, since));
             store.delete(&paths).await?;
         } else {

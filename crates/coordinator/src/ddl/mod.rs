@@ -5,8 +5,10 @@ mod create;
 mod detach;
 mod drop;
 mod folders;
+mod grants;
 mod rename;
 mod sources;
+mod undrop;
 mod views;
 
 use std::collections::BTreeMap;
@@ -18,6 +20,7 @@ use uuid::Uuid;
 
 pub use self::alter::Alteration;
 pub(crate) use self::create::{Creation, NewTable, name_is_taken};
+pub use self::undrop::DROPPED_TABLES_STAY;
 use crate::commits::Commits;
 use crate::directory::Directory;
 use crate::names::TableName;

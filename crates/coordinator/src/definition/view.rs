@@ -56,4 +56,7 @@ pub struct ViewDefinition {
     /// The name of each column, and that which it had in the query when the view was made.
     pub columns: Vec<(String, String)>,
     pub comment: Option<String>,
+    /// Its maker, if that user could read only what was granted. It works while those grants last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reads_as: Option<String>,
 }

@@ -125,7 +125,7 @@ fn state_of(survey: &Survey) -> Result<TableState> {
     for (savepoint, completed, view) in &survey.savepoints {
         let saved = Saved {
             savepoint: savepoint.clone(),
-            contents: contents_of(view),
+            contents: Arc::new(contents_of(view)),
         };
         state.savepoints.insert(savepoint.commit, Arc::new(saved));
         state.ledger.savepoints.insert(savepoint.commit, *completed);

@@ -21,6 +21,7 @@ use crate::leader::{Leader, MAX_OPEN_WRITES};
 use crate::locks::LockManager;
 use crate::names::TableName;
 use crate::partitions::matching;
+use crate::snapshot::WayBack;
 use crate::table::TableEntry;
 use crate::transaction::Transaction;
 use crate::write::{Overwrite, Staged, WriteMode};
@@ -111,6 +112,17 @@ impl Write {
     pub fn by(mut self, who: &Identity) -> Self {
         self.staged.user = Some(Arc::clone(&who.user));
         self
+    }
+
+    /// For a write outside a transaction, whose rows will be the changes of `way_back`.
+    pub fn restore(&mut self, way_back: &WayBack) -> Result<()> {
+        self.leader
+            .term
+            .catalog()
+            .check_no_source(&self.staged.entry.definition.name)?;
+        (self.staged.mode, self.staged.restored) =
+            (WriteMode::Restore, Some(Arc::clone(&way_back.contents)));
+        Ok(())
     }
 
     /// With the columns that the rows are to have.

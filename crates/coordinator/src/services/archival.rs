@@ -10,6 +10,7 @@ use grebe_hudi::{Action, Instant, InstantTime, TableType};
 
 use super::Services;
 use crate::commits::{Proposal, TimelineChange};
+use crate::definition::Retention;
 use crate::state::TableState;
 use crate::table::Table;
 
@@ -53,8 +54,9 @@ impl Services {
                 .saturating_sub(1)
         };
         let savepoint = state.savepoints.keys().next();
-        let uncleaned =
-            active().find(|it| it.action == Action::ReplaceCommit && !is_cleaned(state, it));
+        // The files of replaced groups are moved away first, unless a retention is set for them.
+        let moves_files = settings.auto_clean && settings.retention == Retention::default();
+        let uncleaned = active().find(|it| !moves_files && hides_files(state, it));
         let count = (commits.len() - fewest)
             .min(unsettled.map_or(usize::MAX, last_before))
             .min(savepoint.map_or(usize::MAX, |time| commits.partition_point(|it| it < time)))
@@ -65,7 +67,14 @@ impl Services {
             return None;
         }
         let archived = active().take_while(|instant| instant.requested < commits[count]);
-        Some(archived.take(MOST_INSTANTS).collect())
+        // Without it, Spark would travel to cleaned times, and miss rows there.
+        let last_clean = active().rfind(|it| it.action == Action::Clean);
+        Some(
+            archived
+                .filter(|it| Some(*it) != last_clean)
+                .take(MOST_INSTANTS)
+                .collect(),
+        )
     }
 
     /// Instants under which a paused node may still write a file.
@@ -103,8 +112,8 @@ impl Services {
                 let mut staying = state
                     .active
                     .values()
-                    .skip(instants.len())
-                    .map(|it| it.instant);
+                    .map(|it| it.instant)
+                    .filter(|it| !instants.contains(it));
                 let first_staying = staying.find(Instant::is_commit).map(|it| it.requested);
                 let rolled_back = state.ledger.rolled_back.keys().copied();
                 let passed: Vec<_> = rolled_back
@@ -118,6 +127,13 @@ impl Services {
                 )
             };
             self.other_writers.check_none(table).await?;
+            let uncleaned = instants
+                .iter()
+                .rfind(|it| hides_files(&table.state.lock(), it));
+            if let Some(replace) = uncleaned {
+                self.move_replaced(table, replace.requested).await?;
+                continue;
+            }
             let may_have_strays = !swept.is_empty() || self.may_pass_strays(table, &instants);
             let strays_before = first_staying.filter(|_| may_have_strays);
             table.sweep(&swept, strays_before).await?;
@@ -131,12 +147,23 @@ impl Services {
     }
 }
 
-/// Whether no file is left of the groups that a replace commit hid.
-fn is_cleaned(state: &TableState, replace: &Instant) -> bool {
+/// Whether it is a replace commit, and files of the groups that it hid may lie in their partitions.
+fn hides_files(state: &TableState, instant: &Instant) -> bool {
     let baseline = &state.past.baseline;
     // An earlier compaction that completed later has a file in such a group too.
-    let mut retained = state.past.commits.iter();
-    baseline.doomed.is_empty()
-        && baseline.unused.is_empty()
-        && retained.all(|(commit, _)| commit.requested > replace.requested)
+    let is_cleaned = || {
+        baseline.unused.is_empty()
+            && state
+                .past
+                .commits
+                .iter()
+                .all(|(commit, _)| commit.requested > instant.requested)
+            && baseline
+                .restore_points
+                .iter()
+                .all(|it| Some(it.since) > instant.completion())
+    };
+    instant.action == Action::ReplaceCommit
+        && !(baseline.doomed.is_empty()
+            && (Some(instant.requested) <= baseline.moved_through || is_cleaned()))
 }

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use grebe_base::{Error, Result};
 use grebe_cluster::Share;
@@ -13,10 +14,13 @@ use grebe_hudi::{Clean, InstantTime};
 use grebe_tasks::{TombstoneFile, TombstoneMerge};
 
 use super::Services;
-use super::policy::{cleanable, tombstones_to_merge};
+use super::policy::tombstones_to_merge;
+use super::replaced::{moved_path, replaced_group};
+use super::restore_points::Stored;
+use super::retention::History;
 use crate::commits::{Proposal, TimelineChange};
 use crate::definition::Retention;
-use crate::state::TableState;
+use crate::state::{Baseline, TableState};
 use crate::table::{Table, checkpoint_path, data_file_instant};
 use crate::term::is_full;
 
@@ -34,6 +38,20 @@ pub struct CleanOutcome {
 }
 
 impl Services {
+    pub(super) fn history<'a>(
+        &self,
+        table: &Table,
+        state: &'a TableState,
+        retention: Retention,
+    ) -> History<'a> {
+        History {
+            past: &state.past,
+            retention,
+            live_bytes: state.live_bytes,
+            now_millis: self.times.clock(table),
+        }
+    }
+
     /// With `however_little`, any work at all counts.
     pub(super) fn cleaning_is_due(
         &self,
@@ -45,12 +63,8 @@ impl Services {
         if !settings.auto_clean || !self.cleaning_hold().is_zero() {
             return false;
         }
-        let (commits, bytes) = cleanable(
-            &state.past,
-            settings.retention,
-            state.live_bytes,
-            self.times.clock(table),
-        );
+        let history = self.history(table, state, settings.retention);
+        let (commits, bytes) = history.cleanable();
         if !however_little {
             return commits >= COMMITS_WORTH_A_CLEAN || bytes >= BYTES_WORTH_A_CLEAN;
         }
@@ -60,6 +74,7 @@ impl Services {
         );
         let mut tombstones = baseline.contents.tombstones.values().flatten();
         commits > 0
+            || history.expired_points() > 0
             || (state.may_have_garbage && !baseline.unused.is_empty())
             || !state.lingering.is_empty()
             || !baseline.doomed.is_empty()
@@ -88,18 +103,22 @@ impl Services {
         }
     }
 
+    pub(super) fn check_may_clean(&self) -> Result<()> {
+        match self.cleaning_hold() {
+            Duration::ZERO => Ok(()),
+            hold => Err(Error::unavailable(format!(
+                "queries that began under the former leader may still be running, so nothing is cleaned for another {} s",
+                hold.as_secs() + 1
+            ))),
+        }
+    }
+
     pub async fn clean_now(
         self: Arc<Self>,
         table: Arc<Table>,
         retention: Retention,
     ) -> Result<CleanOutcome> {
-        let hold = self.cleaning_hold();
-        if !hold.is_zero() {
-            return Err(Error::unavailable(format!(
-                "queries that began under the former leader may still be running, so nothing is cleaned for another {} s",
-                hold.as_secs() + 1
-            )));
-        }
+        self.check_may_clean()?;
         let _turn = self.cleaning_turn(&table).await;
         let _open = table.keep_open().await?;
         let mut outcome = self.clean(&table, retention).await?;
@@ -126,49 +145,98 @@ impl Services {
         retention: Retention,
     ) -> Result<CleanOutcome> {
         let requested = self.times.next_reserved(table).await?;
-        {
-            let state = &mut *table.state.lock();
-            let (count, _) = cleanable(
-                &state.past,
-                retention,
-                state.live_bytes,
-                self.times.clock(table),
-            );
-            state.past.fold(count)?;
-            state.checkpoint_is_stale |= count > 0;
-            state.may_have_garbage = true;
-        }
-        self.thin_tombstones(table, requested).await?;
+        let newest_point = self.fold_and_thin(table, retention, requested).await?;
+        self.thin_tombstones(table, requested, newest_point.as_ref(), false)
+            .await?;
+        let expired = self
+            .history(table, &table.state.lock(), retention)
+            .expired_points();
+        self.expire_points(table, expired).await?;
+        self.delete_unused(table, requested).await
+    }
 
-        let (mut baseline, garbage, clean) = {
+    /// For a table that is to be handed back. Another writer would not know of these files, and might
+    /// archive the commit that replaced them. The caller has the cleaning turn.
+    pub async fn give_up_restore_points(self: &Arc<Self>, table: &Arc<Table>) -> Result<()> {
+        let count = table.state.lock().past.baseline.restore_points.len();
+        if count > 0 {
+            let requested = self.times.next_reserved(table).await?;
+            self.expire_points(table, count).await?;
+            self.delete_unused(table, requested).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn delete_unused(
+        self: &Arc<Self>,
+        table: &Arc<Table>,
+        requested: InstantTime,
+    ) -> Result<CleanOutcome> {
+        let due = {
             let state = &mut *table.state.lock();
+            state.may_have_garbage = true;
             let garbage = unspared(state);
-            let is_due = state.checkpoint_is_stale || !garbage.is_empty();
-            let clean = is_due
-                .then(|| describe(state, requested, &garbage))
-                .flatten();
-            (state.past.baseline.clone(), garbage, clean)
+            (state.checkpoint_is_stale || !garbage.is_empty())
+                .then(|| (state.past.baseline.clone(), garbage))
         };
         let mut outcome = CleanOutcome::default();
-        if let Some(clean) = clean {
-            outcome = CleanOutcome {
-                requested: Some(requested),
-                files_deleted: clean.files.len(),
-                earliest_retained: Some(clean.earliest_retained),
+        if let Some((mut baseline, garbage)) = due {
+            let view = table.view();
+            let may_have_moved = |path: &&String| {
+                data_file_instant(path) <= baseline.moved_through
+                    && replaced_group(path, &view).is_some()
             };
+            let moved = Vec::from_iter(
+                garbage
+                    .iter()
+                    .filter(may_have_moved)
+                    .map(|path| moved_path(path)),
+            );
+            drop(view);
+            let data_files = garbage
+                .iter()
+                .filter(|it| data_file_instant(it).is_some())
+                .cloned()
+                .collect();
             baseline.unused.retain(|path| !garbage.contains(path));
-            baseline.doomed.extend(garbage);
-            baseline
-                .doomed
-                .extend(table.state.lock().ledger.checkpoint.map(checkpoint_path));
-            let path = checkpoint_path(requested);
-            // If the clean is not decided, the next one deletes this.
-            table.state.lock().past.baseline.unused.insert(path.clone());
-            table.put_side_file(&path, &baseline).await?;
-            let change = TimelineChange::Clean(clean, baseline);
-            self.commits.commit(Proposal::new(table, change)).await?;
+            baseline.doomed.extend(garbage.into_iter().chain(moved));
+            outcome = self
+                .commit_clean(table, requested, baseline, data_files)
+                .await?;
         }
         table.state.lock().may_have_garbage = false;
+        self.delete_doomed(table).await.map(|()| outcome)
+    }
+
+    /// Stores `baseline` as the checkpoint, and tells other engines that `files` are about to go.
+    pub(super) async fn commit_clean(
+        self: &Arc<Self>,
+        table: &Arc<Table>,
+        requested: InstantTime,
+        mut baseline: Baseline,
+        files: Vec<String>,
+    ) -> Result<CleanOutcome> {
+        let Some(clean) = describe(&table.state.lock(), &baseline, requested, files) else {
+            return Ok(CleanOutcome::default());
+        };
+        let outcome = CleanOutcome {
+            requested: Some(requested),
+            files_deleted: clean.files.len(),
+            earliest_retained: Some(clean.earliest_retained),
+        };
+        baseline
+            .doomed
+            .extend(table.state.lock().ledger.checkpoint.map(checkpoint_path));
+        let path = checkpoint_path(requested);
+        // If the clean is not decided, the next one deletes this.
+        table.state.lock().past.baseline.unused.insert(path.clone());
+        table.put_side_file(&path, &baseline).await?;
+        let change = TimelineChange::Clean(clean, baseline);
+        self.commits.commit(Proposal::new(table, change)).await?;
+        Ok(outcome)
+    }
+
+    pub(super) async fn delete_doomed(&self, table: &Table) -> Result<()> {
         // Other engines must hear of an earlier clean before its files go.
         if table.backlog.has_failure() {
             self.commits.publish_backlog(table).await?;
@@ -179,14 +247,17 @@ impl Services {
             table.state.lock().past.baseline.doomed.clear();
             self.workers.forget(table.id(), Some(doomed));
         }
-        Ok(outcome)
+        Ok(())
     }
 
-    /// Drops the baseline's expired tombstone files, and merges its small ones.
-    async fn thin_tombstones(
+    /// Drops the baseline's expired tombstone files, and merges its small ones. With `hashes_keys`, it
+    /// leaves none that has the keys themselves.
+    pub(super) async fn thin_tombstones(
         self: &Arc<Self>,
         table: &Arc<Table>,
         instant: InstantTime,
+        newest_point: Option<&Stored>,
+        hashes_keys: bool,
     ) -> Result<()> {
         let expired_through = self.times.tombstones_expired_through(table);
         let lanes = table.state.lock().past.baseline.contents.tombstones.clone();
@@ -198,7 +269,10 @@ impl Services {
             if !expired.is_empty() {
                 replacements.push((expired, None));
             }
-            let files = tombstones_to_merge(&live).to_vec();
+            let files = match hashes_keys {
+                true => live.into_iter().filter(|it| !it.is_hashed).collect(),
+                false => tombstones_to_merge(&live).to_vec(),
+            };
             if files.is_empty() {
                 continue;
             }
@@ -208,6 +282,7 @@ impl Services {
                 number,
                 files: files.clone(),
                 expired_through,
+                hashes_keys,
             };
             let merged = self.workers.run_at_owner(lane, task).await?;
             replacements.push((files, merged));
@@ -232,21 +307,27 @@ impl Services {
                 .unused
                 .extend(files.into_iter().map(|file| file.path));
         }
-        state.checkpoint_is_stale = true;
+        if let Some((path, contents)) = newest_point {
+            state.past.baseline.leave_to_point(path, contents);
+        }
+        (state.checkpoint_is_stale, state.may_have_garbage) = (true, true);
         Ok(())
     }
 }
 
-/// The unused files that no savepoint needs.
+/// The unused files that no savepoint or running statement needs.
 fn unspared(state: &mut TableState) -> BTreeSet<String> {
     let mut garbage = state.past.baseline.unused.clone();
     state.lingering.retain(|saved| saved.strong_count() > 0);
     if !garbage.is_empty() {
         let lingering = state.lingering.iter().filter_map(Weak::upgrade);
-        for saved in state.savepoints.values().cloned().chain(lingering) {
-            for path in saved.contents.paths() {
-                garbage.remove(&path);
-            }
+        for contents in state
+            .savepoints
+            .values()
+            .map(|it| Arc::clone(&it.contents))
+            .chain(lingering)
+        {
+            contents.spare_in(&mut garbage);
         }
     }
     garbage
@@ -254,24 +335,25 @@ fn unspared(state: &mut TableState) -> BTreeSet<String> {
 
 fn describe(
     state: &TableState,
+    baseline: &Baseline,
     requested: InstantTime,
-    garbage: &BTreeSet<String>,
+    files: Vec<String>,
 ) -> Option<Clean> {
-    let horizon = state.past.baseline.horizon.map(|horizon| horizon.requested);
+    let horizon = baseline.horizon.map(|horizon| horizon.requested);
     let times = state
         .past
         .commits
         .iter()
         .map(|(commit, _)| commit.requested);
-    let earliest_retained = times.clone().next().max(horizon)?;
+    let earliest_retained = times
+        .clone()
+        .next()
+        .max(horizon)
+        .max(baseline.moved_through)?;
     Some(Clean {
         requested,
         earliest_retained,
         last_commit: times.max().unwrap_or(earliest_retained),
-        files: (garbage
-            .iter()
-            .filter(|it| data_file_instant(it).is_some())
-            .cloned())
-        .collect(),
+        files,
     })
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_hudi::{Action, FileSlice, Instant, Operation, State, clustering_plan_avro};
+use grebe_hudi::{Action, FileSlice, FileView, Instant, Operation, State, clustering_plan_avro};
 use grebe_tasks::Clustering;
 
 use super::Services;
@@ -31,6 +31,15 @@ pub struct ClusteringOutcome {
 struct Regrouping {
     inputs: Vec<Arc<FileSlice>>,
     outputs: u64,
+}
+
+impl Regrouping {
+    fn of_one(slice: &Arc<FileSlice>) -> Self {
+        Self {
+            inputs: vec![Arc::clone(slice)],
+            outputs: 1,
+        }
+    }
 }
 
 /// Without an order, only the groups that are far from the target size are worth rewriting.
@@ -73,13 +82,61 @@ impl Services {
         partitions: BTreeSet<String>,
         order: Vec<String>,
     ) -> Result<ClusteringOutcome> {
-        let _turn = self.compaction_turn(&table).await;
+        let plan = |view: &FileView| {
+            let (target, group_rows) = (
+                table.info().target_file_bytes,
+                self.workers.membership().group_rows.max(1),
+            );
+            let regrouped = |partition: &String| {
+                regroup(
+                    view.slices_in(partition),
+                    !order.is_empty(),
+                    target,
+                    group_rows,
+                )
+            };
+            // A bucket stays one group, whatever its size, so it can only be sorted.
+            match table.info().config.buckets {
+                None => partitions.iter().filter_map(regrouped).collect(),
+                Some(_) if order.is_empty() => Vec::new(),
+                Some(_) => partitions
+                    .iter()
+                    .flat_map(|it| view.slices_in(it))
+                    .map(Regrouping::of_one)
+                    .collect(),
+            }
+        };
+        self.cluster_by(&table, plan, &order).await
+    }
+
+    /// Writes each chosen file group anew, with the table's present columns.
+    pub(super) async fn rewrite_groups(
+        self: &Arc<Self>,
+        table: &Arc<Table>,
+        chosen: impl Fn(&FileSlice) -> bool,
+    ) -> Result<()> {
+        let plan = |view: &FileView| {
+            view.slices()
+                .filter(|it| chosen(it))
+                .map(Regrouping::of_one)
+                .collect()
+        };
+        self.cluster_by(table, plan, &[]).await.map(drop)
+    }
+
+    async fn cluster_by(
+        self: &Arc<Self>,
+        table: &Arc<Table>,
+        plan: impl Fn(&FileView) -> Vec<Regrouping>,
+        order: &[String],
+    ) -> Result<ClusteringOutcome> {
+        let _turn = self.compaction_turn(table).await;
         let _open = table.keep_open().await?;
-        self.run_plans(&table, Priority::Foreground).await?;
+        self.run_plans(table, Priority::Foreground).await?;
         let mut tries = 1;
         loop {
             match self
-                .try_clustering(&table, &partitions, &order, tries == TRIES)
+                .try_clustering(table, &plan, order, tries == TRIES)
                 .await
             {
                 Err(cause) if cause.kind() == ErrorKind::Aborted && tries < TRIES => tries += 1,
@@ -91,38 +148,13 @@ impl Services {
     async fn try_clustering(
         self: &Arc<Self>,
         table: &Arc<Table>,
-        partitions: &BTreeSet<String>,
+        plan: &impl Fn(&FileView) -> Vec<Regrouping>,
         order: &[String],
         holds_writers: bool,
     ) -> Result<ClusteringOutcome> {
         let no_writes = self.writes.turn_alone(table).await?;
         let (view, _pin) = table.pinned_view();
-        let (target, group_rows) = (
-            table.info().target_file_bytes,
-            self.workers.membership().group_rows.max(1),
-        );
-        let plan = |partition: &String| {
-            regroup(
-                view.slices_in(partition),
-                !order.is_empty(),
-                target,
-                group_rows,
-            )
-        };
-        // A bucket stays one group, whatever its size, so it can only be sorted.
-        let sorted_bucket = |slice: &Arc<FileSlice>| Regrouping {
-            inputs: vec![Arc::clone(slice)],
-            outputs: 1,
-        };
-        let plan: Vec<_> = match table.info().config.buckets {
-            None => partitions.iter().filter_map(plan).collect(),
-            Some(_) if order.is_empty() => Vec::new(),
-            Some(_) => (partitions
-                .iter()
-                .flat_map(|it| view.slices_in(it))
-                .map(sorted_bucket))
-            .collect(),
-        };
+        let plan = plan(&view);
         if plan.is_empty() {
             return Ok(ClusteringOutcome::default());
         }

@@ -72,7 +72,7 @@ impl Services {
         }
     }
 
-    async fn mend_key_files(&self, table: &Arc<Table>) -> Result<()> {
+    pub(super) async fn mend_key_files(&self, table: &Arc<Table>) -> Result<()> {
         let open = table.keep_open().await?;
         let listed = table.store.list(KEY_FILE_FOLDER).await?.into_iter();
         let stored: BTreeSet<_> = listed.map(|file| file.path).collect();

@@ -9,8 +9,12 @@ mod cleaning;
 mod clustering;
 mod compaction;
 mod compaction_log;
+mod erasure;
 mod indexing;
 mod policy;
+mod replaced;
+mod restore_points;
+mod retention;
 mod savepoints;
 mod schedule;
 

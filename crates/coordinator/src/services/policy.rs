@@ -1,13 +1,11 @@
-//! What to compact, clean and merge: plain functions of a table's state and settings.
+//! What to compact and merge: plain functions of a table's state and settings.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use grebe_hudi::FileSlice;
 use grebe_tasks::TombstoneFile;
 
-use crate::definition::{Retention, TableSettings};
-use crate::state::Past;
+use crate::definition::TableSettings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CompactionKind {
@@ -105,45 +103,6 @@ impl Pressure {
     }
 }
 
-const DEFAULT_COMMITS: usize = 10;
-const HOUR: Duration = Duration::from_secs(60 * 60);
-const LEAST_OLD_BYTES: u64 = 1 << 30;
-/// The coordinator keeps each retained commit in memory.
-const MOST_DEFAULT_COMMITS: usize = 50_000;
-
-/// How many of the oldest commits may be folded into the baseline, and the bytes that frees.
-pub(super) fn cleanable(
-    past: &Past,
-    retention: Retention,
-    live_bytes: u64,
-    now_millis: i64,
-) -> (usize, u64) {
-    let (mut count, mut freed) = (0, 0);
-    for (commit, bytes) in past.commits.iter().take(past.unpinned()) {
-        let later = past.commits.len() - count - 1;
-        let age = (now_millis - commit.completed.unix_millis()).max(0) as u64;
-        let is_older = |hours: u64| age >= hours.saturating_mul(HOUR.as_millis() as u64);
-        let goes = match retention {
-            Retention {
-                commits: None,
-                hours: None,
-            } => {
-                let too_large = past.superseded_bytes - freed > LEAST_OLD_BYTES.max(3 * live_bytes);
-                later >= DEFAULT_COMMITS
-                    && (is_older(1) || too_large || later >= MOST_DEFAULT_COMMITS)
-            }
-            Retention { commits, hours } => {
-                later as u64 >= commits.unwrap_or(1) && hours.is_none_or(is_older)
-            }
-        };
-        if !goes {
-            break;
-        }
-        (count, freed) = (count + 1, freed + bytes);
-    }
-    (count, freed)
-}
-
 const TOMBSTONE_FILES_TO_MERGE: usize = 8;
 
 /// The latest files of a lane, if enough are of a size. Leaving the much larger, older ones out
@@ -164,23 +123,17 @@ pub(super) fn tombstones_to_merge(files: &[TombstoneFile]) -> &[TombstoneFile] {
 
 #[cfg(test)]
 mod tests {
-    use grebe_hudi::{CommitMetadata, DataFile, InstantTime, Operation};
+    use grebe_hudi::{DataFile, InstantTime};
 
     use super::CompactionKind::*;
     use super::*;
-    use crate::state::Commit;
 
     const MIB: u64 = 1 << 20;
-    const MINUTE: i64 = 60_000;
-
-    fn time(minute: i64) -> InstantTime {
-        InstantTime::from_unix_millis(minute * MINUTE).unwrap()
-    }
 
     fn slice(base_bytes: u64, logs: usize, log_bytes: u64) -> FileSlice {
         let file = |size| DataFile {
             name: String::new(),
-            instant: time(1),
+            instant: InstantTime::from_unix_millis(1).unwrap(),
             size,
             rows: 1,
         };
@@ -253,42 +206,5 @@ mod tests {
             ..default
         };
         assert_eq!(shares(300, 10 * MIB, &off).1, 0.0);
-    }
-
-    /// One commit each minute, each superseding `bytes`.
-    fn past_of(commits: i64, bytes: u64) -> Past {
-        let mut past = Past::default();
-        for minute in 1..=commits {
-            let metadata = CommitMetadata::new(Operation::Upsert, String::new());
-            past.push(
-                Commit::new(time(minute), time(minute), &metadata).unwrap(),
-                bytes,
-            );
-        }
-        past
-    }
-
-    #[test]
-    fn by_default_ten_commits_and_an_hour_stay_unless_they_are_too_large() {
-        let count = |past: &Past, live, minute| {
-            cleanable(past, Retention::default(), live, minute * MINUTE).0
-        };
-        assert_eq!(count(&past_of(100, 1), 1, 100), 40);
-        assert_eq!(count(&past_of(100, 1), 1, 1000), 90);
-        assert_eq!(count(&past_of(50, 64 * MIB), 1, 50), 34);
-        assert_eq!(count(&past_of(50, 64 * MIB), 640 * MIB, 50), 20);
-    }
-
-    #[test]
-    fn a_set_retention_replaces_the_default_and_a_pin_beats_both() {
-        let count = |past: &Past, commits, hours| {
-            cleanable(past, Retention { commits, hours }, 1, 200 * MINUTE).0
-        };
-        let mut past = past_of(200, 1);
-        assert_eq!(count(&past, Some(2), None), 198);
-        assert_eq!(count(&past, None, Some(2)), 80);
-        assert_eq!(count(&past, Some(150), Some(2)), 50);
-        past.pin(7);
-        assert_eq!(count(&past, Some(2), None), 7);
     }
 }

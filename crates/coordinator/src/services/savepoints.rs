@@ -12,7 +12,7 @@ use super::Services;
 use super::compaction::Priority;
 use crate::commits::{Proposal, TimelineChange};
 use crate::locks::Locks;
-use crate::state::{Baseline, Horizon, Saved, TableState};
+use crate::state::{Baseline, Contents, Horizon, Saved, TableState};
 use crate::table::{Table, checkpoint_path, data_file_instant, savepoint_path};
 
 /// Each is kept in memory with all of its file names.
@@ -41,7 +41,7 @@ impl Services {
         drop(no_writes);
 
         let saved = Saved {
-            contents: replay.contents_with(|it| it.requested <= commit)?,
+            contents: Arc::new(replay.contents_with(|it| it.requested <= commit)?),
             savepoint: Savepoint {
                 commit,
                 user,
@@ -99,14 +99,15 @@ impl Services {
                 files,
             };
             let baseline = Baseline {
-                contents: saved.contents.clone(),
+                contents: Contents::clone(&saved.contents),
                 commits: state.past.latest(),
                 horizon: Some(Horizon {
                     requested,
                     completed: requested,
                 }),
                 unused,
-                doomed: Vec::new(),
+                moved_through: state.past.baseline.moved_through,
+                ..Baseline::default()
             };
             (
                 restore,
@@ -186,6 +187,11 @@ fn savable_commit(state: &TableState, asked: Option<InstantTime>) -> Result<Inst
     let is_latest = !commits_after(state, commit);
     if !is_latest {
         state.past.check_as_of(commit)?;
+    }
+    if Some(commit) < state.past.baseline.moved_through {
+        return Err(Error::invalid(format!(
+            "commit {commit} is about to be archived, so it can get no savepoint"
+        )));
     }
     Ok(commit)
 }

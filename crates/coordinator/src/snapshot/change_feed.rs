@@ -1,13 +1,13 @@
 //! The change feed of a range of commits, as the slices to compare.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use grebe_base::{Error, Result};
-use grebe_hudi::{FileSlice, FileView, InstantTime};
+use grebe_hudi::InstantTime;
 use grebe_tasks::{ChangeRequest, TableInfo};
 
 use super::Snapshot;
+use super::earlier::change_requests;
 use crate::state::{Commit, Contents, Replay};
 use crate::table::Pin;
 
@@ -88,33 +88,19 @@ impl ChangeFeed {
         }
     }
 
-    /// One request for each lane, since a key never moves between lanes.
     fn advance(&mut self, commit: &Commit) -> Result<Vec<ChangeRequest>> {
         if commit.is_service() || Some(commit.completed) <= self.after {
             return self.contents.apply(commit).map(|_| Vec::new());
         }
         let before = self.contents.view.clone();
         self.contents.apply(commit)?;
-        let mut lanes = BTreeMap::<_, Vec<_>>::new();
-        for (partition, id) in commit.groups() {
-            let lane = (!self.table.config.table_wide_key).then_some(partition);
-            lanes.entry(lane).or_default().push((partition, id));
-        }
-        let request = |groups: Vec<(&str, &str)>| {
-            let slices = |view: &FileView| -> Vec<Arc<FileSlice>> {
-                let found = groups
-                    .iter()
-                    .filter_map(|(partition, id)| view.slice(partition, id));
-                found.cloned().collect()
-            };
-            ChangeRequest {
-                table: Arc::clone(&self.table),
-                instant: commit.requested,
-                before: slices(&before),
-                after: slices(&self.contents.view),
-            }
-        };
-        Ok(lanes.into_values().map(request).collect())
+        Ok(change_requests(
+            &self.table,
+            Some(commit.requested),
+            commit.groups(),
+            &before,
+            &self.contents.view,
+        ))
     }
 }
 

@@ -1,6 +1,7 @@
 //! A table at one moment, and its history up to then.
 
 mod change_feed;
+mod earlier;
 mod overlay;
 mod read;
 
@@ -16,9 +17,10 @@ use grebe_tasks::TableInfo;
 use tokio_util::sync::CancellationToken;
 
 pub use self::change_feed::{ChangeFeed, CommitChanges};
+pub use self::earlier::WayBack;
 pub(crate) use self::overlay::Overlay;
 pub use self::read::{QueryKind, TableRead};
-use crate::state::{Commit, Past, Replay, TimelineEntry};
+use crate::state::{Commit, Contents, Past, Replay, TimelineEntry};
 use crate::table::{Pin, TableEntry, Version};
 use crate::workers::Workers;
 
@@ -33,6 +35,9 @@ pub struct Snapshot {
     entry: Arc<TableEntry>,
     /// A transaction's own writes.
     overlay: Option<Arc<Overlay>>,
+    /// What [`Self::recall`] has fetched or pinned.
+    recalled: BTreeMap<InstantTime, Arc<Contents>>,
+    recall_pins: Vec<Arc<Pin>>,
     membership: Arc<Membership>,
     env: Env,
     term_ending: CancellationToken,
@@ -50,6 +55,8 @@ impl Snapshot {
             entry: Arc::clone(&version.entry),
             version,
             overlay: None,
+            recalled: BTreeMap::new(),
+            recall_pins: Vec::new(),
             membership: workers.membership(),
             env: workers.term.env.clone(),
             term_ending: workers.term.ending.clone(),
@@ -167,7 +174,7 @@ impl Snapshot {
         self.version.table.timeline()
     }
 
-    /// The archived instants, then the active ones.
+    /// The archived instants and the active ones, oldest first.
     pub async fn whole_timeline(&self) -> Result<Vec<TimelineEntry>> {
         let table = &self.version.table;
         let _files_stay = table.history_files.read().await;
@@ -185,7 +192,9 @@ impl Snapshot {
         active
             .iter()
             .for_each(|entry| drop(entries.remove(&entry.instant.requested)));
-        Ok(entries.into_values().chain(active).collect())
+        let mut whole = Vec::from_iter(entries.into_values().chain(active));
+        whole.sort_by_key(|entry| entry.instant.requested);
+        Ok(whole)
     }
 }
 

@@ -8,7 +8,7 @@ use grebe_hudi::{FileSlice, FileView, InstantTime, TableType};
 use grebe_tasks::TableInfo;
 
 use super::{Overlay, Snapshot, check_order};
-use crate::state::{Commit, Past, Replay, Saved};
+use crate::state::{Commit, Contents, Past, Replay};
 use crate::table::Pin;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -36,7 +36,8 @@ pub struct TableRead {
     groups: Option<BTreeSet<(String, String)>>,
     base_files_only: bool,
     pin: Arc<Pin>,
-    savepoint: Option<Arc<Saved>>,
+    /// Of a savepoint or a restore point.
+    kept: Option<Arc<Contents>>,
     /// Workers hold its rows while it lives.
     overlay: Option<Arc<Overlay>>,
 }
@@ -57,7 +58,7 @@ impl Snapshot {
             groups: None,
             base_files_only: *kind == QueryKind::ReadOptimized,
             pin: Arc::clone(&self.version.pin),
-            savepoint: None,
+            kept: None,
         };
         match *kind {
             // Uncommitted rows of a merge-on-read table are bound for logs.
@@ -69,16 +70,9 @@ impl Snapshot {
                 }
             }
             QueryKind::AsOf(time) => {
-                read.savepoint = self
-                    .version
-                    .table
-                    .state
-                    .lock()
-                    .savepoints
-                    .get(&time)
-                    .cloned();
-                if let Some(saved) = &read.savepoint {
-                    read.view = saved.contents.view.clone();
+                read.kept = self.kept_contents(time);
+                if let Some(contents) = &read.kept {
+                    read.view = contents.view.clone();
                     return Ok(read);
                 }
                 let counts = |commit: &Commit| commit.requested <= time;

@@ -129,22 +129,36 @@ impl Superseded {
     }
 
     pub fn paths(&self) -> impl Iterator<Item = String> {
-        paths(self.slices.iter(), self.tombstones.iter())
+        files(self.slices.iter(), self.tombstones.iter()).map(|(path, _)| path)
     }
 }
 
-fn paths<'a>(
+fn files<'a>(
     slices: impl Iterator<Item = &'a Arc<FileSlice>>,
     tombstones: impl Iterator<Item = &'a TombstoneFile>,
-) -> impl Iterator<Item = String> {
-    let data = slices.flat_map(|it| it.files().map(|file| file_path(&it.partition, &file.name)));
-    data.chain(tombstones.map(|file| file.path.clone()))
+) -> impl Iterator<Item = (String, u64)> {
+    let data = slices.flat_map(|it| {
+        it.files()
+            .map(|file| (file_path(&it.partition, &file.name), file.size))
+    });
+    data.chain(tombstones.map(|file| (file.path.clone(), file.size)))
 }
 
 impl Contents {
-    /// Every file, from the table's root.
+    /// The path of each from the table's root, and its size.
+    pub fn files(&self) -> impl Iterator<Item = (String, u64)> {
+        files(self.view.slices(), self.tombstones.values().flatten())
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = String> {
-        paths(self.view.slices(), self.tombstones.values().flatten())
+        self.files().map(|(path, _)| path)
+    }
+
+    /// Takes its files out of those that are to be deleted.
+    pub fn spare_in(&self, garbage: &mut BTreeSet<String>) {
+        for path in self.paths() {
+            garbage.remove(&path);
+        }
     }
 
     pub fn apply(&mut self, commit: &Commit) -> Result<Superseded> {

@@ -15,6 +15,7 @@ use grebe_hudi::{
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::contents::{Commit, Contents, Superseded, TombstoneChanges};
+pub use self::past::RestorePoint;
 pub(crate) use self::past::{Baseline, Horizon, Past, Replay};
 use crate::catalog::{Event, Ledger};
 
@@ -59,7 +60,7 @@ impl TimelineEntry {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Saved {
     pub savepoint: Savepoint,
-    pub contents: Contents,
+    pub contents: Arc<Contents>,
 }
 
 /// The commits that an attached table had when it was taken over, as a survey of its files gave them.
@@ -88,8 +89,8 @@ pub(crate) struct TableState {
     pub pending: BTreeMap<InstantTime, Instant>,
     pub compactions: BTreeMap<InstantTime, Arc<CompactionPlan>>,
     pub savepoints: BTreeMap<InstantTime, Arc<Saved>>,
-    /// Deleted savepoints that a query may still be reading.
-    pub lingering: Vec<Weak<Saved>>,
+    /// Versions that a statement may still be reading, though no pin or savepoint keeps them.
+    pub lingering: Vec<Weak<Contents>>,
     /// Some of the baseline's unused files may no longer be spared.
     pub may_have_garbage: bool,
     /// The baseline has moved since it was stored.
@@ -204,7 +205,8 @@ impl TableState {
             }
             Event::DeleteSavepoint { commit, .. } => {
                 let deleted = self.savepoints.remove(commit);
-                self.lingering.extend(deleted.as_ref().map(Arc::downgrade));
+                self.lingering
+                    .extend(deleted.map(|it| Arc::downgrade(&it.contents)));
             }
             Event::Clean { .. } | Event::Savepoint { .. } => {}
         }
@@ -258,6 +260,14 @@ impl TableState {
         operations
             .map(|it| (&*it.partition, &*it.file_id))
             .collect()
+    }
+
+    /// The cleaner spares their files for as long as the result lives.
+    pub fn spare(&mut self, contents: Contents) -> Arc<Contents> {
+        let contents = Arc::new(contents);
+        self.lingering.retain(|it| it.strong_count() > 0);
+        self.lingering.push(Arc::downgrade(&contents));
+        contents
     }
 
     pub fn tombstone_lanes(&self) -> impl Iterator<Item = &str> {

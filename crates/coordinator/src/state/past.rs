@@ -1,7 +1,8 @@
 //! The part of a table's past that can still be read: a baseline, and the commits since.
 //!
 //! Commits are numbered from 1 in the order of their completion. Cleaning folds the oldest into
-//! the baseline, which frees the files that they superseded. A pin holds the baseline back.
+//! the baseline, which frees the files that they superseded. A pin holds the baseline back. Before
+//! the baseline, only restore points can be read.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -24,6 +25,53 @@ pub(crate) struct Baseline {
     pub unused: BTreeSet<String>,
     /// Files whose deletion is decided, and perhaps done.
     pub doomed: Vec<String>,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restore_points: Vec<RestorePoint>,
+    /// The file groups that were replaced up to this requested time have left their partitions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_through: Option<InstantTime>,
+}
+
+/// A version of the table from before the baseline. Its contents are on storage only.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RestorePoint {
+    /// It is the table as of any time from this one on, and before `until`.
+    pub since: InstantTime,
+    pub until: InstantTime,
+    /// Of its side file.
+    pub(crate) path: String,
+    /// Of the files that nothing later needs.
+    pub(crate) bytes: u64,
+}
+
+impl RestorePoint {
+    /// The table has been replaced, and its files can no longer be read.
+    pub(crate) fn is_void(&self) -> bool {
+        self.until <= self.since
+    }
+}
+
+impl Baseline {
+    pub fn usable_points(&self) -> impl DoubleEndedIterator<Item = &RestorePoint> {
+        self.restore_points.iter().filter(|it| !it.is_void())
+    }
+
+    pub fn point_at(&self, time: InstantTime) -> Option<&RestorePoint> {
+        self.usable_points()
+            .find(|it| (it.since..it.until).contains(&time))
+    }
+
+    /// Leaves those unused files to the restore point at `path` that its `contents` have. They
+    /// become unused again when it expires.
+    pub fn leave_to_point(&mut self, path: &str, contents: &Contents) {
+        if let Some(point) = self.restore_points.iter_mut().find(|it| it.path == path) {
+            let held = contents
+                .files()
+                .filter(|(path, _)| self.unused.remove(path));
+            point.bytes += held.map(|(_, size)| size).sum::<u64>();
+        }
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -98,6 +146,10 @@ impl Past {
         let baseline = &mut self.baseline;
         let contents = std::mem::take(&mut baseline.contents);
         baseline.unused.extend(contents.paths());
+        baseline
+            .restore_points
+            .iter_mut()
+            .for_each(|it| it.until = it.since);
         baseline.horizon = Some(Horizon {
             requested: time,
             completed: time,
@@ -185,7 +237,20 @@ impl Past {
 
     /// For a time that is compared with requested times.
     pub fn check_as_of(&self, time: InstantTime) -> Result<()> {
-        check_reach(Some(time), self.baseline.horizon.map(|it| it.requested))
+        let (horizon, points) = (self.baseline.horizon.map(|it| it.requested), || {
+            self.baseline.usable_points()
+        });
+        let later = points()
+            .map(|it| it.since)
+            .find(|it| *it > time)
+            .or(horizon);
+        match points().rfind(|it| it.since <= time).zip(later) {
+            Some((earlier, later)) if Some(time) < horizon => Err(Error::invalid(format!(
+                "{time} lies in history that was thinned to restore points; the nearest usable times are {} and {later}",
+                earlier.since
+            ))),
+            _ => check_reach(Some(time), later.filter(|_| Some(time) < horizon)),
+        }
     }
 
     /// For an end of a range of completion times; `None` is the very beginning.

@@ -15,7 +15,7 @@ use grebe_storage::Upload;
 use grebe_tasks::{InlineFile, TableInfo};
 use parking_lot::Mutex;
 
-use crate::catalog::{Decision, Event};
+use crate::catalog::{Decision, Event, Succession};
 
 /// In the order decided.
 #[derive(Default)]
@@ -58,6 +58,10 @@ impl Decided {
     /// `None` for the table's creation.
     pub fn event(&self) -> Option<&Event> {
         self.decision.change.event()
+    }
+
+    pub fn succession(&self) -> Option<Succession> {
+        self.decision.change.succession()
     }
 
     /// Whether later commits must wait for it. They pass the table services' events, whose I/O can
@@ -139,6 +143,11 @@ impl Backlog {
 
     /// Makes a listing what it will be once all are published. Savepoints are not read from it.
     pub fn add_to_listing(&self, timeline: &mut Vec<Instant>) {
+        let since = self
+            .all()
+            .iter()
+            .find_map(|it| Some(it.succession()?.since));
+        timeline.retain(|it| Some(it.requested) >= since);
         for event in self.all().iter().filter_map(|it| it.event()) {
             let mut added =
                 Vec::from_iter(event.outcome().filter(|it| it.action != Action::Savepoint));

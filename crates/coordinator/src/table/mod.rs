@@ -27,9 +27,12 @@ pub(crate) use self::backlog::{Backlog, Decided, Progress};
 pub use self::entry::TableEntry;
 use self::late_files::LateFiles;
 pub(crate) use self::publish::{data_file_instant, path_in};
+pub(crate) use self::read_state::unknown_side_files;
 pub(crate) use self::registry::{Tables, Versions};
-pub(crate) use self::side_files::{checkpoint_path, inheritance_path, savepoint_path};
-pub(crate) use self::sweeping::is_written_since;
+pub(crate) use self::side_files::{
+    checkpoint_path, inheritance_path, restore_point_path, savepoint_path,
+};
+pub(crate) use self::sweeping::{instant_of, is_written_since};
 pub(crate) use self::version::{Pin, Version};
 use crate::definition::TableSettings;
 use crate::state::{TableState, TimelineEntry};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Env, Error, Result};
 use grebe_hudi::{CommitMetadata, Instant, InstantTime, TIMELINE_FOLDER, is_written_by_grebe};
-use grebe_tasks::{KEY_FILE_FOLDER, SIDE_FOLDER};
+use grebe_tasks::{KEY_FILE_FOLDER, REPLACED_FOLDER, SIDE_FOLDER, tombstone_instant};
 
 use super::{Table, checkpoint_path, inheritance_path, savepoint_path};
 use crate::state::{Inheritance, TableState, TimelineEntry};
@@ -102,29 +102,22 @@ impl Table {
 
     /// A clean that was never decided may have left a checkpoint and merged tombstones.
     pub async fn find_stray_side_files(&self, state: &mut TableState) -> Result<()> {
-        let listed = self.store.list(SIDE_FOLDER).await?.into_iter();
-        let (key_files, mut stray): (BTreeSet<_>, BTreeSet<_>) =
-            (listed.map(|file| file.path)).partition(|path| path.starts_with(KEY_FILE_FOLDER));
-        state.key_files = (!key_files.is_empty()).then_some(0);
-        let times: Vec<InstantTime> = (stray.iter())
-            .filter_map(|path| path.rsplit('/').next()?.split('_').next()?.parse().ok())
-            .collect();
+        let listed = Vec::from_iter(
+            self.store
+                .list(SIDE_FOLDER)
+                .await?
+                .into_iter()
+                .map(|it| it.path),
+        );
+        let is_key_file = |path: &&String| path.starts_with(KEY_FILE_FOLDER);
+        state.key_files = listed.iter().find(is_key_file).map(|_| 0);
         // Their names must not be used again.
-        times.into_iter().for_each(|time| state.note_time(time));
-
-        let baseline = &state.past.baseline;
-        let commits = state.past.commits.iter();
-        let tombstones = commits.flat_map(|(commit, _)| commit.added_tombstones());
-        let tombstones = tombstones.chain(baseline.contents.tombstones.values().flatten());
-        let known = (tombstones.map(|file| file.path.clone()))
-            .chain(baseline.doomed.iter().cloned())
-            .chain(state.ledger.checkpoint.map(checkpoint_path))
-            .chain(inheritance_in_use(state));
-        for path in known {
-            stray.remove(&path);
-        }
-        // A savepoint's file is named after its commit, and is written again if it is needed.
-        stray.retain(|path| !path.contains("/savepoints/"));
+        let times = listed
+            .iter()
+            .filter(|it| !is_key_file(it))
+            .filter_map(|path| time_in_name(path));
+        times.for_each(|time| state.note_time(time));
+        let mut stray = unknown_side_files(state, listed);
         state.past.baseline.unused.append(&mut stray);
         state.may_have_garbage = true;
         Ok(())
@@ -164,6 +157,46 @@ impl Table {
         };
         CommitMetadata::from_avro(content).map_err(damaged)
     }
+}
+
+/// Those of the `listed` side files that nothing in `state` accounts for.
+pub(crate) fn unknown_side_files(state: &TableState, listed: Vec<String>) -> BTreeSet<String> {
+    let (baseline, mut unknown) = (&state.past.baseline, BTreeSet::from_iter(listed));
+    let commits = state.past.commits.iter();
+    let tombstones = commits.flat_map(|(commit, _)| commit.added_tombstones());
+    let tombstones = tombstones.chain(baseline.contents.tombstones.values().flatten());
+    let known = (tombstones.map(|file| file.path.clone()))
+        .chain(baseline.doomed.iter().cloned())
+        .chain(baseline.restore_points.iter().map(|it| it.path.clone()))
+        .chain(state.ledger.checkpoint.map(checkpoint_path))
+        .chain(inheritance_in_use(state));
+    for path in known {
+        unknown.remove(&path);
+    }
+    // Restore points are not read for this, and may have any earlier tombstone file.
+    let last_point = baseline
+        .restore_points
+        .last()
+        .and_then(|it| time_in_name(&it.path));
+    let may_count = |time| Some(time) <= last_point || state.pending.contains_key(&time);
+    // A savepoint's file is named after its commit, and is written again if it is needed.
+    unknown.retain(|path| {
+        !(path.starts_with(KEY_FILE_FOLDER)
+            || path.starts_with(REPLACED_FOLDER)
+            || path.contains("/savepoints/")
+            || tombstone_instant(path).is_some_and(may_count))
+    });
+    unknown
+}
+
+fn time_in_name(side_file: &str) -> Option<InstantTime> {
+    side_file
+        .rsplit('/')
+        .next()?
+        .split('_')
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// The file of the commits from before Grebe took a table over, until the checkpoint has passed them.

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use grebe_base::Result;
-use grebe_hudi::{DataFileName, InstantTime};
+use grebe_hudi::{DataFileName, InstantTime, PROPERTIES_PATH, list_timeline};
 use grebe_tasks::{key_file_instant, tombstone_instant};
 
 use super::{Table, data_file_instant};
@@ -66,6 +66,16 @@ impl Table {
             is_written_at(path, rolled_back)
                 || (strays.as_ref().zip(data_file_instant(path))).is_some_and(is_stray)
         });
+        let mut files = BTreeSet::from_iter(files);
+        let points = self.state.lock().past.baseline.restore_points.clone();
+        for point in points {
+            if !files.is_empty()
+                && let Some(contents) = self.read_restore_point(&point.path).await?
+            {
+                contents.spare_in(&mut files);
+            }
+        }
+        let files = Vec::from_iter(files);
         self.store.delete(&files).await?;
         Ok(files.len())
     }
@@ -77,6 +87,19 @@ impl Table {
         Ok(files)
     }
 
+    /// Deletes the files of the dropped table whose folder this is, unless that has been done.
+    pub(crate) async fn clear_predecessor(&self, since: InstantTime) -> Result<()> {
+        let timeline = list_timeline(&*self.store).await?;
+        if timeline.iter().any(|it| it.requested >= since) {
+            return Ok(());
+        }
+        // Other engines must find no table here, and not a part of one.
+        self.store.delete(&[PROPERTIES_PATH.to_owned()]).await?;
+        let mut files = self.all_files().await?;
+        files.retain(|path| !is_written_since(path, since));
+        self.store.delete(&files).await
+    }
+
     async fn all_files(&self) -> Result<Vec<String>> {
         let files = self.store.list("").await?;
         Ok(files.into_iter().map(|file| file.path).collect())
@@ -84,7 +107,7 @@ impl Table {
 }
 
 /// The instant that wrote a data file, or the one that a side file belongs to.
-fn instant_of(path: &str) -> Option<InstantTime> {
+pub(crate) fn instant_of(path: &str) -> Option<InstantTime> {
     (data_file_instant(path).or_else(|| tombstone_instant(path))).or_else(|| key_file_instant(path))
 }
 

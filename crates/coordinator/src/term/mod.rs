@@ -306,6 +306,11 @@ impl Term {
         Ok(())
     }
 
+    /// Deletes the records so far, which hold the rows of small commits.
+    pub async fn checkpoint(&self) -> Result<()> {
+        self.log.checkpoint().await
+    }
+
     /// For decisions that only prepare a caller's change, so that no failure leaves that in doubt.
     pub async fn decide_ahead(&self, decisions: Vec<Decision>) -> Result<()> {
         let decided = self.decide_in_catalog(decisions).await;

@@ -35,7 +35,7 @@ pub(crate) fn is_full(error: &Error) -> bool {
 pub(crate) fn refused(cause: Error) -> Error {
     match is_full(&cause) {
         true => cause.context(
-            "storage is full, and nothing was changed; DROP TABLE or run_clean can make room",
+            "storage is full, and nothing was changed; DROP TABLE … PURGE or run_clean can make room",
         ),
         false => cause,
     }
@@ -51,6 +51,17 @@ impl Term {
             (self.reserve.refill((self.table_bytes)()).await).map_err(refused)?;
         }
         self.fence().await.map_err(refused)
+    }
+
+    /// Tries it out, since only a write that is refused shows that storage is full.
+    pub async fn is_nearly_full(&self) -> bool {
+        let check = async {
+            self.check_room()
+                .await
+                .map(|()| self.reserve.check_spare_room())?
+                .await
+        };
+        check.await.is_err_and(|cause| is_full(&cause))
     }
 
     /// Runs `step`, and if storage is full runs it again with `share` of the reserve.

@@ -323,7 +323,7 @@ fn check_may_follow(earlier: &[Arc<Staged>], write: &Staged) -> Result<()> {
     // The rows of a table-wide key are staged together, so those of one partition cannot be voided.
     let is_partial = |it: &Staged| match &it.mode {
         WriteMode::Overwrite(what) => !matches!(what, Overwrite::Table | Overwrite::Definition(_)),
-        WriteMode::Merge => false,
+        WriteMode::Merge | WriteMode::Restore => false,
     };
     let mixes = earlier
         .first()

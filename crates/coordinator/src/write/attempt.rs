@@ -18,12 +18,13 @@ use super::changes::{Changes, slices_of};
 use super::groups::{Assigner, GroupWork, successor_id};
 use super::instant::{Begun, TableWrites};
 use super::placing::{PlacedRows, Placer};
+use super::restore::RestoredTombstones;
 use super::staged::Staged;
 use super::{WriteOutcome, Writes};
 use crate::catalog::{Decision, Producers};
 use crate::commits::ReadyCommit;
 use crate::partitions::{ancestors, may_nest};
-use crate::state::{TombstoneChanges, USERS};
+use crate::state::{Contents, TombstoneChanges, USERS};
 use crate::table::{Table, TableEntry};
 use crate::workers::{SMALL_TASKS_AT_ONCE, all};
 
@@ -44,6 +45,8 @@ pub(super) struct Attempt<'a> {
     rows: PlacedRows,
     view: FileView,
     changes: Changes,
+    /// As [`Staged::restored`].
+    restored: Option<Arc<Contents>>,
     /// As [`Begun::files`].
     stored: Option<Vec<String>>,
 }
@@ -91,6 +94,7 @@ impl Attempt<'_> {
             rows: PlacedRows::new(&writes.workers),
             view,
             changes,
+            restored: part.writes.iter().find_map(|it| it.restored.clone()),
             stored: None,
         };
         // The marker of another kind of partition could hide the present ones from Spark.
@@ -144,6 +148,20 @@ impl Attempt<'_> {
             .filter(|lane| self.changes.overwritten.contains(*lane))
             .map(str::to_owned)
             .collect();
+        if let Some(restored) = self.restored.take() {
+            let first_number = self.changes.lanes.len() as u32;
+            let restoring = RestoredTombstones::new(
+                self.writes,
+                self.table,
+                &restored,
+                self.instant.requested,
+                first_number,
+            );
+            self.stored
+                .get_or_insert_default()
+                .extend(restoring.paths());
+            plan.tombstones = Box::pin(restoring.write(&self.writes.workers)).await?;
+        }
         plan.tombstones.add_to(&mut metadata)?;
 
         let columns = self.entry.info.schema.columns().flattened_fields().len() as u64;

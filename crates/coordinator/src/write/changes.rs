@@ -24,7 +24,9 @@ pub(crate) struct Changes {
 impl Changes {
     pub fn of(table: &Table, view: &FileView, writes: &[&Staged]) -> Result<Self> {
         let info = table.info();
-        let only_deletes = writes.iter().all(|write| write.only_deletes);
+        let only_deletes = writes
+            .iter()
+            .all(|write| write.only_deletes && write.mode != WriteMode::Restore);
         let mut changes = Self {
             action: write_action(info.config.table_type),
             operation: match only_deletes {

@@ -12,6 +12,7 @@ mod placing;
 mod queue;
 mod redefine;
 mod restage;
+mod restore;
 mod sizing;
 mod staged;
 mod turns;
@@ -91,6 +92,8 @@ impl Writes {
 pub enum WriteMode {
     Merge,
     Overwrite(Overwrite),
+    /// The rows are the changes that lead back to an earlier version, whose tombstones it gets too.
+    Restore,
 }
 
 /// The partitions whose rows an overwrite replaces.

@@ -15,6 +15,7 @@ use super::{Overwrite, WriteMode};
 use crate::catalog::Sequenced;
 use crate::locks::{LockMode, LockRequest};
 use crate::partitions::{add_folders, may_nest};
+use crate::state::Contents;
 use crate::table::{Table, TableEntry};
 use crate::workers::Workers;
 
@@ -62,6 +63,8 @@ pub(crate) struct Staged {
     /// Set if `entry` is to become the table's.
     pub redefinition: Option<Redefinition>,
     pub mode: WriteMode,
+    /// The version that a restore leads back to.
+    pub restored: Option<Arc<Contents>>,
     pub sequenced: Vec<Sequenced>,
     pub user: Option<Arc<str>>,
     /// For a partial upsert, the user's columns that keep their values.
@@ -98,6 +101,7 @@ impl Staged {
             entry,
             mode,
             redefinition: None,
+            restored: None,
             sequenced: Vec::new(),
             user: None,
             left_out: None,
@@ -321,7 +325,7 @@ impl Staged {
             WriteMode::Overwrite(Overwrite::Written) if self.is_by_partition() => {
                 (LockMode::ExclWrite, Some(self.lanes.clone()))
             }
-            WriteMode::Overwrite(_) => (LockMode::ExclWrite, None),
+            WriteMode::Overwrite(_) | WriteMode::Restore => (LockMode::ExclWrite, None),
         };
         let request = |partition| LockRequest {
             table: self.entry.definition.name.clone(),

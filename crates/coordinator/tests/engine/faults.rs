@@ -176,7 +176,10 @@ impl Scenario {
                 lake.write_to(target, rows).await.map(drop)
             }
             Work::Compact => lake.compact(true).await.map(drop),
-            Work::DropTable => coordinator.drop_table(&caller(), &table_name()).await,
+            Work::DropTable => coordinator
+                .drop_table(&caller(), &table_name())
+                .await
+                .map(drop),
         };
         let_background_work_run().await;
         (lake, outcome)
@@ -294,10 +297,30 @@ impl Scenario {
     async fn recover(&self, machine: &Machine, expected: Option<bool>) -> (Subject, bool) {
         let lake = machine.boot().await.unwrap();
         if !table_exists(&lake).await {
+            if matches!(self.work, Work::DropTable) {
+                self.check_undrop(&machine.fork(0)).await;
+                // Where the disk seemed full, it is gone already.
+                let _ = lake
+                    .coordinator()
+                    .purge_table(&caller(), &table_name())
+                    .await;
+            }
             let files = machine.table_files().list("").await.unwrap();
             assert!(files.is_empty(), "no table, yet {files:?}");
         }
         self.inspect(lake, expected).await
+    }
+
+    async fn check_undrop(&self, machine: &Machine) {
+        let (lake, model) = (machine.boot().await.unwrap(), self.model.clone());
+        match lake
+            .coordinator()
+            .undrop_table(&caller(), &table_name())
+            .await
+        {
+            Ok(()) => drop(Subject { lake, model }.check_snapshot().await),
+            Err(refusal) => assert_eq!(refusal.kind(), ErrorKind::NotFound),
+        }
     }
 
     /// Checks that the work is wholly there or wholly absent, and says which.

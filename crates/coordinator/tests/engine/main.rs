@@ -35,6 +35,7 @@ mod tended;
 mod transaction_faults;
 mod transactions;
 mod trials;
+mod undo;
 
 use std::ops::Range;
 

@@ -147,7 +147,7 @@ async fn cleaned_history_is_refused_with_the_oldest_usable_time_also_after_a_res
 }
 
 #[tokio::test]
-async fn with_no_setting_a_table_compacts_archives_and_after_an_hour_cleans() {
+async fn with_no_setting_a_table_compacts_archives_and_after_a_day_cleans() {
     let mut subject = Subject::with_properties(1, merge_on_read(), &[]).await;
     let (first, first_end) = subject.upsert(row(0, 'a', 0)).await;
     for step in 1..70 {
@@ -183,7 +183,7 @@ async fn with_no_setting_a_table_compacts_archives_and_after_an_hour_cleans() {
     };
     subject.check(kind, &ScanOptions::default()).await;
 
-    subject.lake.machine.clock.advance(HOUR + 1000);
+    subject.lake.machine.clock.advance(24 * HOUR + 1000);
     subject.upsert(row(1, 'a', 100)).await;
     let lake = &subject.lake;
     eventually("old files are cleaned", async || {

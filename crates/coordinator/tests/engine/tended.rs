@@ -152,7 +152,10 @@ pub async fn replay_changes(
     mut rows: Vec<Row>,
 ) -> Result<Vec<Row>> {
     for request in snapshot.changes(after, None)? {
-        let batches: Vec<_> = worker.changes(request?).try_collect().await?;
+        let batches: Vec<_> = worker
+            .changes(request?, grebe_worker::ChangeFormat::Json)
+            .try_collect()
+            .await?;
         for batch in batches {
             let column = |at: usize| batch.column(at).as_string::<i32>();
             for at in 0..batch.num_rows() {

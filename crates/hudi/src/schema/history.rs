@@ -1,6 +1,6 @@
 //! The schemas that a table has had. A file's instant says which of them it was written with.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use grebe_base::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -78,6 +78,17 @@ impl TableSchema {
             current,
             next_id,
         })
+    }
+
+    /// Whether a file of `instant` may hold a column or a field that has been dropped.
+    pub fn has_dropped_since(&self, instant: InstantTime) -> bool {
+        fn ids(columns: &[Column]) -> BTreeSet<u32> {
+            columns
+                .iter()
+                .flat_map(|it| ids(it.kind.children()).into_iter().chain([it.id]))
+                .collect()
+        }
+        !ids(&self.written_at(instant).columns).is_subset(&ids(self.user_columns()))
     }
 
     /// With only the history up to then.

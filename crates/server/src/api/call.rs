@@ -1,8 +1,8 @@
-//! What all handlers share: the check of the right, and the shapes of a reply.
+//! What all handlers share: who calls, which table they may name, and the shapes of a reply.
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use grebe_base::{Error, Identity, Result, Right};
-use grebe_coordinator::{DEFAULT_DATABASE, TableName};
+use grebe_base::{Error, Identity, Result};
+use grebe_coordinator::{DEFAULT_DATABASE, Privilege, TableName};
 use grebe_proto::v1;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -19,16 +19,14 @@ const ITEMS_PER_MESSAGE: usize = 200;
 pub type Reply<T> = Result<Response<T>, Status>;
 pub type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-/// Runs `handler` if the caller has `right`.
 pub async fn answer<In, Out, F: Future<Output = Result<Out>>>(
     request: Request<In>,
-    right: Right,
     handler: impl FnOnce(Identity, In) -> F,
 ) -> Reply<Out> {
     let (_, mut extensions, message) = request.into_parts();
     let who = extensions.remove::<Identity>();
     let who = who.ok_or_else(|| Status::unauthenticated("the call has no identity"))?;
-    who.require(right).map_err(to_status)?;
+
     let reply = handler(who, message).await;
     reply.map(Response::new).map_err(to_status)
 }
@@ -51,6 +49,20 @@ impl ApiContext {
         let failure = stream::once(task).filter_map(async |outcome| outcome.err().map(Err));
         let messages = ReceiverStream::new(receiver).map(Ok).chain(failure);
         messages.map_err(to_status).boxed()
+    }
+
+    /// The table that a request names, if its caller may do this with it.
+    pub(super) async fn permitted(
+        &self,
+        who: &Identity,
+        needed: Privilege,
+        name: &Option<v1::TableName>,
+    ) -> Result<TableName> {
+        let name = table_name(name)?;
+        self.coordinator()
+            .authorize(who, needed, &name)
+            .await
+            .map(|()| name)
     }
 
     /// For a wait that has no end of its own.

@@ -1,6 +1,5 @@
 //! `ClusterService`: the nodes, locks and transactions.
 
-use grebe_base::Right;
 use grebe_cluster::WorkerState;
 use grebe_proto::v1::cluster_service_server::ClusterService;
 use grebe_proto::v1::*;
@@ -13,12 +12,18 @@ use super::{ApiContext, messages};
 #[tonic::async_trait]
 impl ClusterService for ApiContext {
     async fn get_cluster(&self, request: Request<GetClusterRequest>) -> Reply<GetClusterResponse> {
-        answer(request, Right::Read, |_, _| async { Ok(self.nodes()) }).await
+        answer(request, |_, _| async { Ok(self.nodes()) }).await
     }
 
     async fn list_locks(&self, request: Request<ListLocksRequest>) -> Reply<ListLocksResponse> {
-        answer(request, Right::Read, |_, _| async {
-            let locks = self.coordinator().locks().await?.into_iter();
+        answer(request, |who, _| async move {
+            let locks = self
+                .coordinator()
+                .access(&who)
+                .await?
+                .locks()
+                .await?
+                .into_iter();
             let locks = locks.map(|it| Lock {
                 id: it.id,
                 table: Some(messages::name(&it.table)),
@@ -41,8 +46,14 @@ impl ClusterService for ApiContext {
         &self,
         request: Request<ListTransactionsRequest>,
     ) -> Reply<ListTransactionsResponse> {
-        answer(request, Right::Read, |_, _| async {
-            let open = self.coordinator().transactions().await?.into_iter();
+        answer(request, |who, _| async move {
+            let open = self
+                .coordinator()
+                .access(&who)
+                .await?
+                .transactions()
+                .await?
+                .into_iter();
             let transactions = open.map(|it| Transaction {
                 id: it.id as i64,
                 aborted: it.aborted,

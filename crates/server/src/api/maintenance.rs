@@ -1,20 +1,21 @@
 //! `MaintenanceService`: table services on request.
 
 use grebe_base::{Error, Right};
+use grebe_coordinator::Privilege::{Select, Write};
 use grebe_coordinator::{self as coordinator, Caller, QueryKind, Retention};
 use grebe_proto::v1::maintenance_service_server::MaintenanceService;
 use grebe_proto::v1::*;
 use tonic::Request;
 
-use super::call::{Reply, answer, table_name};
+use super::call::{Reply, answer};
 use super::messages::text;
 use super::{ApiContext, messages};
 
 #[tonic::async_trait]
 impl MaintenanceService for ApiContext {
     async fn compact(&self, request: Request<CompactRequest>) -> Reply<CompactResponse> {
-        answer(request, Right::Write, |_, request| async move {
-            let name = table_name(&request.table)?;
+        answer(request, |who, request| async move {
+            let name = self.permitted(&who, Write, &request.table).await?;
             let kind = match request.kind() {
                 CompactionKind::Minor => coordinator::CompactionKind::Minor,
                 CompactionKind::Major => coordinator::CompactionKind::Major,
@@ -35,10 +36,10 @@ impl MaintenanceService for ApiContext {
         &self,
         request: Request<ListCompactionsRequest>,
     ) -> Reply<ListCompactionsResponse> {
-        answer(request, Right::Read, |_, request| async move {
-            let mut records = self.coordinator().compactions().await?;
+        answer(request, |who, request| async move {
+            let mut records = self.coordinator().access(&who).await?.compactions().await?;
             if request.table.is_some() {
-                let wanted = table_name(&request.table)?;
+                let wanted = self.permitted(&who, Select, &request.table).await?;
                 self.coordinator().table(&wanted).await?;
                 records.retain(|(name, _)| *name == wanted);
             }
@@ -49,8 +50,11 @@ impl MaintenanceService for ApiContext {
     }
 
     async fn cluster(&self, request: Request<ClusterRequest>) -> Reply<ClusterResponse> {
-        answer(request, Right::Write, |_, request| async move {
-            let (name, paths) = (table_name(&request.table)?, &request.partition_paths);
+        answer(request, |who, request| async move {
+            let (name, paths) = (
+                self.permitted(&who, Write, &request.table).await?,
+                &request.partition_paths,
+            );
             let read = (self.coordinator().snapshot(&name).await?).read(&QueryKind::Snapshot)?;
             if let Some(path) = paths.iter().find(|path| read.slices_in(path).is_empty()) {
                 return Err(Error::not_found(format!(
@@ -71,8 +75,8 @@ impl MaintenanceService for ApiContext {
     }
 
     async fn clean(&self, request: Request<CleanRequest>) -> Reply<CleanResponse> {
-        answer(request, Right::Write, |_, request| async move {
-            let name = table_name(&request.table)?;
+        answer(request, |who, request| async move {
+            let name = self.permitted(&who, Write, &request.table).await?;
             let asked = Retention {
                 commits: request.retain_commits.map(u64::from),
                 hours: request.retain_hours.map(u64::from),
@@ -92,8 +96,11 @@ impl MaintenanceService for ApiContext {
         &self,
         request: Request<CreateSavepointRequest>,
     ) -> Reply<CreateSavepointResponse> {
-        answer(request, Right::Write, |who, request| async move {
-            let (name, comment) = (table_name(&request.table)?, request.comment);
+        answer(request, |who, request| async move {
+            let (name, comment) = (
+                self.permitted(&who, Write, &request.table).await?,
+                request.comment,
+            );
             let commit = Some(request.commit_time).filter(|it| !it.is_empty());
             let commit = commit.map(|it| it.parse()).transpose()?;
             let saved = (self.coordinator()).create_savepoint(&name, commit, &who.user, &comment);
@@ -111,8 +118,8 @@ impl MaintenanceService for ApiContext {
         &self,
         request: Request<ListSavepointsRequest>,
     ) -> Reply<ListSavepointsResponse> {
-        answer(request, Right::Read, |_, request| async move {
-            let name = table_name(&request.table)?;
+        answer(request, |who, request| async move {
+            let name = self.permitted(&who, Select, &request.table).await?;
             let savepoints = self.coordinator().savepoints(&name).await?.into_iter();
             let savepoints = savepoints.map(|it| Savepoint {
                 commit_time: it.commit.to_string(),
@@ -129,8 +136,11 @@ impl MaintenanceService for ApiContext {
         &self,
         request: Request<DeleteSavepointRequest>,
     ) -> Reply<DeleteSavepointResponse> {
-        answer(request, Right::Write, |_, request| async move {
-            let (name, commit) = (table_name(&request.table)?, request.commit_time.parse()?);
+        answer(request, |who, request| async move {
+            let (name, commit) = (
+                self.permitted(&who, Write, &request.table).await?,
+                request.commit_time.parse()?,
+            );
             (self.coordinator().delete_savepoint(&name, Some(commit))).await?;
             Ok(DeleteSavepointResponse {})
         })
@@ -138,8 +148,12 @@ impl MaintenanceService for ApiContext {
     }
 
     async fn restore(&self, request: Request<RestoreRequest>) -> Reply<RestoreResponse> {
-        answer(request, Right::Admin, |who, request| async move {
-            let (name, commit) = (table_name(&request.table)?, request.commit_time.parse()?);
+        answer(request, |who, request| async move {
+            who.require(Right::Admin)?;
+            let (name, commit) = (
+                self.permitted(&who, Write, &request.table).await?,
+                request.commit_time.parse()?,
+            );
             let session = self.coordinator().open_session(&who);
             let caller = Caller::new(session.id());
             (self.coordinator().restore(&caller, &name, Some(commit))).await?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use futures::stream::{self, StreamExt, TryStreamExt};
-use grebe_base::{Error, Result, Right};
+use grebe_base::{Error, Result};
 use grebe_proto::v1::sql_service_server::SqlService;
 use grebe_proto::v1::{ExecuteRequest, ExecuteResponse, RowFormat};
 use grebe_sql::{Control, Output, RowStream};
@@ -28,7 +28,7 @@ impl SqlService for ApiContext {
     async fn execute(&self, mut request: Request<ExecuteRequest>) -> Reply<Self::ExecuteStream> {
         let session = request.extensions_mut().remove::<Arc<Session>>();
         // A statement that needs more than this checks for itself.
-        answer(request, Right::Read, |_, request| async move {
+        answer(request, |_, request| async move {
             let session = session.ok_or_else(|| Error::internal("the call has no session"))?;
             let format = rows::row_format(request.format)?;
             let batches = parameters(request.parameters_arrow_ipc, self.limits.message_bytes)?;

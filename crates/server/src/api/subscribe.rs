@@ -10,18 +10,18 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
-use grebe_base::{Error, ErrorKind, Result, Right};
-use grebe_coordinator::{ChangeFeed, CommitChanges, Snapshot, TableFormat, TableName};
+use grebe_base::{Error, ErrorKind, Identity, Result};
+use grebe_coordinator::{ChangeFeed, CommitChanges, Privilege, Snapshot, TableFormat, TableName};
 use grebe_hudi::{FileSlice, InstantTime};
 use grebe_proto::v1::subscribe_request::Start;
 use grebe_proto::v1::subscribe_service_server::SubscribeService;
 use grebe_proto::v1::{RowFormat, SubscribeRequest, SubscribeResponse};
-use grebe_worker::{Batches, ChangeRequest, Worker, change_schema};
+use grebe_worker::{Batches, ChangeFormat, ChangeRequest, Worker};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, timeout};
 use tonic::Request;
 
-use super::call::{Replies, Reply, answer, client_gone, table_name};
+use super::call::{Replies, Reply, answer, client_gone};
 use super::messages::text;
 use super::resume::{Place, Within};
 use super::{ApiContext, rows};
@@ -47,14 +47,22 @@ impl SubscribeService for Subscriptions {
     type SubscribeStream = Replies<SubscribeResponse>;
 
     async fn subscribe(&self, request: Request<SubscribeRequest>) -> Reply<Self::SubscribeStream> {
-        answer(request, Right::Read, |_, request| async move {
+        answer(request, |who, request| async move {
             let seat = self.seats.clone().try_acquire_owned().map_err(|_| {
                 Error::exhausted(format!(
                     "the server has its limit of {SUBSCRIPTIONS} subscriptions"
                 ))
             })?;
-            let (table, format) = (table_name(&request.table)?, request.format);
-            let format = rows::row_format(format)?;
+            let table = self
+                .api
+                .permitted(&who, Privilege::Select, &request.table)
+                .await?;
+            let format = rows::row_format(request.format)?;
+            let images = if request.typed {
+                ChangeFormat::Typed
+            } else {
+                ChangeFormat::Json
+            };
             let snapshot = self.api.coordinator().snapshot(&table).await?;
             let place = first_place(&snapshot, request.start)?;
             let feed = snapshot.changes(place.after, None)?;
@@ -64,8 +72,10 @@ impl SubscribeService for Subscriptions {
                 let _seat = seat;
                 let mut subscription = Subscription {
                     api: api.clone(),
+                    who,
                     table,
                     format,
+                    images,
                     place,
                     client,
                 };
@@ -127,12 +137,16 @@ fn check_commit_is_there(snapshot: &Snapshot, place: Place) -> Result<()> {
 }
 
 /// Works out the first changes, which for a small commit are all.
-async fn begin_lane(worker: Arc<Worker>, mut request: ChangeRequest) -> Result<Batches> {
+async fn begin_lane(
+    worker: Arc<Worker>,
+    mut request: ChangeRequest,
+    images: ChangeFormat,
+) -> Result<Batches> {
     // A commit that was read back from storage may list its groups in another order.
     let by_group = |slice: &Arc<FileSlice>| (slice.partition.clone(), slice.file_id.clone());
     request.before.sort_by_cached_key(by_group);
     request.after.sort_by_cached_key(by_group);
-    let mut batches = worker.changes(request).fuse();
+    let mut batches = worker.changes(request, images).fuse();
     let first = batches.try_next().await?;
     Ok(stream::iter(first.map(Ok)).chain(batches).boxed())
 }
@@ -151,8 +165,10 @@ impl From<Error> for Halt {
 
 struct Subscription {
     api: ApiContext,
+    who: Identity,
     table: TableName,
     format: RowFormat,
+    images: ChangeFormat,
     /// Moves only as messages are handed over.
     place: Place,
     client: mpsc::Sender<SubscribeResponse>,
@@ -203,6 +219,10 @@ impl Subscription {
     }
 
     async fn snapshot(&self) -> Result<Snapshot> {
+        self.api
+            .coordinator()
+            .authorize(&self.who, Privilege::Select, &self.table)
+            .await?;
         let snapshot = self.api.coordinator().snapshot(&self.table).await?;
         if snapshot.table().info.id.as_u128() != self.place.table {
             let table = &self.table;
@@ -231,9 +251,10 @@ impl Subscription {
         // Each message waits for the next, so that the last can say that it is the last.
         let mut held = None;
         let (worker, env) = (self.api.worker.clone(), self.api.env.clone());
-        let ahead = env.parallelism();
+        let (ahead, images) = (env.parallelism(), self.images);
         let requests = commit.requests.into_iter().skip(sent.lane);
-        let lanes = stream::iter(requests).map(move |it| env.spawn(begin_lane(worker.clone(), it)));
+        let lanes =
+            stream::iter(requests).map(move |it| env.spawn(begin_lane(worker.clone(), it, images)));
         let mut lanes = lanes.buffered(ahead).zip(stream::iter(sent.lane..));
         while let Some((batches, lane)) = lanes.next().await {
             let to_skip = if lane == sent.lane { sent.rows } else { 0 };
@@ -284,7 +305,7 @@ impl Subscription {
     }
 
     async fn send_place(&mut self, of: &Snapshot) -> Result<(), Halt> {
-        let no_changes = RecordBatch::new_empty(change_schema());
+        let no_changes = RecordBatch::new_empty(self.images.schema(&of.table().info.schema));
         let message = SubscribeResponse {
             changes: Some(rows::encode(&no_changes, self.format)?),
             completion_time: text(self.place.after),

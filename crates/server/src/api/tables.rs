@@ -2,13 +2,14 @@
 
 use arrow::datatypes::Schema;
 use grebe_base::{Error, Right};
+use grebe_coordinator::Privilege::{Select, Write};
 use grebe_coordinator::{Caller, QueryKind, TableSpec};
 use grebe_hudi::Buckets;
 use grebe_proto::v1::table_service_server::TableService;
 use grebe_proto::v1::*;
 use tonic::Request;
 
-use super::call::{Replies, Reply, answer, database, in_messages, table_name};
+use super::call::{Replies, Reply, answer, database, in_messages};
 use super::rows::IpcStream;
 use super::{ApiContext, messages};
 
@@ -21,17 +22,22 @@ impl TableService for ApiContext {
         &self,
         request: Request<ListDatabasesRequest>,
     ) -> Reply<ListDatabasesResponse> {
-        answer(request, Right::Read, |_, _| async {
-            let databases = self.coordinator().databases().await?;
+        answer(request, |who, _| async move {
+            let databases = self.coordinator().access(&who).await?.databases().await?;
             Ok(ListDatabasesResponse { databases })
         })
         .await
     }
 
     async fn list_tables(&self, request: Request<ListTablesRequest>) -> Reply<ListTablesResponse> {
-        answer(request, Right::Read, |_, request| async move {
+        answer(request, |who, request| async move {
             let database = database(&request.database);
-            let tables = self.coordinator().tables(database).await?;
+            let tables = self
+                .coordinator()
+                .access(&who)
+                .await?
+                .tables(database)
+                .await?;
             let names = tables.iter().map(|it| messages::name(&it.definition.name));
             let tables = names.collect();
             Ok(ListTablesResponse { tables })
@@ -40,8 +46,8 @@ impl TableService for ApiContext {
     }
 
     async fn get_table(&self, request: Request<GetTableRequest>) -> Reply<GetTableResponse> {
-        answer(request, Right::Read, |_, request| async move {
-            let name = table_name(&request.table)?;
+        answer(request, |who, request| async move {
+            let name = self.permitted(&who, Select, &request.table).await?;
             let table = Some(messages::table(&*self.coordinator().table(&name).await?)?);
             Ok(GetTableResponse { table })
         })
@@ -52,8 +58,9 @@ impl TableService for ApiContext {
         &self,
         request: Request<CreateTableRequest>,
     ) -> Reply<CreateTableResponse> {
-        answer(request, Right::Write, |who, request| async move {
-            let spec = self.spec_of(request)?;
+        answer(request, |who, request| async move {
+            let name = self.permitted(&who, Write, &request.table).await?;
+            let spec = self.spec_of(name, request)?;
             if spec.location.is_some() {
                 who.require(Right::Admin)?;
             }
@@ -65,11 +72,14 @@ impl TableService for ApiContext {
     }
 
     async fn drop_table(&self, request: Request<DropTableRequest>) -> Reply<DropTableResponse> {
-        answer(request, Right::Write, |who, request| async move {
-            let name = table_name(&request.table)?;
+        answer(request, |who, request| async move {
+            let name = self.permitted(&who, Write, &request.table).await?;
             let session = self.coordinator().open_session(&who);
             let caller = Caller::new(session.id());
-            self.coordinator().drop_table(&caller, &name).await?;
+            match request.purge {
+                true => self.coordinator().purge_table(&caller, &name).await?,
+                false => drop(self.coordinator().drop_table(&caller, &name).await?),
+            }
             Ok(DropTableResponse {})
         })
         .await
@@ -79,8 +89,8 @@ impl TableService for ApiContext {
         &self,
         request: Request<ListInstantsRequest>,
     ) -> Reply<Self::ListInstantsStream> {
-        answer(request, Right::Read, |_, request| async move {
-            let name = table_name(&request.table)?;
+        answer(request, |who, request| async move {
+            let name = self.permitted(&who, Select, &request.table).await?;
             let snapshot = self.coordinator().snapshot(&name).await?;
             let entries = match request.include_archived {
                 true => snapshot.whole_timeline().await?,
@@ -98,8 +108,8 @@ impl TableService for ApiContext {
         &self,
         request: Request<ListFileGroupsRequest>,
     ) -> Reply<Self::ListFileGroupsStream> {
-        answer(request, Right::Read, |_, request| async move {
-            let name = table_name(&request.table)?;
+        answer(request, |who, request| async move {
+            let name = self.permitted(&who, Select, &request.table).await?;
             let snapshot = self.coordinator().snapshot(&name).await?;
             let read = snapshot.read(&QueryKind::Snapshot)?;
             // Copied out, so that a slow client holds no pin.
@@ -115,7 +125,11 @@ impl TableService for ApiContext {
 }
 
 impl ApiContext {
-    fn spec_of(&self, request: CreateTableRequest) -> grebe_base::Result<TableSpec> {
+    fn spec_of(
+        &self,
+        name: grebe_coordinator::TableName,
+        request: CreateTableRequest,
+    ) -> grebe_base::Result<TableSpec> {
         let mut columns = Schema::empty();
         if !request.schema_arrow_ipc.is_empty() {
             let mut stream = IpcStream::open(request.schema_arrow_ipc, self.limits.message_bytes)?;
@@ -124,7 +138,7 @@ impl ApiContext {
             }
             columns = Schema::clone(stream.schema());
         }
-        let mut spec = TableSpec::new(table_name(&request.table)?, columns);
+        let mut spec = TableSpec::new(name, columns);
         spec.partition_by = request.partition_columns;
         spec.buckets = request.buckets.map(|buckets| Buckets {
             fields: buckets.columns,

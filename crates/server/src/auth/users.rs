@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 
-use grebe_base::{Env, Error, Result, Right};
+use grebe_base::{Env, Error, Result, Right, check_user_name};
 use parking_lot::RwLock;
 use ring::{digest, pbkdf2};
 
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(600_000).expect("not zero");
 /// Bounds what one check can cost, whatever the file says.
 const MOST_ITERATIONS: u32 = 10_000_000;
-const NAME_BYTES: usize = 128;
 
 pub(super) type Hash = [u8; 32];
 
@@ -88,12 +87,7 @@ impl User {
     }
 
     fn new(name: &str, right: Right, credential: Credential) -> Result<Self> {
-        let is_allowed = |it: char| !it.is_whitespace() && !it.is_control() && !":#".contains(it);
-        if !(1..=NAME_BYTES).contains(&name.len()) || !name.chars().all(is_allowed) {
-            return Err(Error::invalid(format!(
-                "a user's name is 1 to {NAME_BYTES} bytes, without spaces, ':' or '#'"
-            )));
-        }
+        check_user_name(name)?;
         Ok(Self {
             name: name.into(),
             right,
@@ -122,9 +116,9 @@ impl Display for User {
 }
 
 pub fn parse_right(text: &str) -> Result<Right> {
-    let mut rights = [Right::Read, Right::Write, Right::Admin].into_iter();
+    let mut rights = [Right::None, Right::Read, Right::Write, Right::Admin].into_iter();
     (rights.find(|right| text.eq_ignore_ascii_case(&right.to_string())))
-        .ok_or_else(|| Error::invalid("the right must be read, write or admin"))
+        .ok_or_else(|| Error::invalid("the right must be none, read, write or admin"))
 }
 
 fn parse_credential(text: &str) -> Option<Credential> {

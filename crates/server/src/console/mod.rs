@@ -14,8 +14,8 @@ use axum::Router;
 use axum::extract::{Path, Request, State};
 use axum::response::Response;
 use axum::routing::get;
-use grebe_base::{Error, ErrorKind, Identity, Result, Right};
-use grebe_coordinator::TableName;
+use grebe_base::{Error, ErrorKind, Identity, Result};
+use grebe_coordinator::{Privilege, TableName};
 use http::header::CONTENT_TYPE;
 use maud::{Markup, html};
 
@@ -37,7 +37,9 @@ pub fn routes(context: ApiContext) -> Router {
 async fn all_tables(State(api): State<ApiContext>, request: Request) -> Response {
     let admitted = admit(request);
     let content = async {
-        let ((who, paging), names) = (admitted?, table_names(&api).await?);
+        let (who, paging) = admitted?;
+        let tables = api.coordinator().access(&who).await?.all_tables().await?;
+        let names = Vec::from_iter(tables.iter().map(|it| it.definition.name.clone()));
         let mut cards = Vec::new();
         for name in paging.of(&names, TABLES_PER_PAGE) {
             cards.push(match api.coordinator().snapshot(name).await {
@@ -63,6 +65,9 @@ async fn one_table(
     let (name, admitted) = (TableName::new(database, table), admit(request));
     let content = async {
         let (who, paging) = admitted?;
+        api.coordinator()
+            .authorize(&who, Privilege::Select, &name)
+            .await?;
         let main = table::details(&api.coordinator().snapshot(&name).await?, paging)?;
         beside_panels(&api, &who, main, Some(&name)).await
     };
@@ -73,21 +78,8 @@ fn admit(request: Request) -> Result<(Identity, Paging)> {
     let anonymous = || Error::new(ErrorKind::Unauthenticated, "the call has no identity");
     let who = request.extensions().get::<Identity>();
     let who = who.ok_or_else(anonymous)?;
-    who.require(Right::Read)?;
-    Ok((who.clone(), Paging::from_query(request.uri().query())?))
-}
 
-async fn table_names(api: &ApiContext) -> Result<Vec<TableName>> {
-    let mut names = Vec::new();
-    for database in api.coordinator().databases().await? {
-        match api.coordinator().tables(&database).await {
-            // It has just been dropped.
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            tables => names.extend(tables?.iter().map(|it| it.definition.name.clone())),
-        }
-    }
-    names.sort();
-    Ok(names)
+    Ok((who.clone(), Paging::from_query(request.uri().query())?))
 }
 
 async fn beside_panels(

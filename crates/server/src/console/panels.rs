@@ -20,14 +20,15 @@ const MOST_LOCKS: usize = 20;
 const MOST_COMPACTIONS: usize = 8;
 
 pub async fn all(api: &ApiContext, who: &Identity, only: Option<&TableName>) -> Result<Markup> {
-    let is_shown = |name: &TableName| only.is_none_or(|only| only == name);
-    let mut locks = api.coordinator().locks().await?;
+    let access = api.coordinator().access(who).await?;
+    let is_shown = |name: &TableName| only.is_none_or(|only| only == name) && access.sees(name);
+    let mut locks = access.locks().await?;
     locks.retain(|lock| is_shown(&lock.table));
-    let mut compactions = api.coordinator().compactions().await?;
+    let mut compactions = access.compactions().await?;
     compactions.retain(|(name, _)| is_shown(name));
     compactions.sort_by_key(|(_, record)| Reverse(record.id));
     let mut sources = api.engine.source_statuses();
-    sources.retain(|it| only.is_none_or(|only| it.source.writes(only)));
+    sources.retain(|it| access.sees_all() && only.is_none_or(|only| it.source.writes(only)));
     let queries = api.engine.queries(who).await?;
     Ok(html! {
         @if only.is_none() { (panel("Queries", queries.iter().map(query), MOST_QUERIES)) }

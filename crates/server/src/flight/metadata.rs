@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::error::ArrowError;
 use arrow_flight::sql::{Command, CommandGetPrimaryKeys, CommandGetTables};
-use grebe_base::{Error, ErrorKind, Result};
+use grebe_base::{Error, Result};
 use grebe_coordinator::{Coordinator, TableEntry, TableName};
 use grebe_sql::{CATALOG, ViewColumns};
 
@@ -32,7 +32,7 @@ pub async fn answer(
         }
         Command::CommandGetDbSchemas(command) => {
             let mut schemas = command.into_builder();
-            for database in coordinator.databases().await? {
+            for database in coordinator.access(&session.who).await?.databases().await? {
                 schemas.append(CATALOG, database);
             }
             schemas.build()
@@ -45,7 +45,11 @@ pub async fn answer(
         }
         Command::CommandGetTables(command) => {
             let views = session.sql.views(command.include_schema).await?;
-            tables(command, &all_tables(coordinator).await?, views)
+            tables(
+                command,
+                &coordinator.access(&session.who).await?.all_tables().await?,
+                views,
+            )
         }
         Command::CommandGetPrimaryKeys(command) => {
             let table = keyed_table(coordinator, session, command).await?;
@@ -58,14 +62,6 @@ pub async fn answer(
     };
     // The filter patterns are the only input that can make a builder fail.
     built.map_err(|cause| Error::invalid(format!("cannot list the catalog: {cause}")))
-}
-
-async fn all_tables(coordinator: &Coordinator) -> Result<Vec<Arc<TableEntry>>> {
-    let mut tables = Vec::new();
-    for database in coordinator.databases().await? {
-        tables.extend(if_found(coordinator.tables(&database).await)?.unwrap_or_default());
-    }
-    Ok(tables)
 }
 
 fn tables(
@@ -131,11 +127,11 @@ async fn keyed_table(
     }
     let database = command.db_schema.filter(|name| !name.is_empty());
     let database = database.unwrap_or_else(|| session.sql.database());
-    if_found(
-        coordinator
-            .table(&TableName::new(&database, &command.table))
-            .await,
-    )
+    coordinator
+        .access(&session.who)
+        .await?
+        .table(&TableName::new(&database, &command.table))
+        .await
 }
 
 /// The columns that identify a row. Tools build `UPDATE` and `DELETE` from them, so a key that is
@@ -190,12 +186,4 @@ fn no_foreign_keys() -> RecordBatch {
         Field::new("delete_rule", DataType::UInt8, false),
     ]);
     RecordBatch::new_empty(Arc::new(Schema::new(fields)))
-}
-
-/// To a listing, what does not exist, or was dropped a moment ago, is no error.
-fn if_found<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
 }

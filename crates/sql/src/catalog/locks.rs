@@ -1,7 +1,7 @@
 //! SHOW LOCKS and SHOW TRANSACTIONS, with Hive's columns.
 
 use grebe_base::{Error, Result};
-use grebe_coordinator::{Coordinator, LockEntry, TableName};
+use grebe_coordinator::{Access, Coordinator, LockEntry, TableName};
 
 use super::rows::{Row, number, optional, text};
 use crate::syntax::PartitionClause;
@@ -18,12 +18,16 @@ pub(crate) enum LockFilter {
     Table(TableName, PartitionClause),
 }
 
-pub(super) async fn locks(coordinator: &Coordinator, filter: &LockFilter) -> Result<Vec<Row>> {
-    let mut locks = coordinator.locks().await?;
+pub(super) async fn locks(
+    coordinator: &Coordinator,
+    access: &Access<'_>,
+    filter: &LockFilter,
+) -> Result<Vec<Row>> {
+    let mut locks = access.locks().await?;
     match filter {
         LockFilter::All => {}
         LockFilter::Database(name) => {
-            coordinator.tables(name).await?;
+            access.database(name).await?;
             locks.retain(|lock| lock.table.database.eq_ignore_ascii_case(name));
         }
         LockFilter::Table(name, partition) => {
@@ -72,8 +76,8 @@ fn lock_row(lock: &LockEntry) -> Row {
     ]
 }
 
-pub(super) async fn transactions(coordinator: &Coordinator) -> Result<Vec<Row>> {
-    let transactions = coordinator.transactions().await?;
+pub(super) async fn transactions(access: &Access<'_>) -> Result<Vec<Row>> {
+    let transactions = access.transactions().await?;
     let rows = transactions.iter().map(|it| {
         vec![
             text(it.id),

@@ -54,6 +54,10 @@ pub(crate) enum Listing {
     Locks(LockFilter),
     Transactions,
     Sources,
+    Grants {
+        user: Option<String>,
+    },
+    DroppedTables,
     AllDatabases,
     AllTables,
     AllColumns,
@@ -71,6 +75,7 @@ pub(crate) enum TableListing {
     /// The columns, and then the rest of the definition.
     Details,
     Indexes,
+    RestorePoints,
     /// The latest so many.
     Commits(usize),
     Instants(Action, usize),
@@ -86,6 +91,17 @@ impl Listing {
             _ => Err(Error::not_found(format!(
                 "information_schema has schemata, tables, columns and table_sizes, but no {view}"
             ))),
+        }
+    }
+
+    /// The one that it is about, if it names one.
+    pub fn table(&self) -> Option<&TableName> {
+        match self {
+            Self::Table(name, _)
+            | Self::Compactions(Some(name))
+            | Self::Savepoints(name)
+            | Self::Locks(LockFilter::Table(name, _)) => Some(name),
+            _ => None,
         }
     }
 
@@ -124,6 +140,9 @@ impl Listing {
             Self::Sources => {
                 "name state position ~lag_seconds error progress #rows kind address tables"
             }
+            Self::Table(_, TableListing::RestorePoints) => "restore_point_time next_change_time",
+            Self::Grants { .. } => "user privilege database table",
+            Self::DroppedTables => "database table dropped kept_until",
             Self::AllSizes => sizes::COLUMNS,
             Self::AllDatabases => "catalog_name schema_name",
             Self::AllTables => {

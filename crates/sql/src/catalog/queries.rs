@@ -2,11 +2,11 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use chrono::{DateTime, SecondsFormat};
+
 use datafusion::common::ScalarValue;
 use grebe_base::{Identity, Result};
 
-use super::rows::{into_batch, number, optional, text};
+use super::rows::{into_batch, number, optional, text, time};
 use super::schema_of;
 use crate::{Engine, QueryStatus};
 
@@ -16,7 +16,6 @@ pub(crate) fn schema() -> SchemaRef {
 
 pub(crate) async fn list(engine: &Engine, viewer: &Identity) -> Result<RecordBatch> {
     let row = |query: QueryStatus| {
-        let started = DateTime::from_timestamp_millis(query.started_millis);
         vec![
             number(query.id),
             text(query.who.user),
@@ -27,7 +26,7 @@ pub(crate) async fn list(engine: &Engine, viewer: &Identity) -> Result<RecordBat
             query.memory_bytes.map_or(ScalarValue::Int64(None), number),
             optional(query.waiting_for),
             optional(query.error),
-            optional(started.map(|it| it.to_rfc3339_opts(SecondsFormat::Millis, true))),
+            time(query.started_millis),
             text(query.who.host),
         ]
     };

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::kernels::comparison::ilike;
 use arrow::datatypes::{Field, Schema, SchemaRef};
+use chrono::{DateTime, SecondsFormat};
 use datafusion::common::ScalarValue;
-use grebe_base::{ErrorKind, Result};
+use grebe_base::Result;
 use grebe_coordinator::{
-    Coordinator, QueryKind, TableDefinition, TableEntry, TableFormat, TableName, TimelineEntry,
+    DROPPED_TABLES_STAY, QueryKind, TableDefinition, TableEntry, TableFormat, TableName,
+    TimelineEntry,
 };
 use grebe_hudi::{Action, FileSlice, InstantTime, State, quote_name, stored_name};
 
@@ -33,6 +35,13 @@ pub(crate) fn number(value: impl TryInto<i64>) -> ScalarValue {
     ScalarValue::Int64(value.try_into().ok())
 }
 
+pub(super) fn time(unix_millis: i64) -> ScalarValue {
+    optional(
+        DateTime::from_timestamp_millis(unix_millis)
+            .map(|it| it.to_rfc3339_opts(SecondsFormat::Millis, true)),
+    )
+}
+
 pub(super) fn into_batch(schema: SchemaRef, rows: Vec<Row>) -> Result<RecordBatch> {
     if rows.is_empty() {
         return Ok(RecordBatch::new_empty(schema));
@@ -52,10 +61,9 @@ pub(super) async fn list(
     environment: &Environment,
 ) -> Result<Vec<Row>> {
     let coordinator = &engine.coordinator;
+    let access = coordinator.access(&environment.who).await?;
     Ok(match listing {
-        Listing::Databases { pattern } => {
-            matching(coordinator.databases().await?, pattern.as_deref())?
-        }
+        Listing::Databases { pattern } => matching(access.databases().await?, pattern.as_deref())?,
         Listing::Tables {
             database,
             only_views,
@@ -64,13 +72,13 @@ pub(super) async fn list(
             let tables = if *only_views {
                 Vec::new()
             } else {
-                coordinator.tables(database).await?
+                access.tables(database).await?
             };
             let tables = tables
                 .iter()
                 .map(|it| &it.definition.name)
                 .filter(|it| environment.temporary_view(it).is_none());
-            let views = views::views_in(engine, environment, database).await?;
+            let views = views::views_in(&access, environment, database).await?;
             let names = tables
                 .chain(views.iter().map(|it| &it.name))
                 .map(|it| it.table.clone());
@@ -87,15 +95,46 @@ pub(super) async fn list(
             Some(view) => views::of_view(engine, environment, &view, *listing).await?,
             None => of_table(engine, &coordinator.table(name).await?, *listing).await?,
         },
-        Listing::Locks(filter) => locks::locks(coordinator, filter).await?,
-        Listing::Transactions => locks::transactions(coordinator).await?,
+        Listing::Locks(filter) => locks::locks(coordinator, &access, filter).await?,
+        Listing::Transactions => locks::transactions(&access).await?,
+        Listing::Grants { user } => {
+            let grants = access
+                .grants()
+                .filter(|it| user.as_ref().is_none_or(|user| it.user == *user));
+            grants
+                .map(|it| {
+                    vec![
+                        text(&it.user),
+                        text(it.privilege),
+                        text(&it.database),
+                        optional(it.table.as_ref()),
+                    ]
+                })
+                .collect()
+        }
+        Listing::DroppedTables => {
+            let row = |(name, at): (TableName, i64)| {
+                vec![
+                    text(name.database),
+                    text(name.table),
+                    time(at),
+                    time(at + DROPPED_TABLES_STAY.as_millis() as i64),
+                ]
+            };
+            access
+                .dropped_tables()
+                .await?
+                .into_iter()
+                .map(row)
+                .collect()
+        }
         Listing::Sources => engine
             .source_statuses()
             .into_iter()
             .map(source_row)
             .collect(),
         Listing::Compactions(table) => {
-            let mut records = coordinator.compactions().await?;
+            let mut records = access.compactions().await?;
             if let Some(table) = table {
                 coordinator.table(table).await?;
                 records.retain(|(name, _)| name == table);
@@ -108,13 +147,13 @@ pub(super) async fn list(
                 .map(|it| vec![text(it.commit), text(it.user), text(it.comments)])
                 .collect()
         }
-        Listing::AllDatabases => coordinator
+        Listing::AllDatabases => access
             .databases()
             .await?
             .iter()
             .map(|name| vec![text(CATALOG), text(name)])
             .collect(),
-        Listing::AllSizes => sizes::rows(coordinator).await?,
+        Listing::AllSizes => sizes::rows(coordinator, access.all_tables().await?).await?,
         Listing::AllTables => {
             let views = views::all_views(engine, environment, false)
                 .await?
@@ -128,7 +167,8 @@ pub(super) async fn list(
                 ]
                 .concat()
             });
-            all_tables(coordinator)
+            access
+                .all_tables()
                 .await?
                 .iter()
                 .map(|table| table_row(table))
@@ -136,7 +176,8 @@ pub(super) async fn list(
                 .collect()
         }
         Listing::AllColumns => {
-            let mut rows: Vec<_> = all_tables(coordinator)
+            let mut rows: Vec<_> = access
+                .all_tables()
                 .await?
                 .iter()
                 .flat_map(|table| column_rows(&table.definition))
@@ -176,18 +217,6 @@ fn matching(mut names: Vec<String>, pattern: Option<&str>) -> Result<Vec<Row>> {
         .filter(|(_, wanted)| *wanted)
         .map(|(name, _)| vec![text(name)])
         .collect())
-}
-
-pub(super) async fn all_tables(coordinator: &Coordinator) -> Result<Vec<Arc<TableEntry>>> {
-    let mut all = Vec::new();
-    for database in coordinator.databases().await? {
-        match coordinator.tables(&database).await {
-            // It has just been dropped.
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            tables => all.extend(tables?),
-        }
-    }
-    Ok(all)
 }
 
 fn source_row(status: SourceStatus) -> Row {
@@ -304,6 +333,12 @@ async fn of_table(
                     optional(None::<&str>),
                     text("column_stats"),
                 ]])
+                .collect()
+        }
+        TableListing::RestorePoints => {
+            let points = snapshot().await?.restore_points().into_iter();
+            points
+                .map(|it| vec![text(it.since), text(it.until)])
                 .collect()
         }
         TableListing::Commits(limit) => {

@@ -7,15 +7,18 @@ use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{ErrorKind, Result};
 use grebe_coordinator::{Coordinator, QueryKind, TableEntry, TableFormat};
 
-use super::rows::{Row, all_tables, number, text};
+use super::rows::{Row, number, text};
 
 pub(super) const COLUMNS: &str =
     "table_schema table_name #rows #bytes #file_groups #log_files #log_bytes";
 /// A table that has not been used yet must be loaded from storage.
 const TABLES_AT_ONCE: usize = 16;
 
-pub(super) async fn rows(coordinator: &Coordinator) -> Result<Vec<Row>> {
-    let tables = all_tables(coordinator).await?.into_iter();
+pub(super) async fn rows(
+    coordinator: &Coordinator,
+    tables: Vec<Arc<TableEntry>>,
+) -> Result<Vec<Row>> {
+    let tables = tables.into_iter();
     let rows: Vec<_> = tables.map(|table| row(coordinator, table)).collect();
     stream::iter(rows)
         .buffered(TABLES_AT_ONCE)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_coordinator::{SqlDialect, TableName, ViewDefinition};
+use grebe_coordinator::{Access, SqlDialect, TableName, ViewDefinition};
 use grebe_hudi::{UUID_BYTES, quote_name, type_name};
 
 use super::TableListing;
@@ -22,11 +22,11 @@ pub struct ViewColumns {
 }
 
 pub(super) async fn views_in(
-    engine: &Engine,
+    access: &Access<'_>,
     environment: &Environment,
     database: &str,
 ) -> Result<Vec<Arc<ViewDefinition>>> {
-    let mut views = engine.coordinator.views(database).await?;
+    let mut views = access.views(database).await?;
     views.retain(|it| environment.temporary_view(&it.name).is_none());
     if database.eq_ignore_ascii_case(&environment.database) {
         views.extend(environment.temporary_views.values().cloned());
@@ -40,8 +40,9 @@ pub(crate) async fn all_views(
     with_columns: bool,
 ) -> Result<Vec<ViewColumns>> {
     let mut all = Vec::new();
-    for database in engine.coordinator.databases().await? {
-        let views = match views_in(engine, environment, &database).await {
+    let access = engine.coordinator.access(&environment.who).await?;
+    for database in access.databases().await? {
+        let views = match views_in(&access, environment, &database).await {
             // It has just been dropped.
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             views => views?,

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
-use grebe_base::{ErrorKind, Result};
+use grebe_base::{ErrorKind, Identity, Result};
 use grebe_cluster::WorkerState;
 use grebe_coordinator::{Coordinator, QueryKind, TableFormat};
 
-use super::rows::{all_tables, into_batch, number, optional, text};
+use super::rows::{into_batch, number, optional, text};
 use super::schema_of;
 use crate::Engine;
 
@@ -17,8 +17,8 @@ pub(crate) fn schema() -> SchemaRef {
     schema_of("worker address state #file_groups #query_tasks")
 }
 
-pub(crate) async fn list(engine: &Engine) -> Result<RecordBatch> {
-    let groups = groups_by_owner(&engine.coordinator).await?;
+pub(crate) async fn list(engine: &Engine, viewer: &Identity) -> Result<RecordBatch> {
+    let groups = groups_by_owner(&engine.coordinator, viewer).await?;
     let row = |name: &str, address: Option<&str>, state, tasks: Option<u64>| {
         let state = match state {
             WorkerState::Active => "active",
@@ -42,9 +42,12 @@ pub(crate) async fn list(engine: &Engine) -> Result<RecordBatch> {
     into_batch(schema(), rows)
 }
 
-async fn groups_by_owner(coordinator: &Coordinator) -> Result<HashMap<String, u64>> {
+async fn groups_by_owner(
+    coordinator: &Coordinator,
+    viewer: &Identity,
+) -> Result<HashMap<String, u64>> {
     let mut groups = HashMap::new();
-    for table in all_tables(coordinator).await? {
+    for table in coordinator.access(viewer).await?.all_tables().await? {
         if table.definition.format != TableFormat::Hudi {
             continue;
         }

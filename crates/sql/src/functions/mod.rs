@@ -31,6 +31,8 @@ pub(crate) use self::wide_sum::WIDE_SUM;
 
 /// Its argument, which the optimizer can no longer take for never NULL.
 pub(crate) static NULLABLE: Builtin = identity("nullable").never_folded();
+/// Its argument, as a column of a view below which no condition may be moved.
+pub(crate) static BARRIER: Builtin = identity("barrier").never_folded();
 /// Its argument, hidden from the simplifier. It is in no plan that runs.
 pub(crate) static OPAQUE: Builtin = identity("opaque");
 
@@ -69,6 +71,7 @@ pub(crate) fn add_builtins(state: &mut SessionState) -> Result<()> {
         &NARROW,
     ];
     let others = [
+        &BARRIER,
         &FOR_EACH_ROW,
         &FLOAT_RANK,
         &FLOAT_OF_RANK,

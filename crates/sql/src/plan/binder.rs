@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{
     visit_expressions,
 };
 use datafusion::sql::sqlparser::tokenizer::Location;
-use grebe_base::{Error, Result};
+use grebe_base::{Error, Identity, Result};
 
 use super::references::Reference;
 use super::using::has_using;
@@ -60,6 +60,8 @@ pub(crate) struct Binder {
     pub reads_clock: bool,
     /// How many views the statement is inside.
     pub(super) view_depth: usize,
+    /// Inside a stored view: whose rights count for its tables, in place of the user's.
+    pub(super) view_reader: Option<Identity>,
     runtime: Arc<Runtime>,
     translator: Translator,
     scopes: Vec<Scope>,
@@ -77,6 +79,7 @@ impl Binder {
             runtime: Arc::clone(runtime),
             reads_clock: false,
             view_depth: 0,
+            view_reader: None,
             bindings: HashMap::new(),
             aggregate_calls: Vec::new(),
             joins_by_name: false,
@@ -206,7 +209,7 @@ impl Binder {
     }
 
     /// `None` for a parameter that has no value yet.
-    fn time_text(&mut self, time: &Expr) -> Result<Option<String>> {
+    pub fn time_text(&mut self, time: &Expr) -> Result<Option<String>> {
         if let Expr::Value(value) = time {
             match &value.value {
                 Value::Placeholder(name) => {

@@ -14,7 +14,7 @@ use futures::{TryStreamExt, stream};
 use grebe_base::Result;
 use grebe_coordinator::{ChangeFeed, Snapshot, TableName};
 use grebe_hudi::InstantTime;
-use grebe_worker::{Worker, change_schema};
+use grebe_worker::{ChangeFormat, Worker, change_schema};
 
 use crate::error::{Classify, into_datafusion};
 
@@ -77,8 +77,8 @@ impl PartitionStream for FeedStream {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let worker = Arc::clone(&self.worker);
-        let batches =
-            stream::iter(self.feed.clone()).map_ok(move |request| worker.changes(request));
+        let batches = stream::iter(self.feed.clone())
+            .map_ok(move |request| worker.changes(request, ChangeFormat::Json));
         let batches = batches.try_flatten().map_err(into_datafusion);
         Box::pin(RecordBatchStreamAdapter::new(
             Arc::clone(&self.schema),

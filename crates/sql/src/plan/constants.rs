@@ -9,6 +9,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, ident};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use grebe_base::Identity;
 use grebe_base::{Error, Result};
 use grebe_coordinator::StoredSql;
 
@@ -24,10 +25,7 @@ pub(crate) fn plan_stored(runtime: &Arc<Runtime>, sql: &StoredSql) -> Result<Exp
     let (mut value, words) = parse_expression(sql)?;
     let mut binder = Binder::new(
         words,
-        Environment {
-            dialect: sql.dialect,
-            ..Environment::default()
-        },
+        Environment::new(Identity::anonymous(""), sql.dialect),
         runtime,
     );
     binder.visit(&mut value)?;

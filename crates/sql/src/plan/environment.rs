@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use grebe_base::{Error, Result};
-use grebe_coordinator::{SqlDialect, TableName, ViewDefinition};
+use grebe_base::{Error, Identity, Result};
+use grebe_coordinator::{DEFAULT_DATABASE, SqlDialect, TableName, ViewDefinition};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Environment {
+    pub who: Identity,
     pub database: String,
     pub dialect: SqlDialect,
     /// By their names in lower case.
@@ -15,6 +16,16 @@ pub(crate) struct Environment {
 }
 
 impl Environment {
+    /// In the default database.
+    pub fn new(who: Identity, dialect: SqlDialect) -> Self {
+        Self {
+            who,
+            database: DEFAULT_DATABASE.to_owned(),
+            dialect,
+            temporary_views: Arc::default(),
+        }
+    }
+
     /// It hides a table of its name in the session's database.
     pub fn temporary_view(&self, name: &TableName) -> Option<&Arc<ViewDefinition>> {
         let view = self.temporary_views.get(&name.table.to_ascii_lowercase());

@@ -89,10 +89,16 @@ impl<'a> Planner<'a> {
             },
         ) in bindings
         {
+            let temporary = match &reference {
+                Reference::Table(table, _) if name.len() == 1 => environment.temporary_view(table),
+                _ => None,
+            };
+            if let Some(table) = reference.table().filter(|_| temporary.is_none()) {
+                tables
+                    .authorize_read(engine, &environment.who, binder.view_reader.as_ref(), table)
+                    .await?;
+            }
             if let Reference::Table(table, kind) = &reference {
-                let temporary = environment
-                    .temporary_view(table)
-                    .filter(|_| name.len() == 1);
                 if let Some(view) = tables.add_view(engine, table, temporary).await? {
                     if *kind != QueryKind::Snapshot {
                         return Err(Error::invalid(format!(
@@ -103,7 +109,8 @@ impl<'a> Planner<'a> {
                     let plan = expand(
                         engine,
                         &view,
-                        temporary.map(|_| environment),
+                        environment,
+                        temporary.is_some(),
                         tables,
                         binder.view_depth + 1,
                     )
@@ -122,7 +129,12 @@ impl<'a> Planner<'a> {
                         check_has_history(&table)?;
                     }
                     let table = match kind {
-                        QueryKind::AsOf(time) => table.as_of(time),
+                        QueryKind::AsOf(time) => {
+                            tables
+                                .earlier_times
+                                .push((table.definition.name.clone(), time));
+                            table.as_of(time)
+                        }
                         _ => table,
                     };
                     let label = label(&table, &kind);

@@ -22,6 +22,13 @@ pub(super) enum Reference {
 }
 
 impl Reference {
+    pub fn table(&self) -> Option<&TableName> {
+        match self {
+            Self::Table(table, _) | Self::Changes(Changes { table, .. }) => Some(table),
+            Self::Listing(listing) => listing.table(),
+        }
+    }
+
     pub fn named(
         parts: &[String],
         version: Option<&TableVersion>,

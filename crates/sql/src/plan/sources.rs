@@ -93,8 +93,17 @@ impl Snapshots {
             false => client.snapshots(&names).await?,
         };
         let is_current = taken.iter().all(|it| tables.agree_with(it.table()));
-        Ok(is_current.then(|| Self {
-            tables: names.into_iter().zip(taken).collect(),
+        if !is_current {
+            return Ok(None);
+        }
+        let mut snapshots: HashMap<_, _> = names.into_iter().zip(taken).collect();
+        for (name, time) in &tables.earlier_times {
+            if let Some(snapshot) = snapshots.get_mut(name) {
+                snapshot.recall(*time).await?;
+            }
+        }
+        Ok(Some(Self {
+            tables: snapshots,
             reads: Arc::default(),
         }))
     }
@@ -129,7 +138,7 @@ impl Snapshots {
             .boxed()
     }
 
-    pub(super) fn of(&self, name: &TableName) -> Result<&Snapshot> {
+    pub fn of(&self, name: &TableName) -> Result<&Snapshot> {
         (self.tables.get(name)).ok_or_else(|| Error::internal(format!("{name} has no snapshot")))
     }
 

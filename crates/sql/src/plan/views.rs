@@ -6,7 +6,7 @@ use arrow::datatypes::Schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use grebe_base::{Error, Result};
+use grebe_base::{Error, Identity, Result, Right};
 use grebe_coordinator::ViewDefinition;
 use grebe_hudi::quote_name;
 
@@ -14,16 +14,18 @@ use super::spelling::result_field;
 use super::{Binder, Environment, Planner, Suggestions};
 use crate::Engine;
 use crate::error::Classify;
+use crate::functions::BARRIER;
 use crate::prepared::Tables;
 use crate::syntax::{self, Given, Statement};
 
 const MAX_DEPTH: usize = 16;
 
-/// `outer` is the environment of the statement, if the view is temporary and so may read others that are.
+/// `outer` is the environment of the statement. Only a temporary view may read others that are.
 pub(super) fn expand<'a>(
     engine: &'a Engine,
     view: &'a ViewDefinition,
-    outer: Option<&'a Environment>,
+    outer: &'a Environment,
+    is_temporary: bool,
     tables: &'a mut Tables,
     depth: usize,
 ) -> BoxFuture<'a, Result<LogicalPlan>> {
@@ -33,10 +35,12 @@ pub(super) fn expand<'a>(
                 "views are nested more than {MAX_DEPTH} deep, or read one another"
             )));
         }
-        let temporary_views = outer
-            .map(|it| Arc::clone(&it.temporary_views))
-            .unwrap_or_default();
+        let temporary_views = match is_temporary {
+            true => Arc::clone(&outer.temporary_views),
+            false => Arc::default(),
+        };
         let environment = Environment {
+            who: outer.who.clone(),
             database: view.database.clone(),
             dialect: view.query.dialect,
             temporary_views,
@@ -55,12 +59,15 @@ pub(super) fn expand<'a>(
             Suggestions::new(0),
         );
         binder.view_depth = depth;
+        binder.view_reader = (!is_temporary).then(|| reader_of(view));
+        let unseen_before = tables.unseen;
         binder.visit(&mut query)?;
         let plan = Planner::new(engine, binder, tables, &suggestions)
             .await?
             .query(*query)?;
         // The statement around it is planned before the analysis, and must know the final types.
         let analysed = engine.runtime.analyze(plan.clone())?;
+        let needs_barrier = tables.unseen > unseen_before && !shows_every_row(&plan);
         let columns = view
             .columns
             .iter()
@@ -75,6 +82,11 @@ pub(super) fn expand<'a>(
                     Expr::from(column)
                 } else {
                     cast(Expr::from(column), kind.clone())
+                };
+                let value = if needs_barrier {
+                    BARRIER.call([value])
+                } else {
+                    value
                 };
                 Ok(value.alias(shown.to_ascii_lowercase()))
             });
@@ -91,6 +103,26 @@ pub(super) fn expand<'a>(
         })
     })
     .boxed()
+}
+
+fn reader_of(view: &ViewDefinition) -> Identity {
+    let anybody = Identity::anonymous("");
+    match &view.reads_as {
+        Some(maker) => Identity {
+            user: maker.as_str().into(),
+            right: Right::None,
+            ..anybody
+        },
+        None => anybody,
+    }
+}
+
+/// Otherwise a user's condition must not be moved into the view, where its errors could tell of the
+/// rows that are left out.
+fn shows_every_row(plan: &LogicalPlan) -> bool {
+    use LogicalPlan::{Projection, SubqueryAlias, TableScan};
+    matches!(plan, Projection(_) | SubqueryAlias(_) | TableScan(_))
+        && plan.inputs().into_iter().all(shows_every_row)
 }
 
 /// A view keeps its columns when a table under its `*` gets more. One that has no alias is named
@@ -113,7 +145,8 @@ pub(crate) async fn view_schema(
     let plan = expand(
         engine,
         view,
-        is_temporary.then_some(environment),
+        environment,
+        is_temporary,
         &mut Tables::default(),
         1,
     )

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use grebe_base::{Error, Identity, Result};
+use grebe_base::{Error, Result};
 use parking_lot::Mutex;
 
 pub(crate) use self::arguments::Arguments;
@@ -46,19 +46,14 @@ pub enum Control {
 }
 
 impl Prepared {
-    pub(crate) async fn new(
-        engine: &Engine,
-        who: &Identity,
-        sql: &str,
-        environment: &Environment,
-    ) -> Result<Self> {
+    pub(crate) async fn new(engine: &Engine, sql: &str, environment: &Environment) -> Result<Self> {
         let (statement, words) = syntax::parse(
             sql,
             &environment.database,
             environment.dialect,
             &Given::default(),
         )?;
-        who.require(statement.right())?;
+        environment.who.require(statement.right())?;
         let count = words.parameters.count;
         let mut planned = Planned::of(engine, sql, environment, statement, words).await;
         let suggested_types = match &planned {
@@ -106,6 +101,7 @@ impl Prepared {
             Action::Explain(..)
             | Action::Show(_)
             | Action::CreateTable(_, Some(_))
+            | Action::Restore(..)
             | Action::Copy(..) => false,
             Action::ShowWorkers
             | Action::ShowQueries

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast::Query;
-use grebe_base::{Error, ErrorKind, Result, Right};
-use grebe_coordinator::LockMode;
+use datafusion::sql::sqlparser::ast::{Expr, Query, Value};
+use grebe_base::{Error, ErrorKind, Identity, Result, Right};
+use grebe_coordinator::{LockMode, TableName};
+use grebe_hudi::InstantTime;
 
 use super::Tables;
 use crate::{Engine, SourceCommand};
 
-use crate::catalog::{Listing, queries, workers};
+use crate::catalog::{Listing, check_has_history, queries, workers};
 use crate::plan::{Aliases, Binder, Environment, Planner, Suggestions};
 use crate::results::{message_schema, write_schema};
 use crate::runtime::Runtime;
@@ -28,7 +29,7 @@ pub(crate) struct Planned {
     pub given: Given,
     pub suggested_types: Vec<Option<DataType>>,
     pub has_constants: bool,
-    pub right: Right,
+    right: Right,
     pub schema: SchemaRef,
     pub action: Action,
     pub tables: Tables,
@@ -42,6 +43,8 @@ pub(crate) enum Action {
     ShowWorkers,
     ShowQueries,
     Write(WritePlan),
+    /// The time is unknown while its parameter has no value.
+    Restore(TableName, Option<InstantTime>),
     CreateTable(CreateTable, Option<LogicalPlan>),
     CreateView(CreateView),
     /// With the schema of the file.
@@ -60,6 +63,7 @@ impl Action {
             Self::Show(_)
             | Self::ShowWorkers
             | Self::ShowQueries
+            | Self::Restore(..)
             | Self::CreateView(_)
             | Self::Command(_) => None,
         }
@@ -67,6 +71,11 @@ impl Action {
 }
 
 impl Planned {
+    pub async fn authorize(&self, engine: &Engine, who: &Identity) -> Result<()> {
+        who.require(self.right)?;
+        self.tables.authorize_again(engine, who).await
+    }
+
     /// For SHOW QUERIES and the log. A source's address or options may hold a password, though
     /// that is refused.
     pub fn shown_sql(&self) -> Cow<'_, str> {
@@ -88,7 +97,7 @@ impl Planned {
     /// DDL, and whatever else goes beyond rows and the session.
     pub fn is_administrative(&self) -> bool {
         match &self.action {
-            Action::CreateTable(..) | Action::Copy(..) => true,
+            Action::CreateTable(..) | Action::Copy(..) | Action::Restore(..) => true,
             Action::CreateView(create) => !create.is_temporary,
             Action::Command(command) => !matches!(
                 command,
@@ -158,6 +167,11 @@ impl Planned {
             outcome => outcome.map_err(|error| planner.words().with_hint(error))?,
         };
         if matches!(action, Action::Explain(..)) {
+            if tables.unseen > 0 {
+                return Err(environment.who.refusal(
+                    "a grant of SELECT on each table under the views that are explained",
+                ));
+            }
             tables.only_read();
         }
         let has_constants = planner.words().parameters.has_constants();
@@ -184,6 +198,13 @@ async fn bind(
     binder: &mut Binder,
     tables: &mut Tables,
 ) -> Result<()> {
+    for (needed, name) in
+        statement.privileges(&|name| binder.environment.temporary_view(name).is_some())
+    {
+        tables
+            .authorize(engine, &binder.environment.who, needed, name)
+            .await?;
+    }
     let statement = match statement {
         Statement::Explain(_, explained) => &mut **explained,
         other => other,
@@ -232,6 +253,13 @@ async fn bind(
             .add(engine, name, Some(LockMode::ExclWrite))
             .await
             .map(drop),
+        Statement::Restore(name, time) => {
+            check_has_history(&*tables.add(engine, name, Some(LockMode::ExclWrite)).await?)?;
+            binder.visit(time)?;
+            let text = binder.time_text(time)?;
+            *time = Expr::value(text.map_or(Value::Null, Value::SingleQuotedString));
+            Ok(())
+        }
         _ => Ok(()),
     }
 }
@@ -275,6 +303,16 @@ fn plan(planner: &Planner, statement: Statement, tables: &Tables) -> Result<(Sch
         Statement::Truncate(name, partition) => {
             let (target, _) = tables.target(&name)?;
             write(WritePlan::Insert(InsertPlan::truncate(target, &partition)?))
+        }
+        Statement::Restore(name, time) => {
+            let text = match time {
+                Expr::Value(text) => text.into_string(),
+                _ => None,
+            };
+            let time = text
+                .map(|it| InstantTime::parse_query_time(&it))
+                .transpose()?;
+            (write_schema(), Action::Restore(name, time))
         }
         Statement::CreateTable(mut create, query) => {
             let (plan, schema) = query

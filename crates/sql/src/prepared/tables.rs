@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use grebe_base::{Error, Result};
-use grebe_coordinator::{LockMode, TableEntry, TableName, ViewDefinition};
+use grebe_base::{Error, Identity, Result, Right};
+use grebe_coordinator::{LockMode, Privilege, TableEntry, TableName, ViewDefinition};
+use grebe_hudi::InstantTime;
 
 use crate::Engine;
 
@@ -16,11 +17,61 @@ pub(crate) struct Tables {
     tables: BTreeMap<TableName, (Arc<TableEntry>, Option<LockMode>)>,
     /// Once for each use, with whether it is temporary.
     views: Vec<(Arc<ViewDefinition>, bool)>,
-    /// The plan depends on the clock, or on whether a table exists.
+    /// The plan depends on the clock, on grants, or on whether a table exists.
     pub is_for_one_run: bool,
+    /// The times that tables are read as of.
+    pub earlier_times: Vec<(TableName, InstantTime)>,
+    /// What the user must have at each run.
+    privileges: Vec<(Privilege, TableName)>,
+    /// How often a view reads a table that the user may not.
+    pub unseen: usize,
 }
 
 impl Tables {
+    /// Comes before the table is looked up.
+    pub async fn authorize(
+        &mut self,
+        engine: &Engine,
+        who: &Identity,
+        needed: Privilege,
+        name: &TableName,
+    ) -> Result<()> {
+        self.privileges.push((needed, name.clone()));
+        engine.coordinator.authorize(who, needed, name).await
+    }
+
+    /// For a table in a query. In a stored view, it is the view's `reader` who must have the right.
+    pub async fn authorize_read(
+        &mut self,
+        engine: &Engine,
+        who: &Identity,
+        reader: Option<&Identity>,
+        name: &TableName,
+    ) -> Result<()> {
+        let Some(reader) = reader else {
+            return self.authorize(engine, who, Privilege::Select, name).await;
+        };
+        self.is_for_one_run |= who.right.min(reader.right) < Right::Read;
+        self.unseen += usize::from(
+            !engine
+                .coordinator
+                .allows(who, Privilege::Select, name)
+                .await?,
+        );
+        engine
+            .coordinator
+            .authorize(reader, Privilege::Select, name)
+            .await
+    }
+
+    /// A grant may have been revoked since the statement was planned.
+    pub async fn authorize_again(&self, engine: &Engine, who: &Identity) -> Result<()> {
+        for (needed, name) in &self.privileges {
+            engine.coordinator.authorize(who, *needed, name).await?;
+        }
+        Ok(())
+    }
+
     /// Looks a table up, once for the whole statement. A write adds its target first.
     pub async fn add(
         &mut self,

@@ -1,7 +1,7 @@
 //! The statements that need no plan.
 
 use grebe_base::{Error, ErrorKind, Result};
-use grebe_coordinator::TableName;
+use grebe_coordinator::{Privilege, TableName};
 
 use super::{Context, Session};
 use crate::{Output, SourceCommand};
@@ -17,10 +17,15 @@ impl Session {
             Command::Set { name, value } => self.settings.lock().set(name, value)?,
             Command::DropView { name, if_exists } => return self.drop_view(name, *if_exists).await,
             Command::Needless(name, why) => {
-                if self.environment().temporary_view(name).is_none()
-                    && self.engine.coordinator.view(name).await?.is_none()
-                {
-                    self.engine.coordinator.table(name).await?;
+                if self.environment().temporary_view(name).is_none() {
+                    let coordinator = &self.engine.coordinator;
+                    // The temporary view that it was planned for may be gone.
+                    coordinator
+                        .authorize(&self.who, Privilege::Select, name)
+                        .await?;
+                    if coordinator.view(name).await?.is_none() {
+                        coordinator.table(name).await?;
+                    }
                 }
                 format!("there is nothing to do: {why}")
             }
@@ -54,10 +59,13 @@ impl Session {
     }
 
     pub(super) async fn use_database(&self, name: &str) -> Result<String> {
-        let mut databases = self.engine.coordinator.databases().await?.into_iter();
-        let found = databases.find(|database| database.eq_ignore_ascii_case(name));
-        let found =
-            found.ok_or_else(|| Error::not_found(format!("database {name} does not exist")))?;
+        let found = self
+            .engine
+            .coordinator
+            .access(&self.who)
+            .await?
+            .database(name)
+            .await?;
         self.settings.lock().environment.database = found.clone();
         Ok(format!("using database {found}"))
     }
@@ -103,11 +111,39 @@ impl Context<'_> {
                 let excused = if_exists.then_some(ErrorKind::NotFound);
                 report(dropped.await, excused, format!("dropped database {name}"))
             }
-            Command::DropTable { name, if_exists } => {
-                let dropped = coordinator.drop_table(caller, name).await;
+            Command::DropTable {
+                name,
+                if_exists,
+                purge,
+            } => {
+                let is_kept = match purge {
+                    true => coordinator.purge_table(caller, name).await.map(|()| false),
+                    false => coordinator.drop_table(caller, name).await,
+                };
+                let undo = if is_kept == Ok(true) {
+                    "; UNDROP TABLE can bring it back for a day"
+                } else {
+                    ""
+                };
                 let excused = if_exists.then_some(ErrorKind::NotFound);
-                report(dropped, excused, format!("dropped table {name}"))
+                report(
+                    is_kept.map(drop),
+                    excused,
+                    format!("dropped table {name}{undo}"),
+                )
             }
+            Command::Undrop(name) => {
+                coordinator.undrop_table(caller, name).await?;
+                Output::message(0, format!("brought back table {name}"))
+            }
+            Command::Grant(grants) => {
+                coordinator.grant(grants.clone()).await?;
+                Output::message(0, "granted".to_owned())
+            }
+            Command::Revoke(grants) => match coordinator.revoke(grants.clone()).await? {
+                0 => Output::message(0, "there was no such grant: see SHOW GRANTS".to_owned()),
+                count => Output::message(count as u64, "revoked".to_owned()),
+            },
             Command::Rename { name, to } => {
                 coordinator.rename_table(caller, name, to).await?;
                 Output::message(0, format!("renamed table {name} to {to}"))

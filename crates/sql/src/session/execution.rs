@@ -67,7 +67,7 @@ pub(super) async fn run(
             copy.run(&execution.input, schema).await?
         }
         Action::Show(listing) => Output::batch(listing.rows(engine, &planned.environment).await?),
-        Action::ShowWorkers => Output::batch(workers::list(engine).await?),
+        Action::ShowWorkers => Output::batch(workers::list(engine, context.who).await?),
         Action::ShowQueries => Output::batch(queries::list(engine, context.who).await?),
         Action::Write(write) => match write.run(execution).await? {
             Some(output) => output,
@@ -76,6 +76,7 @@ pub(super) async fn run(
                 None => return Ok(None),
             },
         },
+        Action::Restore(name, time) => write::restore(execution, name, *time).await?,
         Action::CreateTable(create, query) => {
             once("CREATE TABLE")?;
             write::create_table(execution, create, query.as_ref()).await?
@@ -103,8 +104,10 @@ impl<'a> Execution<'a> {
         if let Action::Write(write) = &planned.action {
             write.add_locks(&mut wanted, arguments, context.transaction.is_some());
         }
-        if let Action::CreateTable(create, _) = &planned.action {
-            wanted.add(&create.spec.name, None);
+        match &planned.action {
+            Action::CreateTable(create, _) => wanted.add(&create.spec.name, None),
+            Action::Restore(name, _) => wanted.add(name, None),
+            _ => {}
         }
         let mut query = planned.action.query().cloned();
         if let Some(plan) = query.take_if(|_| wanted.has_partitions()) {

@@ -15,8 +15,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::stream::BoxStream;
-use grebe_base::{Error, Identity, Result, Right, TaskGroup};
-use grebe_coordinator::{Caller, ClientSession, TableName};
+use grebe_base::{Error, Identity, Result, TaskGroup};
+use grebe_coordinator::{Caller, ClientSession, Privilege, TableName};
 use parking_lot::Mutex;
 
 pub(crate) use self::context::Context;
@@ -43,7 +43,10 @@ impl Session {
     pub(crate) fn new(engine: Engine, who: Identity) -> Self {
         let client = engine.coordinator.open_session(&who);
         Self {
-            settings: Mutex::new(Settings::new(Caller::new(client.id()), engine.dialect)),
+            settings: Mutex::new(Settings::new(
+                Caller::new(client.id()),
+                Environment::new(who.clone(), engine.dialect),
+            )),
             turn: tokio::sync::Mutex::default(),
             engine,
             who,
@@ -113,17 +116,16 @@ impl Session {
 
     /// Plans one statement. Executes nothing, and keeps no lock and no snapshot.
     pub async fn prepare(&self, sql: &str) -> Result<Prepared> {
-        let (engine, who, environment) =
-            (self.engine.clone(), self.who.clone(), self.environment());
+        let (engine, environment) = (self.engine.clone(), self.environment());
         let text = sql.to_owned();
-        let planning = async move { Prepared::new(&engine, &who, &text, &environment).await };
+        let planning = async move { Prepared::new(&engine, &text, &environment).await };
         plan_apart(sql, planning).await
     }
 
     /// The statement as it would run now with these values. Its result may have other types than
     /// at first, and other columns if a table has changed.
     pub async fn bind(&self, statement: &Prepared, parameters: &[RecordBatch]) -> Result<Prepared> {
-        self.who.require(statement.planned.right)?;
+        statement.planned.authorize(&self.engine, &self.who).await?;
         let (statement, _) = statement.with_values(&self.engine, parameters).await?;
         statement
             .for_this_run(&self.engine, self.environment())
@@ -156,7 +158,7 @@ impl Session {
     }
 
     async fn run(&self, statement: &Prepared, parameters: &[RecordBatch]) -> Result<Output> {
-        self.who.require(statement.planned.right)?;
+        statement.planned.authorize(&self.engine, &self.who).await?;
         let (statement, arguments) = statement.with_values(&self.engine, parameters).await?;
         match &statement.planned.action {
             Action::Command(command) => return self.command(command).await,
@@ -207,6 +209,7 @@ impl Session {
         let (Some(dispatcher), Action::Query(_)) = (dispatcher, &statement.planned.action) else {
             return Ok(None);
         };
+        statement.planned.authorize(&self.engine, &self.who).await?;
         let (statement, arguments) = statement.with_values(&self.engine, &[]).await?;
         let (context, planned) = (self.enter().await?, &statement.planned);
         let Some(execution) = Execution::start(&context, planned, &arguments, false).await? else {
@@ -226,9 +229,12 @@ impl Session {
         schema: SchemaRef,
         batches: BoxStream<'static, Result<RecordBatch>>,
     ) -> Result<u64> {
-        self.who.require(Right::Write)?;
         let database = target.database.clone().unwrap_or_else(|| self.database());
         let name = TableName::new(database, &target.table);
+        self.engine
+            .coordinator
+            .authorize(&self.who, Privilege::Write, &name)
+            .await?;
         if target.database.is_none() {
             self.environment().check_not_hidden(&name)?;
         }

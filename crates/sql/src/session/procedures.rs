@@ -34,6 +34,10 @@ impl Call {
                 ("total_files_deleted", Int64),
                 ("earliest_commit_to_retain", Utf8),
             ],
+            Procedure::PurgeHistory => &[
+                ("time_taken_in_millis", Int64),
+                ("total_files_deleted", Int64),
+            ],
             Procedure::CreateSavepoint { .. } => &[("create_savepoint_result", Boolean)],
             Procedure::DeleteSavepoint(_) => &[("delete_savepoint_result", Boolean)],
             Procedure::RollbackToSavepoint(_) => &[("rollback_savepoint_result", Boolean)],
@@ -86,6 +90,14 @@ impl Call {
                     optional(done.earliest_retained),
                 ];
                 (done.files_deleted, row)
+            }
+            Procedure::PurgeHistory => {
+                let started = tokio::time::Instant::now();
+                let deleted = coordinator.purge_history(table).await?.files_deleted;
+                (
+                    deleted,
+                    vec![number(started.elapsed().as_millis()), number(deleted)],
+                )
             }
             Procedure::CreateSavepoint {
                 commit,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use grebe_base::{Error, Result};
-use grebe_coordinator::{Caller, DEFAULT_DATABASE, SqlDialect, confirm_hudi_setting};
+use grebe_coordinator::{Caller, confirm_hudi_setting};
 
 use crate::plan::Environment;
 use crate::write::{ADD_COLUMNS, Manner, PARTIAL, truth};
@@ -81,13 +81,9 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub fn new(caller: Caller, dialect: SqlDialect) -> Self {
+    pub fn new(caller: Caller, environment: Environment) -> Self {
         Self {
-            environment: Environment {
-                database: DEFAULT_DATABASE.to_owned(),
-                dialect,
-                ..Environment::default()
-            },
+            environment,
             caller,
             worker_endpoints: false,
             ingest: Manner::default(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use datafusion::logical_expr::LogicalPlan;
 use grebe_base::{Error, ErrorKind, Result, Right};
-use grebe_coordinator::TableName;
+use grebe_coordinator::{Privilege, TableName};
 
 use super::Session;
 use super::commands::report;
@@ -57,7 +57,7 @@ impl CreateView {
 
 impl Session {
     pub(super) async fn create_view(&self, create: &CreateView) -> Result<Output> {
-        let (view, excused) = (
+        let (mut view, excused) = (
             create.view.clone(),
             create.if_not_exists.then_some(ErrorKind::AlreadyExists),
         );
@@ -68,6 +68,7 @@ impl Session {
                 format!("created temporary view {}", view.name.table),
             );
         }
+        view.reads_as = (self.who.right < Right::Read).then(|| self.who.user.to_string());
         let (success, _context) = (format!("created view {}", view.name), self.enter().await?);
         report(
             self.engine
@@ -112,7 +113,10 @@ impl Session {
                 .remove(&name.table.to_ascii_lowercase());
             return Output::message(0, format!("dropped temporary view {}", name.table));
         }
-        self.who.require(Right::Write)?;
+        self.engine
+            .coordinator
+            .authorize(&self.who, Privilege::Write, name)
+            .await?;
         let _context = self.enter().await?;
         report(
             self.engine.coordinator.drop_view(name).await,

@@ -28,6 +28,7 @@ pub(crate) enum Procedure {
         partitions: Vec<String>,
     },
     RunClean(Option<Retention>),
+    PurgeHistory,
     CreateSavepoint {
         commit: Option<InstantTime>,
         user: String,
@@ -57,6 +58,8 @@ const PROCEDURES: &[(&str, usize, &[&str])] = &[
         &["table", "commit_time", "user", "comments"],
     ),
     ("show_savepoints", 1, &["table"]),
+    ("show_restore_points", 1, &["table"]),
+    ("purge_history", 1, &["table"]),
     ("show_commits", 2, &["table", "limit"]),
     ("show_compaction", 1, &["table", "limit"]),
     ("show_clustering", 1, &["table", "limit"]),
@@ -163,6 +166,13 @@ impl Arguments {
             },
             "delete_savepoint" => Procedure::DeleteSavepoint(self.time("instant_time")?),
             "rollback_to_savepoint" => Procedure::RollbackToSavepoint(self.time("instant_time")?),
+            "purge_history" => Procedure::PurgeHistory,
+            "show_restore_points" => {
+                return Ok(Statement::Show(Listing::Table(
+                    table,
+                    TableListing::RestorePoints,
+                )));
+            }
             "delete_metadata_table" => Procedure::DeleteMetadataTable,
             "show_commits" | "show_compaction" | "show_clustering" => {
                 let limit = self

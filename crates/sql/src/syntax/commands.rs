@@ -1,4 +1,4 @@
-//! DROP, DETACH, USE, SET, and the statements of locks and transactions.
+//! DROP, UNDROP, DETACH, USE, SET, and the statements of locks and transactions.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use grebe_base::{Error, Result};
@@ -38,8 +38,19 @@ impl Reader<'_> {
         } else if self.take("drop") {
             self.expect("table")?;
             let (if_exists, name) = (self.take("if exists"), self.table_name()?);
-            self.refuse(&[("purge", "DROP TABLE PURGE")])?;
-            Ok(Command::DropTable { name, if_exists })
+            let purge = self.take("purge");
+            Ok(Command::DropTable {
+                name,
+                if_exists,
+                purge,
+            })
+        } else if self.take("undrop") {
+            self.expect("table")?;
+            Ok(Command::Undrop(self.table_name()?))
+        } else if self.take("grant") {
+            self.grants("to").map(Command::Grant)
+        } else if self.take("revoke") {
+            self.grants("from").map(Command::Revoke)
         } else if self.take("alter") {
             self.alter()
         } else if self.take("use") {

@@ -11,9 +11,11 @@ mod create;
 mod dialect;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
+mod grants;
 mod limits;
 mod parameters;
 mod parser;
+mod rights;
 mod show;
 mod sources;
 mod spark;
@@ -24,9 +26,7 @@ mod words;
 mod writes;
 
 use datafusion::sql::sqlparser::ast::{Expr, Query, TableFactor};
-use grebe_base::Right;
-use grebe_coordinator::ViewDefinition;
-use grebe_coordinator::{Alteration, CompactionKind, TableName, TableSpec};
+use grebe_coordinator::{Alteration, CompactionKind, Grant, TableName, TableSpec, ViewDefinition};
 
 use crate::SourceCommand;
 use crate::catalog::Listing;
@@ -48,6 +48,8 @@ pub(crate) enum Statement {
     Insert(Insert),
     Modify(Modify),
     Truncate(TableName, PartitionClause),
+    /// To the table as of a time.
+    Restore(TableName, Expr),
     CreateTable(CreateTable, Option<Box<Query>>),
     CreateView(CreateView, Box<Query>),
     Copy(CopyTo, Box<Query>),
@@ -63,29 +65,11 @@ impl Statement {
         match self {
             Self::Insert(Insert { table, .. })
             | Self::Modify(Modify { table, .. })
-            | Self::Truncate(table, _) => Some(table),
+            | Self::Truncate(table, _)
+            | Self::Restore(table, _) => Some(table),
             Self::CreateTable(create, _) => Some(&create.spec.name),
             Self::Command(command) => command.table(),
             _ => None,
-        }
-    }
-
-    pub fn right(&self) -> Right {
-        match self {
-            Self::Show(Listing::Sources) => Right::Admin,
-            Self::Query(_)
-            | Self::Explain(..)
-            | Self::Show(_)
-            | Self::ShowWorkers
-            | Self::ShowQueries => Right::Read,
-            Self::CreateView(create, _) if create.is_temporary => Right::Read,
-            Self::CreateView(..) => Right::Write,
-            Self::Copy(..) => Right::Admin,
-            Self::CreateTable(create, _) if create.spec.location.is_some() => Right::Admin,
-            Self::Insert(_) | Self::Modify(_) | Self::Truncate(..) | Self::CreateTable(..) => {
-                Right::Write
-            }
-            Self::Command(command) => command.right(),
         }
     }
 }
@@ -139,7 +123,12 @@ pub(crate) enum Command {
     DropTable {
         name: TableName,
         if_exists: bool,
+        purge: bool,
     },
+    Undrop(TableName),
+    /// All are on one table, view or database, as are those of `Revoke`.
+    Grant(Vec<Grant>),
+    Revoke(Vec<Grant>),
     DropView {
         name: TableName,
         if_exists: bool,
@@ -201,39 +190,9 @@ impl Command {
             | Self::Call(Call { table: name, .. })
             | Self::Alter(Alter { name, .. })
             | Self::Rename { name, .. }
+            | Self::Undrop(name)
             | Self::Detach(name) => Some(name),
             _ => None,
-        }
-    }
-
-    fn right(&self) -> Right {
-        match self {
-            // The session checks the right for a view that is not its own.
-            Self::DropView { .. }
-            | Self::Needless(..)
-            | Self::KillQuery(_)
-            | Self::Use(_)
-            | Self::Set { .. }
-            | Self::Begin
-            | Self::Commit
-            | Self::Rollback => Right::Read,
-            Self::CreateDatabase { .. }
-            | Self::DropDatabase { .. }
-            | Self::Detach(_)
-            | Self::AbortTransactions(_)
-            | Self::Source { .. }
-            | Self::Call(Call {
-                procedure: Procedure::RollbackToSavepoint(_),
-                ..
-            }) => Right::Admin,
-            Self::DropTable { .. }
-            | Self::Rename { .. }
-            | Self::Compact { .. }
-            | Self::DropPartitions { .. }
-            | Self::Call(_)
-            | Self::Alter(_)
-            | Self::Lock { .. }
-            | Self::Unlock { .. } => Right::Write,
         }
     }
 }

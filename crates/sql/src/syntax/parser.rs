@@ -186,6 +186,12 @@ impl Reader<'_> {
                 self.table_name()?,
                 self.fixed_partition_clause()?,
             ))
+        } else if self.take("restore") {
+            self.take("table");
+            let name = self.table_name()?;
+            self.take("to");
+            self.expect("timestamp as of")?;
+            Ok(Statement::Restore(name, self.expression()?))
         } else if self.take("create") {
             self.create()
         } else if self.take("call") {

@@ -16,6 +16,13 @@ impl Reader<'_> {
         if self.take("sources") {
             return Ok(Listing::Sources);
         }
+        if self.take("grants") {
+            let user = self.take("for").then(|| self.user()).transpose()?;
+            return Ok(Listing::Grants { user });
+        }
+        if self.take("dropped tables") {
+            return Ok(Listing::DroppedTables);
+        }
         if self.take("transactions") {
             return Ok(Listing::Transactions);
         }
@@ -65,7 +72,7 @@ impl Reader<'_> {
         match listings.into_iter().find(|(phrase, _)| self.take(phrase)) {
             Some((_, listing)) => Ok(Listing::Table(self.table_name()?, listing)),
             None => Err(self.expected(
-                "DATABASES, TABLES, VIEWS, FUNCTIONS, COLUMNS IN, PARTITIONS, CREATE TABLE, TBLPROPERTIES, TIMELINE, FILES, COMPACTIONS, LOCKS, TRANSACTIONS, QUERIES, SOURCES or WORKERS",
+                "DATABASES, TABLES, VIEWS, FUNCTIONS, COLUMNS IN, PARTITIONS, CREATE TABLE, TBLPROPERTIES, TIMELINE, FILES, COMPACTIONS, LOCKS, TRANSACTIONS, QUERIES, GRANTS, DROPPED TABLES, SOURCES or WORKERS",
             )),
         }
     }

@@ -36,6 +36,7 @@ impl Reader<'_> {
             database: self.database.to_owned(),
             columns: Vec::new(),
             comment,
+            reads_as: None,
         };
         Ok(Statement::CreateView(
             CreateView {

@@ -15,6 +15,7 @@ mod new_columns;
 mod options;
 mod partitions;
 mod plan;
+mod restore;
 mod rounding;
 mod runs;
 mod steps;
@@ -39,6 +40,7 @@ pub use new_columns::additions;
 pub(crate) use options::{ADD_COLUMNS, Manner, PARTIAL, truth};
 pub(crate) use partitions::{folder_of, partition_filter};
 pub(crate) use plan::WritePlan;
+pub(crate) use restore::restore;
 
 use crate::error::Classify;
 

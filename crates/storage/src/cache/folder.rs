@@ -2,10 +2,13 @@
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::segment::SegmentId;
+use crate::disk::if_present;
 
 const PRIVATE_FOLDER: u32 = 0o700;
 const PRIVATE_FILE: u32 = 0o600;
@@ -47,6 +50,24 @@ impl Folder {
 
     /// Each with the size of its file, oldest first.
     pub fn segments(&self) -> io::Result<Vec<(SegmentId, u64)>> {
+        Ok(self
+            .list()?
+            .into_iter()
+            .map(|(_, id, size)| (id, size))
+            .collect())
+    }
+
+    pub fn written_before(
+        &self,
+        among: RangeInclusive<SegmentId>,
+        time: SystemTime,
+    ) -> io::Result<Vec<SegmentId>> {
+        let all = if_present(self.list())?.into_iter().flatten();
+        let found = all.filter(|(written, id, _)| *written < Some(time) && among.contains(id));
+        Ok(found.map(|(_, id, _)| id).collect())
+    }
+
+    fn list(&self) -> io::Result<Vec<(Option<SystemTime>, SegmentId, u64)>> {
         let describe = |entry: fs::DirEntry| {
             let (id, file) = (entry.file_name(), entry.metadata().ok()?);
             Some((
@@ -57,7 +78,7 @@ impl Folder {
         };
         let mut found = Vec::from_iter(fs::read_dir(&self.path)?.flatten().filter_map(describe));
         found.sort_unstable();
-        Ok(found.into_iter().map(|(_, id, size)| (id, size)).collect())
+        Ok(found)
     }
 
     /// Spills need the disk too, so the cache takes at most a quarter of what it leaves free.
@@ -78,7 +99,11 @@ impl Folder {
 
     pub fn delete(&self, segments: &[SegmentId]) {
         for id in segments {
-            drop(fs::remove_file(self.path.join(id.to_string())));
+            drop(self.erase(*id));
         }
+    }
+
+    pub fn erase(&self, id: SegmentId) -> io::Result<()> {
+        if_present(fs::remove_file(self.path.join(id.to_string()))).map(drop)
     }
 }

@@ -4,6 +4,8 @@
 //! missing or damaged is fetched again, so nothing here is synced, and the folder may be deleted at
 //! any time. For the same reason no failure of the cache reaches a caller.
 
+use std::time::SystemTime;
+
 mod folder;
 mod inventory;
 mod segment;
@@ -167,6 +169,34 @@ impl FileCache {
 
     pub fn forget_owner(self: &Arc<Self>, owner: u128) {
         let gone = (self.inventory.lock()).remove_all(SegmentId::all_of(owner));
+        self.delete(gone);
+    }
+
+    /// Returns once the owner's segments that were written before `time` are off the disk.
+    pub async fn erase(self: &Arc<Self>, owner: u128, time: SystemTime) -> Result<()> {
+        let cache = Arc::clone(self);
+        let erase = move || {
+            let failed = |cause| {
+                Error::unavailable(format!(
+                    "cannot clear the cache {}: {cause}",
+                    cache.folder.path().display()
+                ))
+            };
+            for id in cache
+                .folder
+                .written_before(SegmentId::all_of(owner), time)
+                .map_err(failed)?
+            {
+                cache.inventory.lock().remove(id);
+                cache.folder.erase(id).map_err(failed)?;
+            }
+            Ok(())
+        };
+        self.env.blocking(erase).await
+    }
+
+    pub fn forget_all(self: &Arc<Self>) {
+        let gone = self.inventory.lock().shrink_to(0);
         self.delete(gone);
     }
 

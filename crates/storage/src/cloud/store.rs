@@ -12,6 +12,7 @@ use object_store::{Error as Cause, GetOptions, ObjectStoreExt, PutMode};
 use super::Bucket;
 use super::upload::CloudUpload;
 use crate::location::Service;
+use crate::store::copy_in_pieces;
 use crate::store::runs_by_folder;
 use crate::{FileInfo, Location, Store, Upload};
 
@@ -21,6 +22,8 @@ const MAX_GAP_BYTES: u64 = 256 << 10;
 const MAX_MERGED_BYTES: u64 = 8 << 20;
 const REQUESTS_AT_ONCE: usize = 32;
 const CREATE_ATTEMPTS: u32 = 4;
+/// S3 copies no more in one request.
+const MAX_COPY_BYTES: u64 = 5 << 30;
 
 #[derive(Debug)]
 pub(super) struct CloudStore {
@@ -184,6 +187,15 @@ impl Store for CloudStore {
             put.map_err(|cause| self.bucket.failed("write", &object.place, &cause))?;
         }
         Ok(())
+    }
+
+    async fn copy(&self, from: &FileInfo, to: &str) -> Result<()> {
+        if from.size > MAX_COPY_BYTES {
+            return copy_in_pieces(self, from, to).await;
+        }
+        let (from, to) = (self.object(&from.path)?, self.object(to)?);
+        let copied = self.bucket.objects.copy(&from.key, &to.key).await;
+        copied.map_err(|cause| self.bucket.failed("write", &to.place, &cause))
     }
 
     async fn put_if_absent(&self, path: &str, content: Bytes) -> Result<bool> {

@@ -214,6 +214,10 @@ impl Store for Fenced<dyn Store> {
         permit.cover(self.inner.put_if_absent(path, content)).await
     }
 
+    async fn copy(&self, from: &FileInfo, to: &str) -> Result<()> {
+        self.permit().await?.cover(self.inner.copy(from, to)).await
+    }
+
     async fn delete(&self, paths: &[String]) -> Result<()> {
         self.permitted().await?.delete(paths).await
     }

@@ -186,6 +186,18 @@ impl Store for LocalStore {
         .await
     }
 
+    async fn copy(&self, from: &FileInfo, to: &str) -> Result<()> {
+        let (from, to) = (self.file(&from.path)?, self.file(to)?);
+        self.run(move |volume| {
+            let link = || match in_folder(volume, &to, || volume.disk.link(&from, &to)) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+                _ => volume.disk.sync_folder(folder_of(&to)),
+            };
+            link().map_err(failed("write", &to))
+        })
+        .await
+    }
+
     async fn upload(&self, path: &str) -> Result<Box<dyn Upload>> {
         let (volume, scratch) = (self.volume.clone(), self.scratch.clone());
         let upload = LocalUpload::new(volume, scratch, self.file(path)?, None);

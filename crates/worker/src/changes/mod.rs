@@ -1,8 +1,9 @@
-//! The change feed of one commit, worked out from the slices before and after it.
+//! The changes between two versions of a table, worked out from their slices.
 //!
 //! Each side gives the rows that the other lacks. Sorting them together by key then pairs the two
 //! images of an update, wherever its row has moved.
 
+mod format;
 mod image;
 mod pair;
 
@@ -12,14 +13,19 @@ use std::sync::Arc;
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use async_stream::try_stream;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
+use grebe_base::Result;
 use grebe_hudi::{FileSlice, InstantTime, META_COLUMNS};
-use grebe_tasks::{Batches, COMMIT_TIME_COLUMN, ChangeRequest, KEY_COLUMN, SEQUENCE_COLUMN};
+use grebe_tasks::{
+    Batches, COMMIT_TIME_COLUMN, Change, ChangeRequest, KEY_COLUMN, PARTITION_COLUMN,
+    SEQUENCE_COLUMN,
+};
 use hashbrown::HashSet;
 
+pub use self::format::{ChangeFormat, change_schema};
 pub use self::image::json_rows;
-pub use self::pair::change_schema;
-use self::pair::{KEY, Pairs, Side, version_rows};
+use self::pair::{KEY, Pairs, Side, pair_up, version_rows};
 use crate::base::BATCH_ROWS;
 use crate::batches::{OrInternal, bundle, concat, text_column};
 use crate::memory::Reservation;
@@ -30,30 +36,47 @@ use crate::worker::Worker;
 const IMAGE_BATCH_BYTES: usize = 256 << 10;
 
 impl Worker {
-    /// One row of [`change_schema`] for each key that the commit changed.
-    pub fn changes(self: &Arc<Self>, request: ChangeRequest) -> Batches {
+    /// One row for each key that the commit changed.
+    pub fn changes(self: &Arc<Self>, request: ChangeRequest, format: ChangeFormat) -> Batches {
+        let (table, time) = (
+            Arc::clone(&request.table),
+            request.instant.map(|it| it.to_string()).unwrap_or_default(),
+        );
+        self.pairs(request)
+            .map(move |pairs| pairs?.into_feed(&table.schema, &time, format))
+            .boxed()
+    }
+
+    /// The rows of a write that turns the one version into the other.
+    pub fn changes_as_writes(
+        self: &Arc<Self>,
+        request: ChangeRequest,
+    ) -> BoxStream<'static, Result<(Change, RecordBatch)>> {
+        let table = Arc::clone(&request.table);
+        let writes = move |pairs: Result<Pairs>| {
+            Result::<_>::Ok(stream::iter(pairs?.into_writes(&table.schema)?.map(Ok)))
+        };
+        self.pairs(request).map(writes).try_flatten().boxed()
+    }
+
+    fn pairs(
+        self: &Arc<Self>,
+        request: ChangeRequest,
+    ) -> impl Stream<Item = Result<Pairs>> + use<> {
         let worker = Arc::clone(self);
-        Box::pin(try_stream! {
+        let versions = async move {
             let mut old = worker.versions(&request, Side::Before);
             let new = worker.versions(&request, Side::After);
-            let mut versions = match old.try_next().await? {
+            Ok(match old.try_next().await? {
                 // Only inserts, so there is nothing to pair.
                 None => new,
                 Some(first) => {
                     let all = stream::iter([Ok(first)]).chain(old).chain(new);
-                    worker.sort(all.boxed(), vec![KEY])
+                    bundled(worker.sort(all.boxed(), vec![KEY]))
                 }
-            };
-            let mut pairs = Pairs::new(request.instant);
-            while let Some(versions) = versions.try_next().await? {
-                if let Some(changes) = pairs.add(&versions)? {
-                    yield changes;
-                }
-            }
-            if let Some(changes) = pairs.finish()? {
-                yield changes;
-            }
-        })
+            })
+        };
+        pair_up(versions.try_flatten_stream().boxed())
     }
 
     /// At least the rows of one side that the other lacks, as [`version_rows`] gives them.
@@ -68,28 +91,29 @@ impl Worker {
             .collect();
         let (table, instant) = (&request.table, request.instant);
         let user_columns = META_COLUMNS.len()..table.schema.with_meta().fields().len();
-        let columns: Vec<_> = [KEY_COLUMN, SEQUENCE_COLUMN]
+        let columns: Vec<_> = [KEY_COLUMN, SEQUENCE_COLUMN, PARTITION_COLUMN]
             .into_iter()
             .chain(user_columns)
             .collect();
         let rows_of = |slice: &Arc<FileSlice>| {
             let mut scan = ScanRequest::whole(table, [slice], columns.clone());
-            match others.get(&(&slice.partition, &slice.file_id)) {
-                None => self.scan(scan),
-                Some(other) if share_numbering(slice, other) => {
+            match (others.get(&(&slice.partition, &slice.file_id)), instant) {
+                (Some(other), _) if share_numbering(slice, other) => {
                     self.rows_hidden_in(scan, slice, other)
                 }
-                Some(after) if side == Side::Before => self.rows_not_carried(scan, after, instant),
-                Some(_) => {
+                (None, _) | (_, None) => self.scan(scan),
+                (Some(after), Some(instant)) if side == Side::Before => {
+                    self.rows_not_carried(scan, after, instant)
+                }
+                (Some(_), Some(instant)) => {
                     scan.commit_times = Some(Arc::new(BTreeSet::from([instant])));
                     self.scan(scan)
                 }
             }
         };
         let scans: Vec<_> = slices.iter().map(rows_of).collect();
-        let bundles = bundle(stream::iter(scans).flatten(), BATCH_ROWS, IMAGE_BATCH_BYTES);
-        bundles
-            .map(move |rows| version_rows(&concat(&rows?)?, side))
+        bundled(stream::iter(scans).flatten().boxed())
+            .map(move |rows| version_rows(&rows?, side))
             .boxed()
     }
 
@@ -142,6 +166,12 @@ impl Worker {
             }
         })
     }
+}
+
+fn bundled(rows: Batches) -> Batches {
+    bundle(rows, BATCH_ROWS, IMAGE_BATCH_BYTES)
+        .map(|batches| concat(&batches?))
+        .boxed()
 }
 
 /// Whether one slice is the other with more logs.

@@ -57,8 +57,10 @@ impl Worker {
         }
         let path = file_path(partition, &log.name);
         let load = async {
-            let directory =
-                LogDirectory::read(&*self.store_of(table, &path)?, &path, log.size).await?;
+            let (file, path) = (self.committed_file(table, &path)?, &path);
+            let directory = file
+                .read(|store| async move { LogDirectory::read(&*store, path, log.size).await })
+                .await?;
             let bytes = directory.memory_bytes();
             Ok((directory, bytes))
         };

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod compact;
+mod erase;
 mod merge_logs;
 mod rebucket;
 
@@ -24,6 +25,7 @@ impl Worker {
             In::Completion(task) => self.complete_rows(task).await.map(Out::Completion),
             In::Conversion(task) => self.convert_rows(task).await.map(Out::Conversion),
             In::KeyIndexing(task) => self.index_keys(task).await.map(Out::KeyIndexing),
+            In::CacheErasure(task) => self.erase_caches(task).await.map(Out::CacheErasure),
             In::RunJoin(task) => self.join_runs(task).await.map(Out::RunJoin),
         }
     }

@@ -15,8 +15,13 @@ const BOTH: [TableType; 2] = [TableType::CopyOnWrite, TableType::MergeOnRead];
 type Row = (String, Option<String>, Option<String>);
 
 async fn changes(rig: &Rig, request: ChangeRequest) -> Vec<Row> {
-    let time = Some(request.instant.to_string());
-    let batches: Vec<_> = rig.worker.changes(request).try_collect().await.unwrap();
+    let time = request.instant.map(|it| it.to_string());
+    let batches: Vec<_> = rig
+        .worker
+        .changes(request, crate::ChangeFormat::Json)
+        .try_collect()
+        .await
+        .unwrap();
     assert!(batches.iter().all(|it| it.schema() == change_schema()));
     assert!(texts(&batches, "ts_ms").iter().all(|it| *it == time));
     let images = texts(&batches, "before")

@@ -228,7 +228,7 @@ impl Rig {
         self.commit(Operation::Upsert, stats, &[]);
         ChangeRequest {
             table,
-            instant,
+            instant: Some(instant),
             before,
             after: self.slices(),
         }
@@ -268,7 +268,7 @@ impl Rig {
         self.commit(Operation::Cluster, stats, &before);
         Ok(ChangeRequest {
             table,
-            instant,
+            instant: Some(instant),
             before,
             after: self.slices(),
         })

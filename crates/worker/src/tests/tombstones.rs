@@ -6,6 +6,7 @@ use crate::TombstoneMerge;
 
 async fn merge(rig: &mut Rig) -> grebe_base::Result<()> {
     let task = TombstoneMerge {
+        hashes_keys: false,
         table: rig.table.clone(),
         instant: rig.next_instant(),
         number: 0,

@@ -127,6 +127,7 @@ impl Worker {
             size: 0,
             rows: 0,
             newest: i64::MIN,
+            is_hashed: false,
         };
         let schema = file_schema(table)?;
         let properties = WriterProperties::builder()

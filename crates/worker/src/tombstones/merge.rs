@@ -9,6 +9,7 @@ use grebe_base::Result;
 use grebe_tasks::{TombstoneFile, TombstoneMerge};
 
 use super::file::{Tombstone, times_of, tombstones_in};
+use super::hashed::with_hashed_keys;
 use crate::batches::OrInternal;
 use crate::delivery::Delivery;
 use crate::stage::positional_batch;
@@ -27,6 +28,7 @@ impl Worker {
             number,
             mut files,
             expired_through,
+            hashes_keys,
         } = task;
         files.retain(|file| file.newest > expired_through);
         let Some(lane) = files.first().map(|file| &file.lane) else {
@@ -36,9 +38,16 @@ impl Worker {
             .memory
             .admit(files.iter().map(|it| it.size).sum())
             .await;
-        let readers = files
-            .iter()
-            .map(|file| self.read_tombstone_file(table, file));
+        let is_hashed = hashes_keys || files.iter().any(|file| file.is_hashed);
+        let readers = files.iter().map(|file| {
+            let (rows, table) = (self.read_tombstone_file(table, file)?, Arc::clone(table));
+            Ok(match is_hashed && !file.is_hashed {
+                true => rows
+                    .map(move |rows| with_hashed_keys(&table, &rows?))
+                    .boxed(),
+                false => rows,
+            })
+        });
         let rows = stream::iter(readers.collect::<Result<Vec<_>>>()?).flatten();
         let aged = rows.map(move |rows| unexpired_with_age(&rows?, expired_through));
 
@@ -57,15 +66,15 @@ impl Worker {
             let needed: BooleanArray = tombstones_in(&rows, &hasher)?.map(is_needed).collect();
             filter_record_batch(&rows, &needed).or_internal()
         });
-        self.write_tombstone_file(
+        let file = self.write_tombstone_file(
             table,
             lane,
             instant,
             number,
             needed.boxed(),
             &Delivery::Once,
-        )
-        .await
+        );
+        Ok(file.await?.map(|file| TombstoneFile { is_hashed, ..file }))
     }
 }
 

@@ -4,6 +4,7 @@
 //! for each lane, a Parquet side file of their keys, ordering fields and time.
 
 mod file;
+mod hashed;
 mod large;
 mod merge;
 
@@ -19,6 +20,7 @@ use hashbrown::HashMap;
 use tokio::sync::Mutex;
 
 use self::file::{Tombstone, tombstones_in};
+use self::hashed::hashes_of;
 use crate::cache::{Item, Key};
 use crate::delivery::Delivery;
 use crate::index::{KeyId, Keys};
@@ -31,6 +33,11 @@ const SMALL_FILE_ROWS: u64 = 8192;
 
 /// The greatest ordering value of each deleted key.
 type Floors = HashMap<KeyId, OrderingKey>;
+
+fn raise(floors: &mut Floors, key: KeyId, value: &OrderingKey) {
+    let floor = floors.entry(key).or_insert_with(|| value.clone());
+    *floor = value.max(floor).clone();
+}
 
 #[derive(Default)]
 struct LaneTombstones {
@@ -99,12 +106,36 @@ impl Worker {
         request: &PlaceRequest,
         keys: &Keys,
     ) -> Result<Floors> {
-        if request.tombstones.is_empty() || keys.ids.is_empty() {
+        let files = request.tombstones.iter().cloned();
+        let (hashed, plain): (Vec<_>, Vec<_>) = files.partition(|file| file.is_hashed);
+        let mut floors = self.floors_in(request, plain, keys).await?;
+        if !hashed.is_empty() {
+            let hashes = self
+                .key_hasher
+                .identify(hashes_of(&request.table, &keys.text));
+            let found = self.floors_in(request, hashed, &hashes).await?;
+            for (key, hash) in keys.ids.iter().zip(&hashes.ids) {
+                found
+                    .get(hash)
+                    .inspect(|value| raise(&mut floors, *key, value));
+            }
+        }
+        Ok(floors)
+    }
+
+    /// `keys` have the form that they have in all these `files`.
+    async fn floors_in(
+        &self,
+        request: &PlaceRequest,
+        files: Vec<TombstoneFile>,
+        keys: &Keys,
+    ) -> Result<Floors> {
+        if files.is_empty() || keys.ids.is_empty() {
             return Ok(Floors::new());
         }
-        let files = request.tombstones.iter().cloned();
-        let (mut kept, mut searched): (Vec<_>, Vec<_>) =
-            files.partition(|file| file.rows <= SMALL_FILE_ROWS);
+        let (mut kept, mut searched): (Vec<_>, Vec<_>) = files
+            .into_iter()
+            .partition(|file| file.rows <= SMALL_FILE_ROWS);
         let rows: u64 = kept.iter().map(|file| file.rows).sum();
         if rows * ENTRY_BYTES > self.memory.limit() as u64 / 8 {
             searched.append(&mut kept);
@@ -116,14 +147,13 @@ impl Worker {
         let texts = keys.text.iter().map(Option::unwrap_or_default);
         let mut in_order: Vec<_> = texts.zip(keys.ids.iter().copied()).collect();
         in_order.sort_unstable();
-        let mut raise = |Tombstone { key, time, value }: &Tombstone| {
+        let mut visit = |Tombstone { key, time, value }: &Tombstone| {
             if *time > request.tombstones_expired_through {
-                let floor = floors.entry(*key).or_insert_with(|| value.clone());
-                *floor = value.max(floor).clone();
+                raise(&mut floors, *key, value);
             }
         };
         for file in &searched {
-            (self.search_tombstones(&request.table, file, &in_order, &mut raise)).await?;
+            (self.search_tombstones(&request.table, file, &in_order, &mut visit)).await?;
         }
         Ok(floors)
     }
@@ -136,7 +166,10 @@ impl Worker {
         keys: &[KeyId],
     ) -> Result<Floors> {
         let (table, rows) = (&request.table, files.iter().map(|it| it.rows).sum::<u64>());
-        let key = Key::new(table.id, &*request.lane, Item::Tombstones);
+        let Some(&TombstoneFile { is_hashed, .. }) = files.first() else {
+            return Ok(Floors::new());
+        };
+        let key = Key::new(table.id, &*request.lane, Item::Tombstones { is_hashed });
         let empty = async { Ok((Mutex::new(LaneTombstones::default()), 0)) };
         let shared = self.memory.cached(key.clone(), empty).await?;
         let mut guard = shared.lock().await;

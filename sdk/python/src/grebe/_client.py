@@ -127,16 +127,24 @@ class Client:
         return Producer(self._servers, self._session, table, producer_id)
 
     def subscribe(
-        self, table: str, *, after: str | None = None, resume_token: str | None = None
+        self,
+        table: str,
+        *,
+        after: str | None = None,
+        resume_token: str | None = None,
+        typed: bool = False,
     ) -> Subscription:
         """Follows a table's changes from now, from `after` (a time or `earliest`), or from a token.
 
-        The start is fixed by the time that this returns.
+        The start is fixed by the time that this returns. With `typed`, `before` and `after` are
+        structs of the table's columns, in place of JSON.
         """
         if after is not None and resume_token is not None:
             raise InvalidArgument("give after or resume_token, not both")
         name = self._session.table_name(table)
-        request = SubscribeRequest(table=name, after_time=after, resume_token=resume_token)
+        request = SubscribeRequest(
+            table=name, after_time=after, resume_token=resume_token, typed=typed
+        )
         return Subscription(self._servers, request)
 
     def _write(

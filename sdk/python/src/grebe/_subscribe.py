@@ -18,7 +18,7 @@ class Changes:
     """Some changes of one commit, or none when only the token has moved on."""
 
     rows: pa.Table
-    """`op` (`i`, `u` or `d`), `ts_ms`, and `before` and `after` as JSON."""
+    """`op` (`i`, `u` or `d`), `ts_ms`, and `before` and `after` as JSON, or as structs if typed."""
     resume_token: str
     requested_time: str | None
     """Of the commit; `None` without rows."""

@@ -91,9 +91,16 @@ class Client:
         return Producer(self._client.producer(table, producer_id))
 
     async def subscribe(
-        self, table: str, *, after: str | None = None, resume_token: str | None = None
+        self,
+        table: str,
+        *,
+        after: str | None = None,
+        resume_token: str | None = None,
+        typed: bool = False,
     ) -> "Subscription":
-        subscribe = partial(self._client.subscribe, table, after=after, resume_token=resume_token)
+        subscribe = partial(
+            self._client.subscribe, table, after=after, resume_token=resume_token, typed=typed
+        )
         return Subscription(await _run(subscribe))
 
 

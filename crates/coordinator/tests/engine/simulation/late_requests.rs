@@ -92,7 +92,7 @@ fn a_deposed_leader_does_not_report_as_lost_what_its_successor_has_deleted() {
         let successor = async {
             sleep(LONGEST_DELAY / 3).await;
             let (_, second) = cluster.coordinator().await;
-            second.drop_table(&caller, &spec.name).await.unwrap();
+            second.purge_table(&caller, &spec.name).await.unwrap();
         };
         let refusal = join(late, successor).await.0.unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::Unavailable);

@@ -8,13 +8,14 @@ mod requests;
 mod rows;
 mod stream;
 
-use grebe_base::{Error, Right};
+use grebe_base::Error;
+use grebe_coordinator::Privilege::Select;
 use grebe_proto::v1::write_service_server::WriteService;
 use grebe_proto::v1::{GetProducerRequest, GetProducerResponse, WriteRequest, WriteResponse};
 use tonic::{Request, Streaming};
 
 use self::requests::Requests;
-use super::call::{Replies, Reply, answer, table_name};
+use super::call::{Replies, Reply, answer};
 use super::{ApiContext, messages};
 
 #[tonic::async_trait]
@@ -22,7 +23,7 @@ impl WriteService for ApiContext {
     type WriteStream = Replies<WriteResponse>;
 
     async fn write(&self, request: Request<Streaming<WriteRequest>>) -> Reply<Self::WriteStream> {
-        answer(request, Right::Write, |who, requests| async {
+        answer(request, |who, requests| async {
             let requests = Requests::new(self.clone(), requests);
             Ok(self.stream(|answers| stream::run(self.clone(), who, requests, answers)))
         })
@@ -33,11 +34,14 @@ impl WriteService for ApiContext {
         &self,
         request: Request<GetProducerRequest>,
     ) -> Reply<GetProducerResponse> {
-        answer(request, Right::Read, |_, request| async move {
+        answer(request, |who, request| async move {
             if request.producer_id.is_empty() {
                 return Err(Error::invalid("the request has no producer_id"));
             }
-            let (table, id) = (table_name(&request.table)?, &request.producer_id);
+            let (table, id) = (
+                self.permitted(&who, Select, &request.table).await?,
+                &request.producer_id,
+            );
             let last = self.coordinator().producer(&table, id, 0).await?;
             Ok(
                 last.map_or_else(Default::default, |it| GetProducerResponse {

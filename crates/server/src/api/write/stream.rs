@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::try_join;
 use grebe_base::{Error, ErrorKind, Identity, Result};
-use grebe_coordinator::{Caller, DecidedWrite, WriteMode, WriteTarget};
+use grebe_coordinator::{Caller, DecidedWrite, Privilege, WriteMode, WriteTarget};
 use grebe_proto::v1::{WriteRequest, WriteResponse};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -119,6 +119,10 @@ impl Decider {
     /// Answers the group, or just the duplicates at its front.
     async fn decide(&mut self, group: &[WriteRequest]) -> Result<Answers> {
         let heading = Heading::of(&group[0])?;
+        self.api
+            .coordinator()
+            .authorize(&self.who, Privilege::Write, &heading.table)
+            .await?;
         // The commit checks this again. Here it keeps the rows of a duplicate from being judged
         // by columns that have changed since.
         if let Some(duplicates) = self.duplicates(&heading, group).await? {

@@ -9,6 +9,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, WindowFrameUnits};
 
 use crate::analysis::plans::{columns_of, project, substitute};
+use crate::functions::BARRIER;
 
 /// The distinct values of `columns` in `outer`, under new names.
 pub(super) fn domain(
@@ -94,7 +95,14 @@ fn is_steady(plan: &LogicalPlan) -> Result<bool> {
         }
         other => matches!(other, LogicalPlan::Distinct(Distinct::On(_))),
     };
-    let is_volatile = |node: &LogicalPlan| node.expressions().iter().any(Expr::is_volatile);
+    let varies = |it: &Expr| {
+        Ok(it.is_volatile_node() && !matches!(it, Expr::ScalarFunction(call) if BARRIER.is(call)))
+    };
+    let is_volatile = |node: &LogicalPlan| {
+        node.expressions()
+            .iter()
+            .any(|it| it.exists(varies).unwrap_or(true))
+    };
     Ok(!plan.exists(|node| Ok(may_vary(node) || is_volatile(node)))?)
 }
 

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from grebe.v1 import common_pb2 as grebe_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18grebe/v1/subscribe.proto\x12\x08grebe.v1\x1a\x15grebe/v1/common.proto\"\x92\x01\n\x10SubscribeRequest\x12\"\n\x05table\x18\x01 \x01(\x0b\x32\x13.grebe.v1.TableName\x12\x16\n\x0cresume_token\x18\x02 \x01(\tH\x00\x12\x14\n\nafter_time\x18\x03 \x01(\tH\x00\x12#\n\x06\x66ormat\x18\x04 \x01(\x0e\x32\x13.grebe.v1.RowFormatB\x07\n\x05start\"\xa5\x01\n\x11SubscribeResponse\x12\x1f\n\x07\x63hanges\x18\x01 \x01(\x0b\x32\x0e.grebe.v1.Rows\x12\x14\n\x0cresume_token\x18\x02 \x01(\t\x12\x16\n\x0erequested_time\x18\x03 \x01(\t\x12\x17\n\x0f\x63ompletion_time\x18\x04 \x01(\t\x12\x15\n\rend_of_commit\x18\x05 \x01(\x08\x12\x11\n\tcaught_up\x18\x06 \x01(\x08\x32Z\n\x10SubscribeService\x12\x46\n\tSubscribe\x12\x1a.grebe.v1.SubscribeRequest\x1a\x1b.grebe.v1.SubscribeResponse0\x01\x42\x11P\x01Z\rgrebe/grebev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18grebe/v1/subscribe.proto\x12\x08grebe.v1\x1a\x15grebe/v1/common.proto\"\xa1\x01\n\x10SubscribeRequest\x12\"\n\x05table\x18\x01 \x01(\x0b\x32\x13.grebe.v1.TableName\x12\x16\n\x0cresume_token\x18\x02 \x01(\tH\x00\x12\x14\n\nafter_time\x18\x03 \x01(\tH\x00\x12#\n\x06\x66ormat\x18\x04 \x01(\x0e\x32\x13.grebe.v1.RowFormat\x12\r\n\x05typed\x18\x05 \x01(\x08\x42\x07\n\x05start\"\xa5\x01\n\x11SubscribeResponse\x12\x1f\n\x07\x63hanges\x18\x01 \x01(\x0b\x32\x0e.grebe.v1.Rows\x12\x14\n\x0cresume_token\x18\x02 \x01(\t\x12\x16\n\x0erequested_time\x18\x03 \x01(\t\x12\x17\n\x0f\x63ompletion_time\x18\x04 \x01(\t\x12\x15\n\rend_of_commit\x18\x05 \x01(\x08\x12\x11\n\tcaught_up\x18\x06 \x01(\x08\x32Z\n\x10SubscribeService\x12\x46\n\tSubscribe\x12\x1a.grebe.v1.SubscribeRequest\x1a\x1b.grebe.v1.SubscribeResponse0\x01\x42\x11P\x01Z\rgrebe/grebev1b\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'grebe.v1.subscribe_pb2', globals())
@@ -23,9 +23,9 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'P\001Z\rgrebe/grebev1'
   _SUBSCRIBEREQUEST._serialized_start=62
-  _SUBSCRIBEREQUEST._serialized_end=208
-  _SUBSCRIBERESPONSE._serialized_start=211
-  _SUBSCRIBERESPONSE._serialized_end=376
-  _SUBSCRIBESERVICE._serialized_start=378
-  _SUBSCRIBESERVICE._serialized_end=468
+  _SUBSCRIBEREQUEST._serialized_end=223
+  _SUBSCRIBERESPONSE._serialized_start=226
+  _SUBSCRIBERESPONSE._serialized_end=391
+  _SUBSCRIBESERVICE._serialized_start=393
+  _SUBSCRIBESERVICE._serialized_end=483
 # @@protoc_insertion_point(module_scope)

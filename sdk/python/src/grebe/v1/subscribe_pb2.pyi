@@ -6,16 +6,18 @@ from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Opti
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SubscribeRequest(_message.Message):
-    __slots__ = ["after_time", "format", "resume_token", "table"]
+    __slots__ = ["after_time", "format", "resume_token", "table", "typed"]
     AFTER_TIME_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     RESUME_TOKEN_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    TYPED_FIELD_NUMBER: _ClassVar[int]
     after_time: str
     format: _common_pb2.RowFormat
     resume_token: str
     table: _common_pb2.TableName
-    def __init__(self, table: _Optional[_Union[_common_pb2.TableName, _Mapping]] = ..., resume_token: _Optional[str] = ..., after_time: _Optional[str] = ..., format: _Optional[_Union[_common_pb2.RowFormat, str]] = ...) -> None: ...
+    typed: bool
+    def __init__(self, table: _Optional[_Union[_common_pb2.TableName, _Mapping]] = ..., resume_token: _Optional[str] = ..., after_time: _Optional[str] = ..., format: _Optional[_Union[_common_pb2.RowFormat, str]] = ..., typed: bool = ...) -> None: ...
 
 class SubscribeResponse(_message.Message):
     __slots__ = ["caught_up", "changes", "completion_time", "end_of_commit", "requested_time", "resume_token"]
