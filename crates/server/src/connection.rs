@@ -28,7 +28,7 @@ use crate::cork::Cork;
 use crate::flight::{Flight, never_fail_to_close, with_messages};
 use crate::request_body::RequestBody;
 use crate::sessions::{ConnectionSessions, Sessions, with_session};
-use crate::standby::{Gateway, NeedsSession, Passage};
+use crate::standby::{ConnectionRoute, Gateway, NeedsSession};
 use crate::{console, limits, metrics};
 
 /// Wide enough that a client seldom waits for a window update in the middle of a batch.
@@ -110,7 +110,7 @@ impl Endpoint {
         state.insert(peer);
         state.insert(ConnectionSessions::new(self.sessions));
         if let Some(gateway) = self.gateway {
-            state.insert(Arc::new(Passage::new(gateway)));
+            state.insert(Arc::new(ConnectionRoute::new(gateway)));
         }
         let calls = limits::CALLS_PER_CONNECTION;
         serve_http(io, self.routes, state, calls, self.stopping).await;
@@ -163,6 +163,8 @@ pub async fn serve_http(
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
         .max_concurrent_streams(calls_at_once)
+        // A query that has its answer cancels all its scans at once, which is no attack.
+        .max_pending_accept_reset_streams(calls_at_once as usize)
         .keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_INTERVAL);
     let io = Cork::new(io);
@@ -182,7 +184,7 @@ pub async fn serve_http(
 
 /// In a cluster, lets a call through only on the leader.
 async fn through_leader(mut request: Request, next: Next) -> Response {
-    let Some(passage) = request.extensions_mut().remove::<Arc<Passage>>() else {
+    let Some(route) = request.extensions_mut().remove::<Arc<ConnectionRoute>>() else {
         return next.run(request).await;
     };
     let sessions = request
@@ -190,5 +192,45 @@ async fn through_leader(mut request: Request, next: Next) -> Response {
         .get::<Arc<ConnectionSessions>>()
         .cloned();
     let end_sessions = || sessions.iter().for_each(|it| it.leave_all());
-    passage.call(request, next, end_sessions).await
+    route.call(request, next, end_sessions).await
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::body::Body;
+    use hyper::client::conn::http2;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn many_calls_that_are_cancelled_before_a_busy_server_sees_them_leave_the_connection_open()
+     {
+        let (near, far) = tokio::io::duplex(1 << 20);
+        let opened = http2::handshake(TokioExecutor::new(), TokioIo::new(near)).await;
+        let (mut client, connection) = opened.unwrap();
+        tokio::spawn(connection);
+        let mut call = || {
+            client.send_request(
+                http::Request::get("http://node/")
+                    .body(Body::empty())
+                    .unwrap(),
+            )
+        };
+        let let_the_client_send = || tokio::time::sleep(Duration::from_secs(1));
+        let cancelled = Vec::from_iter((0..90).map(|_| call()));
+        let_the_client_send().await;
+        drop(cancelled);
+        let_the_client_send().await;
+        let wanted = call();
+
+        let routes = Router::new().route("/", get(async || "ok"));
+        tokio::spawn(serve_http(
+            far,
+            routes,
+            Extensions::new(),
+            100,
+            CancellationToken::new(),
+        ));
+        assert_eq!(wanted.await.unwrap().status(), StatusCode::OK);
+    }
 }

@@ -5,7 +5,7 @@
 //! the leader is out of reach, those connections go through a worker.
 
 mod reply;
-mod stakes;
+mod unrepeatable;
 mod upstream;
 
 use std::sync::Arc;
@@ -26,7 +26,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::sessions::{names_session, session_ended};
 use crate::status::Protocol;
-use stakes::Stake;
+use unrepeatable::Unrepeatable;
 use upstream::Upstream;
 
 /// Marks a call that has been passed on, so that two nodes never pass one back and forth.
@@ -79,7 +79,7 @@ impl Gateway {
 pub struct NeedsSession;
 
 /// Where one client connection's calls go, and so where its sessions are.
-pub struct Passage {
+pub struct ConnectionRoute {
     gateway: Arc<Gateway>,
     destination: Mutex<Option<Destination>>,
     /// The destination has changed since the last call that had a session.
@@ -92,7 +92,7 @@ enum Destination {
     Leader(Upstream),
 }
 
-impl Passage {
+impl ConnectionRoute {
     pub fn new(gateway: Arc<Gateway>) -> Self {
         Self {
             gateway,
@@ -104,9 +104,9 @@ impl Passage {
     /// Has the leader answer, which is `here` if this node leads. Calls `end_sessions` when the
     /// connection's sessions on this node are left behind.
     pub async fn call(&self, request: Request, here: Next, end_sessions: impl Fn()) -> Response {
-        match stakes::mark(request).await {
-            Ok(request) if request.extensions().get() == Some(&Stake::Receipt) => {
-                stakes::explain_lost_receipt(self.route(request, here, end_sessions).await)
+        match unrepeatable::mark(request).await {
+            Ok(request) if request.extensions().get() == Some(&Unrepeatable::Receipt) => {
+                unrepeatable::explain_lost_receipt(self.route(request, here, end_sessions).await)
             }
             Ok(request) => self.route(request, here, end_sessions).await,
             Err(error) => Protocol::Grpc.failure(error),

@@ -22,7 +22,7 @@ use tokio::time::timeout;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::either::Either;
 
-use super::stakes::Stake;
+use super::unrepeatable::Unrepeatable;
 use super::{FORWARDED, Gateway, reply};
 use crate::auth::{CLIENT_HOST, PeerHost};
 use crate::connection::{FRAME_BYTES, STREAM_WINDOW_BYTES};
@@ -194,7 +194,7 @@ fn may_write(request: &Request) -> bool {
     match method {
         _ if request.method().is_safe() => false,
         "GetFlightInfo" => true,
-        "DoGet" | "DoAction" => request.extensions().get::<Stake>().is_some(),
+        "DoGet" | "DoAction" => request.extensions().get::<Unrepeatable>().is_some(),
         _ => !READING.iter().any(|verb| method.starts_with(verb)),
     }
 }

@@ -19,7 +19,7 @@ const ACTION_BYTES: usize = 64 << 20;
 
 /// Among a request's extensions.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stake {
+pub enum Unrepeatable {
     /// A write that is sent as a query runs in `GetFlightInfo`, and this `DoGet` only fetches its
     /// receipt.
     Receipt,
@@ -28,23 +28,25 @@ pub enum Stake {
 }
 
 pub async fn mark(request: Request) -> Result<Request> {
-    let (stake, limit) = match request.uri().path().rsplit('/').next() {
+    let (kind, limit) = match request.uri().path().rsplit('/').next() {
         _ if Protocol::of(request.headers()) == Protocol::Http => return Ok(request),
-        Some("DoGet") => (Stake::Receipt, TICKET_BYTES),
-        Some("DoAction") => (Stake::Commit, ACTION_BYTES),
+        Some("DoGet") => (Unrepeatable::Receipt, TICKET_BYTES),
+        Some("DoAction") => (Unrepeatable::Commit, ACTION_BYTES),
         _ => return Ok(request),
     };
     let (mut head, body) = request.into_parts();
     let body = to_bytes(body, limit).await;
     let body = body.map_err(|cause| Error::invalid(format!("cannot read the request: {cause}")))?;
     let message = body.slice(PREFIX_BYTES.min(body.len())..);
-    if match stake {
-        Stake::Receipt => {
+    if match kind {
+        Unrepeatable::Receipt => {
             Ticket::decode(message).is_ok_and(|it| it.ticket.starts_with(RECEIPT_MARK))
         }
-        Stake::Commit => Action::decode(message).is_ok_and(|it| it.r#type == END_TRANSACTION),
+        Unrepeatable::Commit => {
+            Action::decode(message).is_ok_and(|it| it.r#type == END_TRANSACTION)
+        }
     } {
-        head.extensions.insert(stake);
+        head.extensions.insert(kind);
     }
     Ok(Request::from_parts(head, Body::from(body)))
 }
