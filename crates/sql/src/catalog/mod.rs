@@ -1,12 +1,15 @@
 //! What SHOW, DESCRIBE and `information_schema` say about databases and tables.
 
+mod columns;
 mod compactions;
 mod definition;
 mod locks;
 pub(crate) mod queries;
 mod rows;
 mod sizes;
+mod table;
 mod views;
+mod warehouse;
 pub(crate) mod workers;
 
 use std::fmt;
@@ -156,7 +159,10 @@ impl Listing {
     }
 
     pub async fn rows(&self, engine: &Engine, environment: &Environment) -> Result<RecordBatch> {
-        rows::into_batch(self.schema(), rows::list(self, engine, environment).await?)
+        rows::into_batch(
+            self.schema(),
+            warehouse::list(self, engine, environment).await?,
+        )
     }
 }
 

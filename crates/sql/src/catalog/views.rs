@@ -8,7 +8,8 @@ use grebe_coordinator::{Access, SqlDialect, TableName, ViewDefinition};
 use grebe_hudi::{UUID_BYTES, quote_name, type_name};
 
 use super::TableListing;
-use super::rows::{Row, details, optional, text};
+use super::rows::{Row, optional, text};
+use super::table::details;
 use crate::Engine;
 use crate::plan::{Environment, view_schema};
 use crate::syntax::quote_text;
