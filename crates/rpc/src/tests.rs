@@ -119,7 +119,7 @@ impl Cluster {
             },
             schema: TableSchema::from_arrow(&rows([Some(1)]).schema()).unwrap(),
             target_file_bytes: 1 << 20,
-            uncommitted: None,
+            uncommitted: Vec::new(),
             unstored: Vec::new(),
         };
         StageRequest {

@@ -60,6 +60,7 @@ tasks! {
     Completion => StageReceipt,
     Conversion => StageReceipt,
     RunJoin => StageReceipt,
+    RunSelection => Option<Run>,
     KeyIndexing => (),
     CacheErasure => (),
 }
@@ -172,6 +173,15 @@ pub struct RunJoin {
     pub job: Uuid,
     pub lane: String,
     pub staged: Vec<Run>,
+}
+
+/// Copies into a run of `job` those `staged` rows of one lane whose keys the `later` ones have too.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RunSelection {
+    pub job: Uuid,
+    pub lane: String,
+    pub staged: Vec<Run>,
+    pub later: Vec<Run>,
 }
 
 /// The file groups of one lane that differ between two versions of a table.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::inline::InlineFile;
-use crate::write::Uncommitted;
+use crate::write::Layer;
 
 /// Grebe's own files inside a table. Hudi's writers leave this folder alone.
 pub const SIDE_FOLDER: &str = ".hoodie/.aux/grebe";
@@ -36,8 +36,8 @@ pub struct TableInfo {
     pub config: TableConfig,
     pub schema: TableSchema,
     pub target_file_bytes: u64,
-    /// Set for the queries of a transaction that has written to the table.
-    pub uncommitted: Option<Arc<Uncommitted>>,
+    /// For the queries of a transaction that has written to the table. Oldest first.
+    pub uncommitted: Vec<Arc<Layer>>,
     /// Committed files that storage has refused so far.
     pub unstored: Vec<InlineFile>,
 }

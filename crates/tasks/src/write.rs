@@ -264,13 +264,15 @@ impl OrderingKey {
     }
 }
 
-/// Placed rows that are laid over the slices which a query reads.
+/// Placed rows that are laid over the slices which a query reads, and over any layers before them.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Uncommitted {
+pub struct Layer {
     /// Stands in for the commit time of the new rows.
     pub time: InstantTime,
     /// By partition and file id.
     pub groups: BTreeMap<String, BTreeMap<String, GroupOverlay>>,
+    /// By lane: staged rows, for whose keys this layer takes the place of the earlier ones.
+    pub supersedes: BTreeMap<String, Vec<Run>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

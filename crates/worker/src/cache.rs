@@ -31,6 +31,8 @@ pub(crate) enum Item {
         is_hashed: bool,
     },
     TombstoneGroup(u32),
+    RunIndex,
+    LayerKeys,
     BlockEncoder,
     Column {
         row_group: u32,

@@ -164,6 +164,7 @@ impl WorkerChannel for DirectChannel {
 
     async fn discard(&self, job: Uuid) -> Result<()> {
         self.0.spool.discard(job);
+        self.0.memory.cache.forget_table(job);
         Ok(())
     }
 

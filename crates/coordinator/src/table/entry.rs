@@ -37,7 +37,7 @@ impl TableEntry {
             config: definition.config.clone(),
             schema: definition.schema.clone(),
             target_file_bytes: definition.settings.target_file_bytes,
-            uncommitted: None,
+            uncommitted: Vec::new(),
             unstored,
         });
         Arc::new(Self {

@@ -61,7 +61,7 @@ pub(crate) struct Work {
 #[derive(Clone, Default)]
 struct Written {
     writes: Vec<Arc<Staged>>,
-    /// Made for the first query after a write.
+    /// Made for the first query after a write, and then kept for the next to build on.
     overlay: Option<Arc<Overlay>>,
 }
 
@@ -188,17 +188,19 @@ impl Transaction {
         let Some(Written { writes, overlay }) = written else {
             return Ok(snapshot);
         };
-        if let Some(overlay) = overlay {
+        if let Some(overlay) = overlay.clone().filter(|it| it.is_of(&writes)) {
             return Ok(snapshot.overlaid(overlay));
         }
         // A query that is cancelled must not leave workers adding to a job that was discarded.
         let (workers, times) = (Arc::clone(&context.workers), Arc::clone(&context.times));
-        let making = Overlay::new(workers, times, snapshot.clone(), writes.clone());
+        let making = Overlay::new(workers, times, snapshot.clone(), writes, overlay);
         let overlay = Arc::new(context.workers.term.run(making).await?);
         self.with_work(|work| {
-            let is_last =
-                |it: &Written| it.writes.last().map(Arc::as_ptr) == writes.last().map(Arc::as_ptr);
-            if let Some(written) = work.written.get_mut(&table.id()).filter(|it| is_last(it)) {
+            if let Some(written) = work
+                .written
+                .get_mut(&table.id())
+                .filter(|it| overlay.is_of(&it.writes))
+            {
                 written.overlay = Some(Arc::clone(&overlay));
             }
             Ok(())
@@ -263,7 +265,7 @@ impl Transaction {
                 written.writes.splice(start..end, [Arc::new(joined)]);
             }
             written.writes.push(Arc::new(write));
-            written.overlay = None;
+
             Ok(outcome)
         })
     }

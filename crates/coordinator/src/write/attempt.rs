@@ -10,7 +10,7 @@ use grebe_hudi::{
     partition_metadata,
 };
 use grebe_tasks::{
-    GroupOverlay, InlineFile, Rebucketing, TableInfo, Uncommitted, WriteTask, tombstone_path,
+    GroupOverlay, InlineFile, Layer, Rebucketing, TableInfo, WriteTask, tombstone_path,
 };
 
 use super::balance::Balance;
@@ -280,7 +280,7 @@ impl Attempt<'_> {
 
     async fn plan(&self, inline_bytes: u64) -> Result<Plan> {
         let placer = Placer {
-            times: &self.writes.times,
+            tombstones_expired_through: self.writes.times.tombstones_expired_through(self.table),
             table: self.table,
             info: Arc::clone(&self.entry.info),
             view: &self.view,
@@ -331,13 +331,14 @@ impl Attempt<'_> {
             new_rows,
         };
         let in_partition = BTreeMap::from([(slice.file_id.clone(), overlay.clone())]);
-        let uncommitted = Uncommitted {
+        let layer = Layer {
             time: instant,
+            supersedes: BTreeMap::new(),
             groups: BTreeMap::from([(slice.partition.clone(), in_partition)]),
         };
         let task = Rebucketing {
             table: Arc::new(TableInfo {
-                uncommitted: Some(Arc::new(uncommitted)),
+                uncommitted: vec![Arc::new(layer)],
                 ..TableInfo::clone(info)
             }),
             instant,

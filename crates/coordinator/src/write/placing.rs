@@ -10,11 +10,11 @@ use uuid::Uuid;
 
 use super::changes::{Changes, slices_of};
 use crate::table::Table;
-use crate::times::Times;
+
 use crate::workers::{SMALL_TASKS_AT_ONCE, Workers, all};
 
 pub(crate) struct Placer<'a> {
-    pub times: &'a Times,
+    pub tombstones_expired_through: i64,
     pub table: &'a Table,
     pub info: Arc<TableInfo>,
     pub view: &'a FileView,
@@ -69,7 +69,7 @@ impl Placer<'_> {
     }
 
     fn requests(&self, changes: &Changes) -> Result<Vec<PlaceRequest>> {
-        let expired_through = self.times.tombstones_expired_through(self.table);
+        let expired_through = self.tombstones_expired_through;
         let state = self.table.state.lock();
         let compacting = state.compacting_groups();
         let with_owner = |slice: &Arc<FileSlice>| -> Result<(WorkerId, CurrentSlice)> {

@@ -1,12 +1,18 @@
 //! Transactions: their snapshot, their own writes, and who wins a conflict.
 
+use std::sync::Arc;
+
+use arrow::array::StringArray;
 use grebe_base::{ErrorKind, Result};
-use grebe_coordinator::{Caller, ClientSession, TableName};
+use grebe_coordinator::{Caller, ClientSession, QueryKind, TableName};
 use grebe_hudi::{Action, Instant, InstantTime, State, TableType};
 use rand::Rng;
+use rand::seq::IndexedRandom;
 
 use crate::dice::Dice;
-use crate::lake::{Lake, Machine, START_MILLIS, caller, let_background_work_run};
+use crate::lake::{
+    Lake, Machine, START_MILLIS, ScanOptions, caller, let_background_work_run, slices,
+};
 use crate::model::{Edit, Scope, Statement, upserts};
 use crate::rows::{KeyKind, Row, Shape, Stored, TABLE_TYPES, row, table_name};
 use crate::seeds;
@@ -67,8 +73,27 @@ async fn random_transactions(mut dice: Dice) {
         let (session, mut model, mut statements) =
             (begin(lake).await, subject.model.clone(), Vec::new());
         let mut seen = stored_in(lake, &session, &table_name()).await;
-        for _ in 0..dice.random.random_range(1..6) {
+        // Small writes after large ones are placed in layers of their own.
+        let is_layered = step % 3 == 2;
+        for number in 0..if is_layered {
+            16
+        } else {
+            dice.random.random_range(1..6)
+        } {
             let statement = match dice.random.random_range(0..10) {
+                _ if is_layered && number == 0 => {
+                    Statement::Blind((0..12).flat_map(|_| dice.events()).collect())
+                }
+                0..4 if is_layered => {
+                    let one = seen.choose(&mut dice.random).map(std::slice::from_ref);
+                    dice.merge(one.unwrap_or_default())
+                }
+                _ if is_layered => Statement::Blind(
+                    dice.events()
+                        .into_iter()
+                        .take(if number == 1 { 10 } else { 1 })
+                        .collect(),
+                ),
                 0..4 => dice.merge(&seen),
                 4 => match dice.overwrite() {
                     Statement::Overwrite(_, rows) if dice.shape.key == KeyKind::TableWide => {
@@ -93,6 +118,7 @@ async fn random_transactions(mut dice: Dice) {
                 Vec::from_iter(seen.iter().map(|it| it.row)),
                 Vec::from_iter(expected)
             );
+            check_count_and_key_hint(lake, &session, &seen, seen.choose(&mut dice.random)).await;
         }
         subject.check_snapshot().await;
         if dice.random.random_ratio(1, 5) {
@@ -117,6 +143,33 @@ async fn random_transactions(mut dice: Dice) {
     }
     subject.check_storage().await;
     assert_eq!(subject.lake.node.worker.open_jobs(), 0);
+}
+
+async fn check_count_and_key_hint(
+    lake: &Lake,
+    session: &ClientSession,
+    seen: &[Stored],
+    wanted: Option<&Stored>,
+) {
+    let snapshots = session.snapshots(&[table_name()]).await.unwrap();
+    let read = snapshots[0].read(&QueryKind::Snapshot).unwrap();
+    let slices = slices(&read);
+    assert_eq!(
+        slices.iter().map(|it| it.live_rows).sum::<u64>(),
+        seen.len() as u64
+    );
+    let Some(Stored { record_key, .. }) = wanted else {
+        return;
+    };
+    let options = ScanOptions {
+        keys: Some(Arc::new(StringArray::from(vec![record_key.as_str()]))),
+        extra_parts: 0,
+    };
+    let found = lake.scan(&read, &slices, &options).await.unwrap();
+    let expected = seen
+        .iter()
+        .filter(|it| it.record_key == *record_key || found.contains(it));
+    assert_eq!(Vec::from_iter(&found), Vec::from_iter(expected));
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod logged_keys;
 mod lookup;
 mod merged;
 mod records;
+mod run_keys;
 mod slots;
 
 pub(crate) use base_index::{BaseIndex, IndexEntries};
@@ -21,6 +22,7 @@ use grebe_tasks::OrderingKey;
 pub(crate) use key_file::keys_to_filter;
 pub(crate) use key_id::{KeyHasher, KeyId, Keys};
 pub(crate) use merged::{BlockRows, MergedView};
+pub(crate) use run_keys::{KeySet, RunKind};
 
 /// A row's number in its slice, and its ordering value.
 type Row = (u32, OrderingKey);

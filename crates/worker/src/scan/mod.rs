@@ -44,7 +44,7 @@ type Piece = (u64, BoxFuture<'static, Result<Batches>>);
 impl Worker {
     /// Decodes on the task that polls it, so the caller chooses the parallelism.
     pub fn scan(self: &Arc<Self>, mut request: ScanRequest) -> Batches {
-        if request.table.uncommitted.is_some() {
+        if !request.table.uncommitted.is_empty() {
             return self.scan_uncommitted(request);
         }
         let lacks_meta_columns = request.table.config.dialect.lacks_meta_columns;

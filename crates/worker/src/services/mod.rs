@@ -26,6 +26,7 @@ impl Worker {
             In::Conversion(task) => self.convert_rows(task).await.map(Out::Conversion),
             In::KeyIndexing(task) => self.index_keys(task).await.map(Out::KeyIndexing),
             In::CacheErasure(task) => self.erase_caches(task).await.map(Out::CacheErasure),
+            In::RunSelection(task) => self.select_rows(task).await.map(Out::RunSelection),
             In::RunJoin(task) => self.join_runs(task).await.map(Out::RunJoin),
         }
     }

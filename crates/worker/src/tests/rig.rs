@@ -91,7 +91,7 @@ impl Rig {
             },
             schema: TableSchema::from_arrow(columns).unwrap(),
             target_file_bytes: 1 << 30,
-            uncommitted: None,
+            uncommitted: Vec::new(),
             unstored: Vec::new(),
         };
         Self {

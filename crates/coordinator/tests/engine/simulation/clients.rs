@@ -333,7 +333,7 @@ impl Client {
             config: survey.config.clone(),
             schema: survey.schema.clone(),
             target_file_bytes: 0,
-            uncommitted: None,
+            uncommitted: Vec::new(),
             unstored: Vec::new(),
         });
         let rows = scan(
