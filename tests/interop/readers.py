@@ -70,6 +70,8 @@ def start_spark(hudi_jar, folder):
 
 
 def read_with_spark(spark, path, query=SNAPSHOT, **options):
+    # Hudi turns it off for the whole session at times, and a user's new session has it on.
+    spark.conf.set("spark.sql.parquet.enableVectorizedReader", "true")
     frame = spark.read.format("hudi").options(**query.spark, **options).load(str(path))
     # The public ways out of Spark pass through pandas or Python's time zone.
     return rows_of(frame._collect_as_arrow())

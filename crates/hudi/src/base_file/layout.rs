@@ -60,16 +60,15 @@ fn column_type(column: &Column) -> Result<TypePtr, ParquetError> {
         let builder = Type::group_type_builder(name).with_repetition(Repetition::REPEATED);
         builder.with_fields(fields).build().map(Arc::new)
     };
-    let narrow = |bits| leaf(Physical::INT32, Some(LogicalType::integer(bits, true)));
     let micros = |is_utc| {
         let logical = LogicalType::timestamp(is_utc, TimeUnit::MICROS);
         leaf(Physical::INT64, Some(logical))
     };
     let built = match &column.kind {
         ColumnType::Boolean => leaf(Physical::BOOLEAN, None).build(),
-        ColumnType::Int8 => narrow(8).build(),
-        ColumnType::Int16 => narrow(16).build(),
-        ColumnType::Int32 => leaf(Physical::INT32, None).build(),
+        ColumnType::Int8 | ColumnType::Int16 | ColumnType::Int32 => {
+            leaf(Physical::INT32, None).build()
+        }
         ColumnType::Int64 | ColumnType::Time | ColumnType::Duration => {
             leaf(Physical::INT64, None).build()
         }

@@ -2,6 +2,7 @@
 //!
 //! | Type | In the files |
 //! |---|---|
+//! | TINYINT, SMALLINT | INT |
 //! | TIME, DURATION | BIGINT, in microseconds |
 //! | INTERVAL | STRING, such as `1 months 2 days 3.000000000 seconds` |
 //! | UUID | STRING |
@@ -27,6 +28,8 @@ impl Column {
     pub fn stored(&self) -> Self {
         let child = |column: &Self| Box::new(column.stored());
         let kind = match &self.kind {
+            // Spark's vectorized reader fails on a narrower type than the table's schema gives.
+            ColumnType::Int8 | ColumnType::Int16 => ColumnType::Int32,
             ColumnType::Time | ColumnType::Duration => ColumnType::Int64,
             ColumnType::Interval | ColumnType::Uuid => ColumnType::String,
             ColumnType::List(element) | ColumnType::KeyedMap(element) => {
