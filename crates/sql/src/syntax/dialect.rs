@@ -58,12 +58,16 @@ impl Dialect for GrebeDialect {
         character.is_alphanumeric() || character == '_'
     }
 
-    fn parse_prefix(&self, _: &mut Parser) -> Option<Result<Expr, ParserError>> {
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let Some(left) = self.attempts_left.get().checked_sub(1) else {
             return Some(Err(ParserError::RecursionLimitExceeded));
         };
         self.attempts_left.set(left);
-        None
+        // sqlparser would take it for a call, and it is a common name of a column.
+        let [first, second] = parser.peek_tokens_ref();
+        let is_user = matches!(&first.token, Token::Word(word) if word.keyword == Keyword::USER);
+        (is_user && second.token != Token::LParen)
+            .then(|| parser.parse_identifier().map(Expr::Identifier))
     }
 
     fn parse_infix(
