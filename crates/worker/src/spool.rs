@@ -113,8 +113,11 @@ impl Spool {
         let Some(held) = held.filter(|held| held.rows >= wanted.end) else {
             return Err(Error::unavailable("the worker lost the staged rows"));
         };
-        let chunks: Vec<_> = (held.chunks.iter())
-            .filter(|(rows, _)| rows.start < wanted.end && wanted.start < rows.end)
+        let first = held
+            .chunks
+            .partition_point(|(rows, _)| rows.end <= wanted.start);
+        let chunks: Vec<_> = (held.chunks[first..].iter())
+            .take_while(|(rows, _)| rows.start < wanted.end)
             .cloned()
             .collect();
         let env = self.env.clone();

@@ -17,7 +17,7 @@ use grebe_hudi::{IS_DELETED, KeyGenerator, PARTITION_PATH, RECORD_KEY};
 use grebe_tasks::{Change, RunJoin, StageReceipt, StageRequest, TABLE_WIDE_LANE, TableInfo};
 
 use crate::batches::{OrInternal, batch_bytes, bundle, concat, take_rows, text_column};
-use crate::place::{ROUTING_BYTES, ROUTING_ROWS};
+use crate::place::{FEWEST_BULK_ROWS, ROUTING_BYTES, ROUTING_ROWS, presort};
 use crate::worker::Worker;
 
 const MAX_KEY_BYTES: usize = 4096;
@@ -34,6 +34,10 @@ pub(crate) enum Intent {
 }
 
 impl Intent {
+    pub fn adds(self) -> bool {
+        matches!(self, Self::Upsert | Self::Append)
+    }
+
     pub fn deletes(self) -> bool {
         matches!(self, Self::DeleteEvent | Self::Delete)
     }
@@ -93,7 +97,20 @@ impl Worker {
             };
             let checked =
                 checked.map_err(|error| error.context(format!("table {}", table.name)))?;
-            Ok((checked.written_partitions(), checked.into_lanes(table)?))
+            let (partitions, is_load) = (
+                checked.written_partitions(),
+                checked.may_be_of_a_load(request.first_row),
+            );
+            let mut pieces = Vec::new();
+            for (lane, batch) in checked.into_lanes(table)? {
+                let batches = if is_load {
+                    presort(table, &lane, batch)?
+                } else {
+                    vec![batch]
+                };
+                pieces.extend(batches.into_iter().map(|it| (lane.clone(), it)));
+            }
+            Ok((partitions, pieces))
         };
         let (partitions, lanes) = self.env.compute_over(bytes, sort).await?;
         let mut runs = BTreeMap::new();
@@ -127,6 +144,11 @@ struct CheckedRows {
 }
 
 impl CheckedRows {
+    fn may_be_of_a_load(&self, rows_before: u64) -> bool {
+        rows_before + self.intents.len() as u64 >= FEWEST_BULK_ROWS
+            && self.intents.iter().all(|it| it.adds())
+    }
+
     fn written_partitions(&self) -> BTreeSet<String> {
         let mut written = vec![false; self.paths.len()];
         for (path, intent) in self.path_of_row.iter().zip(&self.intents) {

@@ -5,6 +5,7 @@
 //! they never reach a file.
 
 mod bulk;
+mod distinct;
 mod fold;
 mod route;
 mod verdict;
@@ -20,6 +21,7 @@ use grebe_base::Result;
 use grebe_hudi::TableType;
 use grebe_tasks::{BucketRows, Hit, LookupRequest, PlaceRequest, Placement, Run, Unplaced};
 
+pub(crate) use self::bulk::{FEWEST_BULK_ROWS, presort};
 use self::fold::Fold;
 use self::route::{Router, Target};
 pub(crate) use self::route::{as_new_rows, positions_of};
@@ -51,8 +53,10 @@ impl Worker {
         let mut router = Router::new(self, &request);
         let rows: u64 = request.staged.iter().map(Run::row_count).sum();
         // The readers of a preview may outlive the staged rows.
-        if !is_preview && self.is_bulk_of_new_keys(&request).await? {
-            router.forward_all();
+        if !is_preview && let Some(stretches) = self.bulk_of_new_keys(&request).await? {
+            for (target, staged) in stretches {
+                router.take_as_new(target, staged).await?;
+            }
         } else if rows <= self.memory.fold_rows() {
             self.place_rows(&request, &request.staged, &mut router)
                 .await?;

@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take;
+use futures::{StreamExt, TryStreamExt};
 use grebe_base::{Error, Result};
 use grebe_hudi::KeyGenerator;
 use grebe_tasks::{PlaceRequest, Placement, Run, TABLE_WIDE_LANE, TableInfo};
 
-use super::ROUTING_ROWS;
 use super::verdict::Verdicts;
-use crate::batches::{OrInternal, take_rows};
+use super::{ROUTING_BYTES, ROUTING_ROWS};
+use crate::batches::{OrInternal, bundle, concat, take_rows};
 use crate::stage::{Intent, StagedRows, positional_batch};
 use crate::worker::Worker;
 
@@ -63,6 +64,40 @@ fn by_bucket(table: &TableInfo, batch: &RecordBatch, targets: Targets) -> Result
         }
     }
     Ok(bucketed)
+}
+
+/// Where each row of a staged batch goes if its key is new.
+pub(super) fn targets_if_new(
+    table: &TableInfo,
+    lane: &str,
+    batch: &RecordBatch,
+) -> Result<Vec<(Target, Vec<u32>)>> {
+    let (staged, all) = (StagedRows::of(batch)?, 0..batch.num_rows() as u32);
+    let mut partitions = BTreeMap::<_, Vec<_>>::new();
+    if lane == TABLE_WIDE_LANE {
+        all.for_each(|row| {
+            partitions
+                .entry(staged.partitions.value(row as usize))
+                .or_default()
+                .push(row)
+        });
+    } else {
+        partitions.insert(lane, all.collect());
+    }
+    let unplaced = |(path, rows): (&str, _)| {
+        (
+            Target::Unplaced(Arc::new(path.to_owned())),
+            (rows, Vec::new()),
+        )
+    };
+    let mut targets: Targets = partitions.into_iter().map(unplaced).collect();
+    if table.config.buckets.is_some() {
+        targets = by_bucket(table, batch, targets)?;
+    }
+    Ok(targets
+        .into_iter()
+        .map(|(target, (rows, _))| (target, rows))
+        .collect())
 }
 
 pub(super) struct Router {
@@ -157,16 +192,24 @@ impl Router {
         Ok(())
     }
 
-    /// Takes all the staged rows as new ones, without a copy.
-    pub fn forward_all(&mut self) {
-        // A table-wide lane comes here only if its table has no partitions.
-        let partition = Some(&self.request.lane).filter(|it| *it != TABLE_WIDE_LANE);
-        let target = Target::Unplaced(Arc::new(partition.cloned().unwrap_or_default()));
-        let name = self.run_name(&target);
-        for staged in &self.request.staged {
-            let run = self.worker.spool.forward(self.request.job, &name, staged);
-            self.runs.insert(target.clone(), run);
+    /// Copies the rows only if they have no one `target`.
+    pub async fn take_as_new(&mut self, target: Option<Target>, staged: Run) -> Result<()> {
+        if let Some(target) = target {
+            let name = self.run_name(&target);
+            let run = self.worker.spool.forward(self.request.job, &name, &staged);
+            self.runs.insert(target, run);
+            return Ok(());
         }
+        let mut bundles =
+            bundle(self.worker.read_runs([staged]), ROUTING_ROWS, ROUTING_BYTES).boxed();
+        while let Some(batches) = bundles.try_next().await? {
+            let batch = concat(&batches)?;
+            for (target, rows) in targets_if_new(&self.request.table, &self.request.lane, &batch)? {
+                let (_, columns, _) = as_new_rows(&take_rows(&batch, rows)?)?.into_parts();
+                self.append(target, columns).await?;
+            }
+        }
+        Ok(())
     }
 
     fn run_name(&self, target: &Target) -> String {
