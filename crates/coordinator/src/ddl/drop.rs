@@ -78,14 +78,14 @@ impl Ddl {
         }
         let erase = async {
             for table in purged {
-                self.purge(table).await?;
                 self.workers.erase_caches(table).await?;
+                self.purge(table).await?;
             }
             self.term.checkpoint().await
         };
         erase.await.map_err(|cause| {
             Error::unknown(format!(
-                "table {name} is dropped, but not all of it is deleted yet: {cause}"
+                "table {name} is dropped, but not all of it is deleted yet, and Grebe keeps trying: {cause}"
             ))
         })
     }
@@ -141,8 +141,13 @@ impl Ddl {
                 }
             });
             let database = database.map(|name| Decision::DropDatabase { name: name.into() });
+            let purged = tables.iter().filter(|_| removal == Removal::Purge);
+            let erasures = purged.map(|it| Decision::EraseCaches {
+                table: it.id(),
+                at_unix_millis,
+            });
             self.term
-                .decide_in_catalog(removals.chain(database).collect())
+                .decide_in_catalog(removals.chain(erasures).chain(database).collect())
         };
         let (mut no_events, mut no_purges) = (Vec::new(), Vec::new());
         for table in &tables {

@@ -55,10 +55,11 @@ impl Ddl {
         let table = self.directory.new_table(Arc::clone(&revived))?;
         // Which of its puts were in doubt is no longer known.
         let until = dropped_at + self.term.grace.as_millis() as i64;
+        let now = InstantTime::from_unix_millis(table.clock(self.term.env.unix_millis()))?;
         table
             .late_files
             .lock()
-            .hold_archival(Some(InstantTime::from_unix_millis(0)?), until);
+            .expect_any(InstantTime::from_unix_millis(0)?..=now, until);
         let decisions = vec![
             Decision::Undrop { table: stored.id },
             Decision::Redefine { table: revived },
@@ -68,6 +69,7 @@ impl Ddl {
         Ok(())
     }
 
+    /// And those whose purge has failed.
     pub async fn purge_expired(&self) {
         let last = self.term.env.unix_millis() - DROPPED_TABLES_STAY.as_millis() as i64;
         let has_expired = |it: &&DroppedTable| it.at_unix_millis <= last;
@@ -79,7 +81,8 @@ impl Ddl {
                 .filter(has_expired)
                 .map(|it| it.table.stored.id),
         );
-        for table in expired {
+        let unpurged = Vec::from_iter(self.term.catalog().unpurged.keys().copied());
+        for table in expired.into_iter().chain(unpurged) {
             self.try_to_purge(table).await;
         }
     }

@@ -92,9 +92,12 @@ impl Services {
     }
 
     /// Whether archiving these may uncover a file that no rollback knew of: one under a time of a
-    /// former leader, or a compaction's in a group that was replaced.
+    /// former leader or from before an UNDROP, or a compaction's in a group that was replaced.
     fn may_pass_strays(&self, table: &Table, instants: &[Instant]) -> bool {
-        let inherited = self.times.inherited(table);
+        let inherited = self
+            .times
+            .inherited(table)
+            .max(table.late_files.lock().strays_through);
         let compacts = table.info().config.table_type == TableType::MergeOnRead;
         let hides_groups = |it: &Instant| compacts && it.action == Action::ReplaceCommit;
         instants.iter().any(|it| Some(it.requested) <= inherited)
@@ -127,6 +130,9 @@ impl Services {
                 )
             };
             self.other_writers.check_none(table).await?;
+            let may_have_strays = !swept.is_empty() || self.may_pass_strays(table, &instants);
+            let strays_before = first_staying.filter(|_| may_have_strays);
+            table.sweep(&swept, strays_before).await?;
             let uncleaned = instants
                 .iter()
                 .rfind(|it| hides_files(&table.state.lock(), it));
@@ -134,9 +140,7 @@ impl Services {
                 self.move_replaced(table, replace.requested).await?;
                 continue;
             }
-            let may_have_strays = !swept.is_empty() || self.may_pass_strays(table, &instants);
-            let strays_before = first_staying.filter(|_| may_have_strays);
-            table.sweep(&swept, strays_before).await?;
+
             let archival = history
                 .prepare(&*table.store, &self.term.env, instants)
                 .await?;

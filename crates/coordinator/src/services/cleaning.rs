@@ -182,10 +182,8 @@ impl Services {
         let mut outcome = CleanOutcome::default();
         if let Some((mut baseline, garbage)) = due {
             let view = table.view();
-            let may_have_moved = |path: &&String| {
-                data_file_instant(path) <= baseline.moved_through
-                    && replaced_group(path, &view).is_some()
-            };
+            // A move that failed half-way has left copies too.
+            let may_have_moved = |path: &&String| replaced_group(path, &view).is_some();
             let moved = Vec::from_iter(
                 garbage
                     .iter()

@@ -29,12 +29,16 @@ impl Services {
             let has_dropped_values =
                 |slice: &FileSlice| slice.files().any(|it| schema.has_dropped_since(it.instant));
             self.rewrite_groups(&table, has_dropped_values).await?;
+            // A file that lands after the sweep is missed, even if its time is up by the end.
+            let could_land = self.check_nothing_can_land(&table);
             let outcome = self.delete_history(&table).await?;
             self.mend_key_files(&table).await?;
             self.commits.publish_backlog(&table).await?;
             self.workers.erase_caches(table.id()).await?;
             self.term.checkpoint().await?;
-            self.check_nothing_can_land(&table).map(|()| outcome)
+            could_land
+                .and(self.check_nothing_can_land(&table))
+                .map(|()| outcome)
         };
         let name = table.info().name.clone();
         purge.await.map_err(|cause| {
@@ -115,8 +119,8 @@ impl Services {
     fn check_nothing_can_land(&self, table: &Table) -> Result<()> {
         let unsettled = self.unsettled(table, &table.state.lock()).next();
         match unsettled.or(self.times.unsettled_reservation(table)) {
-            Some(instant) => Err(Error::aborted(format!(
-                "all that is on storage is purged, but a paused node may still write a file of instant {instant}; call it again in {} s",
+            Some(_) => Err(Error::aborted(format!(
+                "all that is on storage is purged, but a paused node may still write an earlier file; call it again in {} s",
                 self.term.grace.as_secs()
             ))),
             None => Ok(()),

@@ -6,6 +6,7 @@
 //! would name files that are gone.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use grebe_hudi::InstantTime;
 
@@ -16,6 +17,8 @@ use crate::catalog::Event;
 pub(crate) struct LateFiles {
     repeatable: BTreeMap<InstantTime, i64>,
     unarchivable: BTreeMap<InstantTime, i64>,
+    /// Up to this time there may be data files that no rollback knows of.
+    pub strays_through: Option<InstantTime>,
 }
 
 impl LateFiles {
@@ -27,6 +30,11 @@ impl LateFiles {
             }
             _ => (self.repeatable).extend(event.outcome().map(|it| (it.requested, until))),
         }
+    }
+
+    pub fn expect_any(&mut self, times: RangeInclusive<InstantTime>, until: i64) {
+        self.repeatable.insert(*times.start(), until);
+        self.strays_through = Some(*times.end());
     }
 
     pub fn hold_archival(&mut self, from: Option<InstantTime>, until: i64) {

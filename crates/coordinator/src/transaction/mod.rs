@@ -308,6 +308,12 @@ impl Work {
             if present.view == version.view {
                 self.versions.replace(present.clone());
                 version = present;
+            } else if !version.entry.is_attached() && !table.entry().is_attached() {
+                // Its files are no longer held.
+                return Err(Error::aborted(format!(
+                    "table {} was dropped since the transaction's snapshot",
+                    version.entry.info.name
+                )));
             }
         }
         Ok(Snapshot::new(&self.context.workers, version).defined_by(table.entry()))

@@ -253,12 +253,12 @@ fn a_late_file_of_an_archived_service_is_neither_another_writer_nor_a_plan() {
         let mut echoes = Vec::new();
         for ts in 1..12 {
             subject.execute(upserts([row(1, 'a', ts)])).await;
-                        // The last clean is never archived, so there must be another.
+            // The last clean is never archived, so there must be another.
             if ts == 4 {
                 subject.lake.compact(true).await.unwrap();
                 subject.lake.clean(1).await.unwrap();
             }
-if ts == 2 {
+            if ts == 2 {
                 subject.lake.compact(true).await.unwrap();
                 subject.lake.clean(1).await.unwrap();
                 for file in store.list(".hoodie/timeline").await.unwrap() {

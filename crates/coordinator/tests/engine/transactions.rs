@@ -329,3 +329,29 @@ fn a_restore_aborts_the_transactions_that_saw_what_it_undid() {
         assert_eq!(lake.rows().await.unwrap(), [row(1, 'a', 1)]);
     });
 }
+
+#[test]
+fn a_table_that_has_changed_since_its_undrop_aborts_those_who_read_it_before() {
+    run_alone(async {
+        let (lake, name) = (
+            Lake::with_table(0, Shape::plain(TableType::CopyOnWrite)).await,
+            table_name(),
+        );
+        lake.upsert([row(1, 'a', 1)]).await;
+        let reader = begin(&lake).await;
+        assert_eq!(seen_by(&lake, &reader).await.len(), 1);
+        lake.coordinator()
+            .drop_table(&caller(), &name)
+            .await
+            .unwrap();
+        lake.coordinator()
+            .undrop_table(&caller(), &name)
+            .await
+            .unwrap();
+        lake.upsert([row(1, 'a', 2)]).await;
+        assert_eq!(
+            reader.snapshots(&[name]).await.unwrap_err().kind(),
+            ErrorKind::Aborted
+        );
+    });
+}

@@ -4,6 +4,7 @@ use futures::TryStreamExt;
 use grebe_base::{ErrorKind, Result};
 use grebe_coordinator::{LockMode, LockRequest, QueryKind, WriteMode, WriteTarget};
 use grebe_hudi::{InstantTime, TableType};
+use grebe_storage::testing::Fault;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -293,6 +294,36 @@ async fn a_dropped_table_stays_for_a_day() {
         .await
         .unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::NotFound);
+}
+
+#[test]
+fn a_purge_that_an_outage_has_cut_short_ends_by_itself() {
+    let machine: Machine = run_alone(async { dropped_table().await.machine.fork(0) });
+    at_every_step("an outage", async |step| {
+        let lake = machine.fork(step).boot().await.unwrap();
+        lake.machine.disk.inject(step, Fault::Outage);
+        let _ = lake
+            .coordinator()
+            .purge_table(&caller(), &table_name())
+            .await;
+        let interrupted = !lake.machine.disk.is_armed();
+        lake.machine.disk.repair();
+        lake.ready().await;
+        if lake
+            .coordinator()
+            .undrop_table(&caller(), &table_name())
+            .await
+            .is_ok()
+        {
+            assert_eq!(lake.rows().await.unwrap(), [row(1, 'a', 2)]);
+        } else {
+            eventually("its files are gone", async || {
+                lake.paths_on_storage(|_| true).await.is_empty()
+            })
+            .await;
+        }
+        interrupted
+    });
 }
 
 #[test]
