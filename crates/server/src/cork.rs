@@ -12,8 +12,6 @@ use std::task::{Context, Poll, ready};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::read_ahead::ReadAhead;
-
 const HELD_BYTES: usize = 128 << 10;
 /// What an idle connection may keep for its next reply.
 const IDLE_BYTES: usize = 8 << 10;
@@ -25,7 +23,6 @@ struct Held<T> {
     stream: T,
     bytes: Vec<u8>,
     sent: usize,
-    ahead: ReadAhead,
 }
 
 impl<T: AsyncWrite + Unpin> Held<T> {
@@ -58,7 +55,6 @@ impl<T: AsyncWrite + Unpin> Cork<T> {
             stream,
             bytes,
             sent,
-            ahead: ReadAhead::default(),
         })))
     }
 
@@ -88,8 +84,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Cork<T> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let held = &mut *self.0.lock();
-        (held.ahead).poll_read(Pin::new(&mut held.stream), context, buffer)
+        Pin::new(&mut self.0.lock().stream).poll_read(context, buffer)
     }
 }
 

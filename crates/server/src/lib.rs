@@ -18,7 +18,7 @@ pub mod fuzzing;
 mod limits;
 mod metrics;
 mod port;
-mod read_ahead;
+
 mod request_body;
 mod server;
 mod sessions;
