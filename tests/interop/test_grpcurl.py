@@ -163,7 +163,10 @@ def rights_in_proto():
 @pytest.mark.parametrize(("method", "right"), sorted(rights_in_proto()))
 def test_each_method_needs_the_right_that_it_documents(secure_cluster, method, right):
     users = {"read": "reader", "write": "writer", "admin": "admin"}
-    denied = [code_of(secure_cluster, method, it) == "PermissionDenied" for it in users.values()]
+    # A grant can stand in for that right, so the answer depends on the table.
+    request = {"table": {"table": "absent"}} if right == "write" else {}
+    codes = [code_of(secure_cluster, method, it, **request) for it in users.values()]
+    denied = [code == "PermissionDenied" for code in codes]
     assert denied == [at < list(users).index(right) for at in range(3)]
 
 
