@@ -203,12 +203,12 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn many_calls_that_are_cancelled_before_a_busy_server_sees_them_leave_the_connection_open()
-     {
+    async fn calls_that_are_cancelled_before_the_server_sees_them_harm_no_other() {
         let (near, far) = tokio::io::duplex(1 << 20);
         let opened = http2::handshake(TokioExecutor::new(), TokioIo::new(near)).await;
         let (mut client, connection) = opened.unwrap();
-        tokio::spawn(connection);
+        let mut tasks = tokio::task::JoinSet::new();
+        tasks.spawn(async { connection.await.unwrap() });
         let mut call = || {
             client.send_request(
                 http::Request::get("http://node/")
@@ -224,7 +224,7 @@ mod tests {
         let wanted = call();
 
         let routes = Router::new().route("/", get(async || "ok"));
-        tokio::spawn(serve_http(
+        tasks.spawn(serve_http(
             far,
             routes,
             Extensions::new(),

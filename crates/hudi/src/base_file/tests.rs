@@ -1,10 +1,11 @@
+use arrow::array::RecordBatch;
 use arrow::array::StringArray;
 use bytes::Bytes;
 use grebe_base::ErrorKind;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::Type as Physical;
+use parquet::basic::{ConvertedType, Type as Physical};
 use proptest::prelude::*;
 
 use super::key_filter::{java_order, murmur};
@@ -20,6 +21,12 @@ fn filter_of(keys: &[&str]) -> KeyFilter {
 #[test]
 fn every_type_comes_back_from_parquet_as_it_went_in() {
     let (schema, batch) = all_types();
+    let columns = batch
+        .columns()
+        .iter()
+        .enumerate()
+        .map(|(at, it)| schema.for_files(at, it).unwrap());
+    let batch = RecordBatch::try_new(schema.in_files().clone(), columns.collect()).unwrap();
     let options = ArrowWriterOptions::new()
         .with_parquet_schema(parquet_schema(&schema).unwrap())
         .with_skip_arrow_metadata(true);
@@ -31,6 +38,13 @@ fn every_type_comes_back_from_parquet_as_it_went_in() {
         .unwrap()
         .build();
     assert_eq!(reader.unwrap().next().unwrap().unwrap(), batch);
+}
+
+#[test]
+fn no_integer_is_narrower_than_the_avro_schema_says() {
+    let layout = parquet_schema(&all_types().0).unwrap();
+    let kinds = Vec::from_iter(layout.columns().iter().map(|it| it.converted_type()));
+    assert!(!kinds.contains(&ConvertedType::INT_8) && !kinds.contains(&ConvertedType::INT_16));
 }
 
 #[test]

@@ -98,27 +98,27 @@ impl<'a> Planner<'a> {
                     .authorize_read(engine, &environment.who, binder.view_reader.as_ref(), table)
                     .await?;
             }
-            if let Reference::Table(table, kind) = &reference {
-                if let Some(view) = tables.add_view(engine, table, temporary).await? {
-                    if *kind != QueryKind::Snapshot {
-                        return Err(Error::invalid(format!(
-                            "{} is a view, so it has no history",
-                            table.table
-                        )));
-                    }
-                    let plan = expand(
-                        engine,
-                        &view,
-                        environment,
-                        temporary.is_some(),
-                        tables,
-                        binder.view_depth + 1,
-                    )
-                    .await?;
-                    view_columns.extend(view.columns.iter().map(|(shown, _)| shown.clone()));
-                    scans.insert(place, named(plan.into(), &name)?);
-                    continue;
+            if let Reference::Table(table, kind) = &reference
+                && let Some(view) = tables.add_view(engine, table, temporary).await?
+            {
+                if *kind != QueryKind::Snapshot {
+                    return Err(Error::invalid(format!(
+                        "{} is a view, so it has no history",
+                        table.table
+                    )));
                 }
+                let plan = expand(
+                    engine,
+                    &view,
+                    environment,
+                    temporary.is_some(),
+                    tables,
+                    binder.view_depth + 1,
+                )
+                .await?;
+                view_columns.extend(view.columns.iter().map(|(shown, _)| shown.clone()));
+                scans.insert(place, named(plan.into(), &name)?);
+                continue;
             }
             let (label, source): (_, Arc<dyn TableSource>) = match reference {
                 Reference::Table(table, kind) => {

@@ -40,7 +40,6 @@ pub(crate) use parser::{parse, parse_expression, parse_table_name, parse_type, t
 pub(crate) use types::arrow_type;
 pub(crate) use words::{Words, quote_text};
 
-#[expect(clippy::large_enum_variant, reason = "a statement has only one")]
 pub(crate) enum Statement {
     Query(Box<Query>),
     /// Of a query or a write.

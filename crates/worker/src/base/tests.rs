@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, Date32Array, Decimal128Array, Int8Array, Int64Array, RecordBatch, StringArray,
+    ArrayRef, Date32Array, Decimal128Array, Int32Array, Int64Array, RecordBatch, StringArray,
     UInt32Array,
 };
 use arrow::compute::{concat, take};
@@ -42,7 +42,7 @@ fn shapes() -> impl Strategy<Value = Shape> {
     let data_type = prop_oneof![
         3 => Just(DataType::Utf8),
         3 => (1..=38_u8).prop_map(|precision| DataType::Decimal128(precision, 1)),
-        1 => prop::sample::select(vec![DataType::Int8, DataType::Date32, DataType::Int64]),
+        1 => prop::sample::select(vec![DataType::Int32, DataType::Date32, DataType::Int64]),
     ];
     let sizes = (
         prop_oneof![1..20_usize, 4090..4100_usize, 9000..13_000_usize],
@@ -91,7 +91,7 @@ impl Shape {
                 let fitted = numbers.map(|it| Some(it? % 10_i128.pow(precision.into())));
                 Arc::new(Decimal128Array::from_iter(fitted).with_data_type(self.data_type.clone()))
             }
-            DataType::Int8 => Arc::new(Int8Array::from_iter(numbers.map(|it| Some(it? as i8)))),
+            DataType::Int32 => Arc::new(Int32Array::from_iter(numbers.map(|it| Some(it? as i32)))),
             DataType::Date32 => {
                 Arc::new(Date32Array::from_iter(numbers.map(|it| Some(it? as i32))))
             }
