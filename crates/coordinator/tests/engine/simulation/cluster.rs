@@ -1,7 +1,7 @@
 //! Real coordinators and workers, with etcd and the network between them simulated.
 //!
 //! A worker that loses its lease is not stopped, as a real one is. It goes on until its store
-//! refuses it, and it obeys any leader.
+//! refuses it, and it obeys a former leader for half of the grace period.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -37,6 +37,8 @@ pub struct Cluster {
     pub world: Arc<World>,
     pub objects: Arc<dyn Store>,
     leader: Mutex<Option<Arc<Lease>>>,
+    /// The last lease of each node that has led.
+    offices: Mutex<BTreeMap<WorkerId, Arc<Lease>>>,
     coordinators: Mutex<Vec<(Arc<Process>, Coordinator)>>,
     workers: Mutex<BTreeMap<WorkerId, Member>>,
     /// When the first node cannot reach the second. The cluster learns of it a lease time later.
@@ -96,6 +98,7 @@ impl Cluster {
             world: Arc::clone(world),
             objects: memory_bucket(&env).unwrap(),
             leader: Mutex::default(),
+            offices: Mutex::default(),
             coordinators: Mutex::default(),
             workers: Mutex::default(),
             cuts: Mutex::default(),
@@ -259,6 +262,10 @@ impl Coordination for Link {
                     .note(format_args!("{:?} is elected", self.from));
                 self.from.is_recovering.store(true, Relaxed);
                 let lease = leader.insert(Lease::grant(&self.from));
+                self.cluster()
+                    .offices
+                    .lock()
+                    .insert(self.from.name.clone(), Arc::clone(lease));
                 return Ok(Arc::new(Office(Arc::clone(lease))));
             }
             sleep(RENEWAL).await;
@@ -344,7 +351,15 @@ impl Channel {
             }
             cluster.rerouted_at(&self.from, &lease.holder)
         });
+        let office = self
+            .cluster
+            .upgrade()
+            .and_then(|it| it.offices.lock().get(&self.from.name).cloned());
         let call = async move {
+            // A real worker refuses a former leader as soon as it hears of the change.
+            if office.is_some_and(|it| *it.until.lock() + GRACE / 2 < Instant::now()) {
+                return Err(Error::unavailable("the epoch is stale"));
+            }
             let host = Arc::clone(&lease.holder);
             let task = tokio::spawn(async move {
                 host.runs().await;
