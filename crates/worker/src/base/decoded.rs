@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, DictionaryArray, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, DictionaryArray, Int32Array, UInt32Array,
+};
 use arrow::compute::{cast, filter, interleave, take};
-use arrow::datatypes::{DataType, Int32Type};
+use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type};
 use arrow::error::ArrowError;
 
 use super::BATCH_ROWS;
@@ -23,6 +25,40 @@ pub(super) struct DecodedColumn {
     batches: Vec<ArrayRef>,
     /// If the batches are dictionary arrays, the values that they share.
     dictionary: Option<ArrayRef>,
+    /// The column's type, if the batches hold its numbers in 32 bits. That is quicker to fill and to read.
+    wide_type: Option<DataType>,
+}
+
+/// `None` unless the batch has wider numbers, which all fit.
+fn narrow(batch: &ArrayRef) -> Option<ArrayRef> {
+    fn fit<T: Copy + Into<i128>>(values: &[T], cut: impl Fn(T) -> i32) -> Option<Vec<i32>> {
+        let all_fit = values.iter().fold(true, |so_far, it| {
+            so_far & (i128::from(cut(*it)) == (*it).into())
+        });
+        all_fit.then(|| values.iter().map(|it| cut(*it)).collect())
+    }
+    let values = match batch.data_type() {
+        DataType::Int64 => fit(batch.as_primitive::<Int64Type>().values(), |it| it as i32),
+        DataType::Decimal128(..) => fit(batch.as_primitive::<Decimal128Type>().values(), |it| {
+            it as i32
+        }),
+        _ => None,
+    };
+    Some(Arc::new(Int32Array::new(
+        values?.into(),
+        batch.nulls().cloned(),
+    )))
+}
+
+fn widen(numbers: &Int32Array, wide_type: &DataType) -> ArrayRef {
+    match wide_type {
+        DataType::Int64 => Arc::new(numbers.unary::<_, Int64Type>(i64::from)),
+        _ => Arc::new(
+            numbers
+                .unary::<_, Decimal128Type>(i128::from)
+                .with_data_type(wide_type.clone()),
+        ),
+    }
 }
 
 impl DecodedColumn {
@@ -39,9 +75,13 @@ impl DecodedColumn {
                 };
             }
         }
+        let narrowed: Option<Vec<_>> = batches.iter().map(narrow).collect();
+        let first = batches.first().filter(|_| narrowed.is_some());
+        let wide_type = first.map(|it| it.data_type().clone());
         Ok(Self {
-            batches,
+            batches: narrowed.unwrap_or(batches),
             dictionary,
+            wide_type,
         })
     }
 
@@ -64,8 +104,17 @@ impl DecodedColumn {
         }
     }
 
-    /// As [`Self::values`], but a dictionary array stays one. A whole batch is not copied.
+    /// As [`Self::values`], but a dictionary array stays one.
     pub fn take(&self, rows: &Rows) -> Result<ArrayRef, ArrowError> {
+        let taken = self.take_as_held(rows)?;
+        Ok(match &self.wide_type {
+            Some(wide_type) => widen(taken.as_primitive(), wide_type),
+            None => taken,
+        })
+    }
+
+    /// A whole batch is not copied.
+    fn take_as_held(&self, rows: &Rows) -> Result<ArrayRef, ArrowError> {
         let (first, mask, rows) = (rows.first, &rows.mask, &rows.offsets);
         let batch = &self.batches[first / BATCH_ROWS];
         let end = rows.values().last().map_or(0, |last| *last as usize + 1);
@@ -92,5 +141,41 @@ impl DecodedColumn {
         let keys = interleave(&Vec::from_iter(keys), &places)?;
         let keys = keys.as_primitive::<Int32Type>().clone();
         Ok(Arc::new(DictionaryArray::try_new(keys, values.clone())?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Decimal128Array, Int64Array};
+
+    use super::*;
+
+    #[test]
+    fn numbers_come_back_as_they_were_whether_or_not_they_fit_32_bits() {
+        let (least, most) = (i64::from(i32::MIN), i64::from(i32::MAX));
+        for (edge, fits) in [
+            (least, true),
+            (most, true),
+            (least - 1, false),
+            (most + 1, false),
+            (1 << 32, false),
+        ] {
+            let values = [Some(-1), None, Some(edge)];
+            let decimals = Decimal128Array::from_iter(values.map(|it| it.map(i128::from)));
+            let arrays: [ArrayRef; 2] = [
+                Arc::new(Int64Array::from_iter(values)),
+                Arc::new(decimals.with_data_type(DataType::Decimal128(15, 2))),
+            ];
+            for array in arrays {
+                let column = DecodedColumn::new(vec![array.clone()]).unwrap();
+                assert_eq!(column.wide_type.is_some(), fits);
+                let rows = Rows {
+                    offsets: vec![1, 2].into(),
+                    first: 0,
+                    mask: None,
+                };
+                assert_eq!(&column.values(&rows).unwrap(), &array.slice(1, 2));
+            }
+        }
     }
 }
