@@ -244,3 +244,26 @@ def test_an_adbc_cursor_outlives_its_session_and_hears_of_the_loss(server_and_fa
 
         wait_for("the cursor", answers)
         assert any("session has ended" in it for it in failures), failures
+
+
+def test_an_adbc_cursor_repeats_its_statement_on_the_next_server(server_and_fault):
+    server, fault = server_and_fault
+    server.query("CREATE TABLE t (n INT)")
+    cursor, insert = server.connect().cursor(), "INSERT INTO t VALUES (?)"
+    cursor.execute(insert, (1,))
+    cursor.fetchall()
+    fault()
+    wait_for("the cursor", lambda: not failure_of(lambda sql: cursor.execute(sql, (2,)), insert))
+    assert server.query("SELECT sum(n) FROM t")[0][0].as_py() == 3
+
+
+def test_a_lost_temporary_view_does_not_give_way_to_its_table_in_silence(own_server):
+    own_server.query("CREATE TABLE t (n INT)")
+    connection = own_server.connect()
+    on_adbc(connection)("CREATE TEMPORARY VIEW t AS SELECT 1 AS n")
+    cursor = connection.cursor()
+    cursor.execute("SELECT n FROM t")
+    assert cursor.fetchall() == [(1,)]
+    own_server.restart()
+    wait_for_refusal(on_adbc(connection), "SELECT n FROM t", "session has ended")
+    assert "prepare it again" in failure_of(cursor.execute, "SELECT n FROM t")

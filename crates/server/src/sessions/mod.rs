@@ -81,7 +81,9 @@ impl Session {
     fn token(&self) -> SessionToken {
         SessionToken {
             session: self.id,
-            has_settings: self.sql.options() != self.first_options,
+            // A temporary view may hide a table.
+            has_settings: self.sql.options() != self.first_options
+                || self.sql.has_temporary_views(),
             is_manual: self.runner.is_manual(),
             issued_millis: self.all.env.unix_millis(),
         }
@@ -141,7 +143,7 @@ impl Sessions {
             who: who.clone(),
             runner: Runner::new(sql.clone(), subject, self.markers.clone(), self.env.clone()),
             handles: Handles::new(self.env.clone()),
-            statements: Statements::new(sql.clone(), &self.env),
+            statements: Statements::new(id, sql.clone(), self.env.clone()),
             agent: headers.agent.clone(),
             id,
             first_options: sql.options(),

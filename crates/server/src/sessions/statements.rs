@@ -2,16 +2,17 @@
 //!
 //! JDBC prepares anew for each `Statement.execute`, and never closes the statement before. So only
 //! the latest plans are kept. A handle holds its statement's text, from which a plan that has given
-//! way is made again.
+//! way is made again. So is one that went with its server, as ADBC does not prepare it again.
 
 use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasher, RandomState};
+
 use std::sync::Arc;
 
 use bytes::Bytes;
 use grebe_base::{Env, Error, Result};
 use parking_lot::Mutex;
 use prost::Message;
+use ring::digest::{SHA256, digest};
 
 use super::{Job, Parameters};
 use crate::limits;
@@ -21,35 +22,31 @@ const MAX_TEXT_BYTES: usize = 64 << 10;
 
 #[derive(Message)]
 struct Handle {
-    /// Random, and the same for all of a session's statements.
-    #[prost(bytes = "bytes", tag = 1)]
-    owner: Bytes,
-    #[prost(uint64, tag = 2)]
+    /// Random.
+    #[prost(fixed64, tag = 1)]
     number: u64,
     /// Empty if it is too long.
-    #[prost(string, tag = 3)]
+    #[prost(string, tag = 2)]
     sql: String,
-    /// A hash of the database and settings that it was planned under.
-    #[prost(fixed64, tag = 4)]
-    settings: u64,
-    #[prost(bytes = "bytes", optional, tag = 5)]
+    /// A hash of the session, and of the database and settings that it was planned under.
+    #[prost(bytes = "bytes", tag = 3)]
+    context: Bytes,
+    #[prost(bytes = "bytes", optional, tag = 4)]
     transaction: Option<Bytes>,
 }
 
 pub struct Statements {
-    owner: Bytes,
-    hasher: RandomState,
+    session: u128,
     sql: Arc<grebe_sql::Session>,
+    env: Env,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     plans: HashMap<u64, Plan>,
-    /// Rises with each use, and gives a new statement its number.
+    /// Rises with each use.
     clock: u64,
-    /// A statement with a greater number and no plan was closed.
-    last_evicted: u64,
     /// The last that were closed. An older one may run again, which does no harm.
     closed: VecDeque<u64>,
 }
@@ -61,49 +58,43 @@ struct Plan {
 }
 
 impl Statements {
-    pub(super) fn new(sql: Arc<grebe_sql::Session>, env: &Env) -> Self {
+    pub(super) fn new(session: u128, sql: Arc<grebe_sql::Session>, env: Env) -> Self {
         Self {
-            owner: Bytes::copy_from_slice(&env.random_bytes()),
-            hasher: RandomState::new(),
+            session,
             sql,
+            env,
             state: Mutex::default(),
         }
     }
 
     /// Returns its handle.
     pub fn keep(&self, sql: String, job: Job) -> Bytes {
-        let mut handle = Handle {
-            owner: self.owner.clone(),
-            number: 0,
+        let handle = Handle {
+            number: u128::from_le_bytes(self.env.random_bytes()) as u64,
             sql: Some(sql)
                 .filter(|it| it.len() <= MAX_TEXT_BYTES)
                 .unwrap_or_default(),
-            settings: self.settings(),
+            context: self.context(),
             transaction: job.transaction.clone(),
         };
-        let mut state = self.state.lock();
-        handle.number = state.clock + 1;
-        state.insert(&handle, job);
+        self.state.lock().insert(&handle, job);
         handle.encode_to_vec().into()
     }
 
     pub async fn get(&self, handle: &[u8]) -> Result<Job> {
-        let handle = self.decode(handle)?;
+        let handle = Handle::parse(handle)?;
         {
             let mut state = self.state.lock();
             if let Some(plan) = state.use_plan(handle.number) {
                 return Ok(plan.job.clone());
             }
-            if handle.number > state.last_evicted || state.closed.contains(&handle.number) {
+            if state.closed.contains(&handle.number) {
                 return Err(no_statement());
             }
         }
         // Under other settings, the text could name another table.
-        if handle.sql.is_empty() || handle.settings != self.settings() {
-            return Err(Error::not_found(format!(
-                "the prepared statement is not among this session's last {}: prepare it again",
-                limits::STATEMENTS_PER_SESSION
-            )));
+        if handle.sql.is_empty() || handle.context != self.context() {
+            return Err(no_statement());
         }
         let job = Job {
             transaction: handle.transaction.clone(),
@@ -119,12 +110,12 @@ impl Statements {
             parameters: Arc::new(parameters),
             ..self.get(handle).await?
         };
-        self.state.lock().insert(&self.decode(handle)?, job);
+        self.state.lock().insert(&Handle::parse(handle)?, job);
         Ok(())
     }
 
     pub fn close(&self, handle: &[u8]) {
-        if let Ok(handle) = self.decode(handle) {
+        if let Ok(handle) = Handle::parse(handle) {
             let mut state = self.state.lock();
             state.plans.remove(&handle.number);
             state.closed.truncate(limits::STATEMENTS_PER_SESSION - 1);
@@ -132,13 +123,23 @@ impl Statements {
         }
     }
 
-    fn decode(&self, handle: &[u8]) -> Result<Handle> {
-        let handle = Handle::decode(handle).ok();
-        (handle.filter(|it| it.owner == self.owner)).ok_or_else(no_statement)
+    /// The same on any server.
+    fn context(&self) -> Bytes {
+        let context = format!(
+            "{:?}",
+            (
+                self.session,
+                self.sql.options(),
+                self.sql.has_temporary_views()
+            )
+        );
+        Bytes::copy_from_slice(digest(&SHA256, context.as_bytes()).as_ref())
     }
+}
 
-    fn settings(&self) -> u64 {
-        self.hasher.hash_one(self.sql.options())
+impl Handle {
+    fn parse(handle: &[u8]) -> Result<Self> {
+        Self::decode(handle).map_err(|_| no_statement())
     }
 }
 
@@ -173,14 +174,14 @@ impl State {
         let first = self.plans.iter().min_by_key(|(_, plan)| rank(plan));
         if let Some(number) = first.map(|(number, _)| *number) {
             self.plans.remove(&number);
-            self.last_evicted = self.last_evicted.max(number);
         }
     }
 }
 
 fn no_statement() -> Error {
-    Error::not_found(
-        "the prepared statement was closed, or is another session's: prepare it again, or use a \
-         new cursor",
-    )
+    Error::not_found(format!(
+        "the prepared statement was closed, is another session's, or is not among this session's \
+         last {}: prepare it again, or use a new cursor",
+        limits::STATEMENTS_PER_SESSION
+    ))
 }

@@ -83,6 +83,10 @@ impl Session {
         self.settings.lock().list()
     }
 
+    pub fn has_temporary_views(&self) -> bool {
+        !self.settings.lock().environment.temporary_views.is_empty()
+    }
+
     /// Gives the transaction's id. Its snapshot is taken by its first statement.
     pub async fn begin(&self) -> Result<u64> {
         self.client.begin().await
