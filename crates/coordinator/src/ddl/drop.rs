@@ -77,11 +77,14 @@ impl Ddl {
             self.remove_table(&name, Removal::Purge).await?;
         }
         let erase = async {
+            // Each step is tried again once it is decided, so none may wait for another's success.
+            let mut outcome = Ok(());
             for table in purged {
-                self.workers.erase_caches(table).await?;
-                self.purge(table).await?;
+                outcome = outcome
+                    .and(self.purge(table).await)
+                    .and(self.workers.erase_caches(table).await);
             }
-            self.term.checkpoint().await
+            outcome.and(self.term.checkpoint().await)
         };
         erase.await.map_err(|cause| {
             Error::unknown(format!(

@@ -56,10 +56,7 @@ impl Ddl {
         // Which of its puts were in doubt is no longer known.
         let until = dropped_at + self.term.grace.as_millis() as i64;
         let now = InstantTime::from_unix_millis(table.clock(self.term.env.unix_millis()))?;
-        table
-            .late_files
-            .lock()
-            .expect_any(InstantTime::from_unix_millis(0)?..=now, until);
+        table.late_files.lock().expect_any(now, until)?;
         let decisions = vec![
             Decision::Undrop { table: stored.id },
             Decision::Redefine { table: revived },

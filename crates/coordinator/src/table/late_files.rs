@@ -6,7 +6,8 @@
 //! would name files that are gone.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+
+use grebe_base::Result;
 
 use grebe_hudi::InstantTime;
 
@@ -32,9 +33,12 @@ impl LateFiles {
         }
     }
 
-    pub fn expect_any(&mut self, times: RangeInclusive<InstantTime>, until: i64) {
-        self.repeatable.insert(*times.start(), until);
-        self.strays_through = Some(*times.end());
+    /// Any file of a time up to `through` may still land.
+    pub fn expect_any(&mut self, through: InstantTime, until: i64) -> Result<()> {
+        self.repeatable
+            .insert(InstantTime::from_unix_millis(0)?, until);
+        self.strays_through = Some(through);
+        Ok(())
     }
 
     pub fn hold_archival(&mut self, from: Option<InstantTime>, until: i64) {

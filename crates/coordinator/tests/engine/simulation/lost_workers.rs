@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use grebe_base::Identity;
+use grebe_base::{ErrorKind, Identity};
 use grebe_coordinator::{Caller, Coordinator, WriteTarget};
 use grebe_hudi::TableType;
 use tokio::time::sleep;
@@ -54,6 +54,22 @@ fn file_groups_leave_a_worker_that_is_cut_off_and_come_back() {
         let workers = client.cluster.workers();
         write_through_a_cut(client, leader, [process, &workers[0]]).await;
         write_through_a_cut(client, leader, [&workers[1], &workers[2]]).await;
+    });
+}
+
+#[test]
+fn a_worker_that_is_cut_off_does_not_keep_a_dropped_table_from_its_purge() {
+    all_writes_succeed(CommitSize::Either, async |client, process, leader| {
+        let (caller, cluster) = (crate::lake::caller(), &client.cluster);
+        create_table(cluster, &Arc::default(), 1, TableType::MergeOnRead)
+            .await
+            .unwrap();
+        leader.drop_table(&caller, &table(1)).await.unwrap();
+        cluster.cut([process, &cluster.workers()[0]], LONGEST_DELAY);
+        let outcome = leader.purge_table(&caller, &table(1)).await;
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Unknown);
+        let refusal = leader.undrop_table(&caller, &table(1)).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::NotFound);
     });
 }
 
