@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use grebe_base::Result;
-use memchr::memchr;
+use memchr::{memchr, memmem};
 
 use crate::lines::{Lines, MAX_RECORD_BYTES};
 
@@ -79,18 +79,18 @@ impl Record {
         self.text.clear();
         self.fields.clear();
         self.line = lines.number + 1;
-        let mut is_in_quotes = false;
+        let (mut open_quote, mut has_escapes) = (None, false);
         loop {
-            let line = match is_in_quotes {
-                true => lines.next_exactly()?,
-                false => lines.next()?,
+            let line = match open_quote {
+                Some(_) => lines.next_exactly()?,
+                None => lines.next()?,
             };
             let outcome = match line.filter(|_| self.text.len() <= MAX_RECORD_BYTES) {
-                Some(line) => self.add_line(line, dialect, is_in_quotes),
-                None if is_in_quotes => Err("its quote is never closed"),
+                Some(line) => self.add_line(line, dialect, open_quote, &mut has_escapes),
+                None if open_quote.is_some() => Err("its quote is never closed"),
                 None => return Ok(false),
             };
-            is_in_quotes = outcome.map_err(|cause| {
+            open_quote = outcome.map_err(|cause| {
                 let field = self.len() + 1;
                 input.at_line(
                     self.line,
@@ -104,66 +104,91 @@ impl Record {
                 let cause = format!("it has more than {MAX_FIELDS} fields");
                 return Err(input.at_line(self.line, cause));
             }
-            if !is_in_quotes {
+            if open_quote.is_none() {
                 self.is_ascii = self.text.is_ascii();
+                if has_escapes {
+                    self.undo_escapes();
+                }
                 return Ok(true);
             }
         }
     }
 
-    /// Returns whether the line ends inside quotes.
+    /// `open_quote` is where the text of a field starts whose quote is not yet closed. Returns the
+    /// same for the end of the line.
     fn add_line(
         &mut self,
-        mut rest: &str,
+        line: &str,
         dialect: Dialect,
-        mut is_in_quotes: bool,
-    ) -> Result<bool, &'static str> {
-        let is_padding = |it: char| it == ' ' && dialect.delimiter != ' ';
+        mut open_quote: Option<usize>,
+        has_escapes: &mut bool,
+    ) -> Result<Option<usize>, &'static str> {
+        let mut at = self.text.len();
+        self.text.push_str(line);
+        let (text, mut delimiter) = (self.text.as_bytes(), [0; 4]);
+        let delimiter = dialect.delimiter.encode_utf8(&mut delimiter).as_bytes();
+        let end = at + line.trim_end_matches(['\r', '\n']).len();
+        let past_padding = |mut at: usize| {
+            while text.get(at) == Some(&b' ') && dialect.delimiter != ' ' {
+                at += 1;
+            }
+            at
+        };
         loop {
-            if !is_in_quotes
+            if open_quote.is_none()
                 && dialect.has_quotes
-                && let Some(inside) = rest.trim_start_matches(is_padding).strip_prefix('"')
+                && text.get(past_padding(at)) == Some(&b'"')
             {
-                (rest, is_in_quotes) = (inside, true);
+                at = past_padding(at) + 1;
+                open_quote = Some(at);
             }
-            let is_quoted = is_in_quotes;
-            while is_in_quotes {
-                let Some((inside, after)) = split_once(rest, '"') else {
-                    self.text.push_str(rest);
-                    return Ok(true);
+            let mut quoted = None;
+            while let Some(start) = open_quote {
+                let Some(length) = memchr(b'"', &text[at..]) else {
+                    return Ok(open_quote);
                 };
-                self.text.push_str(inside);
-                is_in_quotes = after.starts_with('"');
-                self.text.extend(is_in_quotes.then_some('"'));
-                rest = &after[usize::from(is_in_quotes)..];
-            }
-            let (field, next) = match split_once(rest, dialect.delimiter) {
-                Some((field, next)) => (field, Some(next)),
-                None => (rest.trim_end_matches(['\r', '\n']), None),
-            };
-            match is_quoted {
-                true if !field.chars().all(is_padding) => {
-                    return Err("text follows its closing quote");
+                at += length + 1;
+                if text.get(at) == Some(&b'"') {
+                    (at, *has_escapes) = (at + 1, true);
+                } else {
+                    (quoted, open_quote) = (Some(start..at - 1), None);
+                    at = past_padding(at);
                 }
-                true => {}
-                false => self.text.push_str(field),
             }
-            let start = self.fields.last().map_or(0, |(range, _)| range.end);
-            self.fields.push((start..self.text.len(), is_quoted));
-            match next {
-                Some(next) if self.len() <= MAX_FIELDS => rest = next,
-                _ => return Ok(false),
+            let length = find(&text[at..end], delimiter);
+            let bare = at..length.map_or(end, |it| at + it);
+            self.fields.push(match quoted {
+                Some(_) if !bare.is_empty() => return Err("text follows its closing quote"),
+                Some(quoted) => (quoted, true),
+                None => (bare, false),
+            });
+            match length {
+                Some(length) if self.len() <= MAX_FIELDS => at += length + delimiter.len(),
+                _ => return Ok(None),
+            }
+        }
+    }
+
+    /// The field then lies behind the record's lines.
+    fn undo_escapes(&mut self) {
+        for (range, is_quoted) in &mut self.fields {
+            if *is_quoted && self.text[range.clone()].contains('"') {
+                let (plain, start) = (
+                    self.text[range.clone()].replace("\"\"", "\""),
+                    self.text.len(),
+                );
+                self.text.push_str(&plain);
+                *range = start..self.text.len();
             }
         }
     }
 }
 
-/// As `str::split_once`, which is several times slower on short fields.
+/// Fields are too short for `memchr` to pay.
 #[inline]
-fn split_once(text: &str, mark: char) -> Option<(&str, &str)> {
-    let at = match mark.is_ascii() {
-        true => memchr(mark as u8, text.as_bytes())?,
-        false => text.find(mark)?,
-    };
-    Some((&text[..at], &text[at + mark.len_utf8()..]))
+fn find(text: &[u8], delimiter: &[u8]) -> Option<usize> {
+    match delimiter {
+        [mark] => text.iter().position(|it| it == mark),
+        _ => memmem::find(text, delimiter),
+    }
 }
