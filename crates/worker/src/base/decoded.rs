@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, DictionaryArray, Int32Array, UInt32Array,
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, DictionaryArray, Int32Array,
+    PrimitiveArray, UInt32Array,
 };
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{cast, filter, interleave, take};
 use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type};
 use arrow::error::ArrowError;
@@ -50,14 +52,27 @@ fn narrow(batch: &ArrayRef) -> Option<ArrayRef> {
     )))
 }
 
-fn widen(numbers: &Int32Array, wide_type: &DataType) -> ArrayRef {
+/// All of `numbers`, or those at `offsets`.
+fn widen(numbers: &Int32Array, offsets: Option<&[u32]>, wide_type: &DataType) -> ArrayRef {
+    fn to<T: ArrowPrimitiveType<Native: From<i32>>>(
+        numbers: &Int32Array,
+        offsets: Option<&[u32]>,
+    ) -> PrimitiveArray<T> {
+        let (Some(offsets), values) = (offsets, &numbers.values()[..]) else {
+            return numbers.unary(T::Native::from);
+        };
+        let wide = offsets
+            .iter()
+            .map(|it| T::Native::from(values[*it as usize]));
+        let is_valid = |nulls: &NullBuffer| {
+            BooleanBuffer::collect_bool(offsets.len(), |at| nulls.is_valid(offsets[at] as usize))
+                .into()
+        };
+        PrimitiveArray::new(Vec::from_iter(wide).into(), numbers.nulls().map(is_valid))
+    }
     match wide_type {
-        DataType::Int64 => Arc::new(numbers.unary::<_, Int64Type>(i64::from)),
-        _ => Arc::new(
-            numbers
-                .unary::<_, Decimal128Type>(i128::from)
-                .with_data_type(wide_type.clone()),
-        ),
+        DataType::Int64 => Arc::new(to::<Int64Type>(numbers, offsets)),
+        _ => Arc::new(to::<Decimal128Type>(numbers, offsets).with_data_type(wide_type.clone())),
     }
 }
 
@@ -104,31 +119,32 @@ impl DecodedColumn {
         }
     }
 
-    /// As [`Self::values`], but a dictionary array stays one.
+    /// As [`Self::values`], but a dictionary array stays one. A whole batch is not copied.
     pub fn take(&self, rows: &Rows) -> Result<ArrayRef, ArrowError> {
-        let taken = self.take_as_held(rows)?;
-        Ok(match &self.wide_type {
-            Some(wide_type) => widen(taken.as_primitive(), wide_type),
-            None => taken,
-        })
+        let (batch, offsets) = (&self.batches[rows.first / BATCH_ROWS], &rows.offsets);
+        let end = offsets.values().last().map_or(0, |last| *last as usize + 1);
+        let (batch, offsets) = match rows.first.is_multiple_of(BATCH_ROWS) && end <= batch.len() {
+            true => (batch, Some(offsets).filter(|it| it.len() < batch.len())),
+            false => (&self.across_batches(rows)?, None),
+        };
+        // Text is quicker to copy in runs than row by row.
+        let in_runs = |mask: &&BooleanArray| {
+            mask.len() == batch.len() && *batch.data_type() == DataType::Utf8
+        };
+        match (&self.wide_type, offsets, rows.mask.as_ref().filter(in_runs)) {
+            (Some(wide_type), ..) => Ok(widen(
+                batch.as_primitive(),
+                offsets.map(|it| &it.values()[..]),
+                wide_type,
+            )),
+            (_, None, _) => Ok(batch.clone()),
+            (_, Some(_), Some(mask)) => filter(batch, mask),
+            (_, Some(offsets), None) => take(batch, offsets, None),
+        }
     }
 
-    /// A whole batch is not copied.
-    fn take_as_held(&self, rows: &Rows) -> Result<ArrayRef, ArrowError> {
-        let (first, mask, rows) = (rows.first, &rows.mask, &rows.offsets);
-        let batch = &self.batches[first / BATCH_ROWS];
-        let end = rows.values().last().map_or(0, |last| *last as usize + 1);
-        if first.is_multiple_of(BATCH_ROWS) && end <= batch.len() {
-            // Text is quicker to copy in runs than row by row.
-            let in_runs = |mask: &&BooleanArray| {
-                mask.len() == batch.len() && *batch.data_type() == DataType::Utf8
-            };
-            return match mask.as_ref().filter(in_runs) {
-                _ if rows.len() == batch.len() => Ok(batch.clone()),
-                Some(mask) => filter(batch, mask),
-                None => take(batch, rows, None),
-            };
-        }
+    fn across_batches(&self, rows: &Rows) -> Result<ArrayRef, ArrowError> {
+        let (first, rows) = (rows.first, &rows.offsets);
         let offsets = rows.values().iter().map(|row| first + *row as usize);
         let places = Vec::from_iter(offsets.map(|it| (it / BATCH_ROWS, it % BATCH_ROWS)));
         let Some(values) = &self.dictionary else {

@@ -243,21 +243,24 @@ impl Groups {
     /// False if some combination has no group yet.
     fn place_rows(&mut self, combinations: &[u32]) -> bool {
         let (known, mut all) = (&self.by_combination[..], 0);
-        let groups = combinations.iter().map(|it| known[*it as usize]);
-        self.of_rows.clear();
-        self.of_rows.extend(groups.inspect(|group| all |= group));
+        self.of_rows.resize(combinations.len(), 0);
+        for (group, combination) in self.of_rows.iter_mut().zip(combinations) {
+            *group = known[*combination as usize];
+            all |= *group;
+        }
         all != UNSEEN
     }
 
     fn add_groups(&mut self, keys: &[&Int32DictionaryArray], combinations: &[u32]) -> Result<()> {
-        let known = &mut self.by_combination;
-        let is_first = |row: &u32| {
-            let group = &mut known[combinations[*row as usize] as usize];
-            let is_first = *group == UNSEEN;
-            *group = if is_first { 0 } else { *group };
-            is_first
-        };
-        let firsts = UInt32Array::from_iter_values((0..combinations.len() as u32).filter(is_first));
+        let (known, mut firsts) = (&mut self.by_combination[..], Vec::new());
+        for (row, combination) in (0_u32..).zip(combinations) {
+            let group = &mut known[*combination as usize];
+            if *group == UNSEEN {
+                *group = 0;
+                firsts.push(row);
+            }
+        }
+        let firsts = UInt32Array::from(firsts);
         let text =
             |it: &&Int32DictionaryArray| take(it.values(), &take(it.keys(), &firsts, None)?, None);
         let mut values = keys.iter().map(text).collect::<Result<Vec<_>, _>>()?;
