@@ -11,7 +11,9 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::{Error, ErrorKind, Identity, Result};
-use grebe_coordinator::{ChangeFeed, CommitChanges, Privilege, Snapshot, TableFormat, TableName};
+use grebe_coordinator::{
+    ChangeFeed, CommitChanges, Privilege, QueryKind, Snapshot, TableFormat, TableName,
+};
 use grebe_hudi::{FileSlice, InstantTime};
 use grebe_proto::v1::subscribe_request::Start;
 use grebe_proto::v1::subscribe_service_server::SubscribeService;
@@ -29,6 +31,8 @@ use super::{ApiContext, rows};
 const SUBSCRIPTIONS: usize = 1024;
 /// How long a client that reads nothing keeps its pin and its memory.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a new subscription may spend on getting ready to keep up with a fast writer.
+const PREPARATION: Duration = Duration::from_secs(1);
 
 pub struct Subscriptions {
     api: ApiContext,
@@ -67,6 +71,16 @@ impl SubscribeService for Subscriptions {
             let place = first_place(&snapshot, request.start)?;
             let feed = snapshot.changes(place.after, None)?;
             check_commit_is_there(&snapshot, place)?;
+            if place.after >= snapshot.last_completion() {
+                let read = snapshot.read(&QueryKind::Snapshot)?;
+                let slices = Vec::from_iter(
+                    read.partitions()
+                        .into_iter()
+                        .flat_map(|it| read.slices_in(it)),
+                );
+                let prepare = self.api.worker.prepare_for_changes(&read.table, &slices);
+                drop(timeout(PREPARATION, prepare).await);
+            }
             let api = self.api.clone();
             Ok(self.api.stream(|client| async move {
                 let _seat = seat;

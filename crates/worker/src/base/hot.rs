@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use grebe_base::Result;
+use grebe_base::{Env, Result};
+use grebe_hudi::{DataFile, FileSlice};
+use grebe_tasks::TableInfo;
 use tokio::sync::{Mutex, Semaphore};
 
 use super::decode::{Rest, StoredBatches, StoredRowGroup};
@@ -42,7 +44,7 @@ impl Worker {
         &self,
         file: &Arc<BaseFile>,
         number: usize,
-        mut roots: Vec<usize>,
+        roots: Vec<usize>,
     ) {
         let Ok(place) = Arc::clone(&self.memory.decoding.places).try_acquire_owned() else {
             return;
@@ -50,31 +52,84 @@ impl Worker {
         let (file, memory, env) = (Arc::downgrade(file), self.memory.clone(), self.env.clone());
         self.env.spawn(async move {
             let _waiting = (place, memory.decoding.turn.lock().await);
-            let Some(file) = file.upgrade() else {
-                return Ok(());
-            };
-            let is_cached = |root| memory.cache.has(&file.column_key(number, root));
-            roots.retain(|root| !is_cached(*root));
-            if roots.is_empty() || !memory.make_room_for_columns(file.decoded_bytes(number, &roots))
-            {
-                return Ok(());
-            }
-            let (uncounted, memory) = (ScanCounters::default(), Arc::clone(&memory));
-            let stored = file.fetch_chunks(number, Some(&roots), &uncounted).await?;
-            let decode = env.compute(move || {
-                // The file may have been dropped meanwhile.
-                let is_open = || memory.cache.has(&file.source().key(Item::Footer));
-                if let Some(columns) = stored.decode_whole(&roots, &memory)?.filter(|_| is_open()) {
-                    file.cache_columns(number, &columns, &memory);
+            match file.upgrade() {
+                Some(file) => {
+                    file.decode_to_cache(number, roots, Arc::clone(&memory), &env)
+                        .await
                 }
-                Ok(())
-            });
-            decode.await
+                None => Ok(()),
+            }
         });
+    }
+
+    /// Decodes the top-level columns `roots` of a file, as far as there is room.
+    pub(crate) async fn cache_columns_of(
+        &self,
+        file: &Arc<BaseFile>,
+        roots: &[usize],
+    ) -> Result<()> {
+        for number in 0..file.row_groups() {
+            let memory = Arc::clone(&self.memory);
+            Arc::clone(file)
+                .decode_to_cache(number, roots.to_vec(), memory, &self.env)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Whoever keeps reading scattered rows of `old` would otherwise slow down until the columns of
+    /// its successor are decoded.
+    pub(crate) async fn keep_columns_warm(
+        &self,
+        table: &Arc<TableInfo>,
+        old: &FileSlice,
+        new: &DataFile,
+    ) -> Result<()> {
+        let Some(base) = &old.base else { return Ok(()) };
+        let before = self.open_base(table, &old.partition, base).await?;
+        if !before.is_hot() {
+            return Ok(());
+        }
+        let after = self.open_base(table, &old.partition, new).await?;
+        let is_cached = |root| {
+            (0..before.row_groups()).any(|it| self.memory.cache.has(&before.column_key(it, root)))
+        };
+        let was_cached = |root: &usize| {
+            before
+                .schema()
+                .index_of(after.schema().field(*root).name())
+                .is_ok_and(is_cached)
+        };
+        let roots = Vec::from_iter((0..after.schema().fields().len()).filter(was_cached));
+        self.cache_columns_of(&after, &roots).await
     }
 }
 
 impl BaseFile {
+    async fn decode_to_cache(
+        self: Arc<Self>,
+        number: usize,
+        mut roots: Vec<usize>,
+        memory: Arc<Memory>,
+        env: &Env,
+    ) -> Result<()> {
+        roots.retain(|root| !memory.cache.has(&self.column_key(number, *root)));
+        if roots.is_empty() || !memory.make_room_for_columns(self.decoded_bytes(number, &roots)) {
+            return Ok(());
+        }
+        let uncounted = ScanCounters::default();
+        let stored = self.fetch_chunks(number, Some(&roots), &uncounted).await?;
+        let decode = env.compute(move || {
+            // The file may have been dropped meanwhile.
+            let is_open = || memory.cache.has(&self.source().key(Item::Footer));
+            if let Some(columns) = stored.decode_whole(&roots, &memory)?.filter(|_| is_open()) {
+                self.cache_columns(number, &columns, &memory);
+            }
+            Ok(())
+        });
+        decode.await
+    }
+
     pub(super) fn column_key(&self, row_group: usize, root: usize) -> Key {
         let (row_group, root) = (row_group as u32, root as u32);
         self.source().key(Item::Column { row_group, root })

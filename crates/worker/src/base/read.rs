@@ -1,5 +1,5 @@
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
@@ -46,6 +46,7 @@ pub(crate) struct BaseFile {
     boundaries: Vec<u32>,
     /// For each row group, how many pages have been read by themselves.
     pages_read: Vec<AtomicUsize>,
+    is_hot: AtomicBool,
     /// Only those who ask for it learn that it is damaged.
     key_filter: Result<Option<KeyFilter>>,
 }
@@ -113,6 +114,7 @@ impl BaseFile {
             source,
             checksums,
             pages_read: boundaries.iter().map(|_| AtomicUsize::new(0)).collect(),
+            is_hot: AtomicBool::new(false),
             boundaries,
             key_filter,
         })
@@ -165,7 +167,16 @@ impl BaseFile {
     /// True if the count reaches `full`, and then starts anew.
     pub(super) fn count_pages_read(&self, row_group: usize, pages: usize, full: usize) -> bool {
         let count = &self.pages_read[row_group];
-        count.fetch_add(pages, Relaxed) + pages >= full && count.swap(0, Relaxed) > 0
+        let is_full = count.fetch_add(pages, Relaxed) + pages >= full && count.swap(0, Relaxed) > 0;
+        if is_full && pages < full {
+            self.is_hot.store(true, Relaxed);
+        }
+        is_full
+    }
+
+    /// Whether a few of its rows at a time are read again and again.
+    pub(super) fn is_hot(&self) -> bool {
+        self.is_hot.load(Relaxed)
     }
 
     /// Roughly what the top-level columns `roots` of a row group take in memory.

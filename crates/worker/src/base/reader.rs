@@ -71,8 +71,8 @@ impl<'a> RowGroupReader<'a> {
         let few = mask.filter(|mask| mask.count_set_bits() <= BATCH_ROWS);
         let mut offsets = few.map(offsets_of);
         let mut decoders = Decoders::default();
+        let is_hot = (offsets.as_ref()).is_none_or(|it| self.count_pages_read(it));
         if !missing.is_empty() {
-            let is_hot = (offsets.as_ref()).is_none_or(|it| self.count_pages_read(it));
             if let Some(offsets) = offsets.as_ref().filter(|it| self.is_sparse(it)) {
                 let pages = (self.file).fetch_pages(self.number, &missing, offsets, self.counters);
                 decoders = pages.await?;

@@ -16,10 +16,10 @@ use async_stream::try_stream;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use grebe_base::Result;
-use grebe_hudi::{FileSlice, InstantTime, META_COLUMNS};
+use grebe_hudi::{FileSlice, InstantTime, META_COLUMNS, TableType};
 use grebe_tasks::{
     Batches, COMMIT_TIME_COLUMN, Change, ChangeRequest, KEY_COLUMN, PARTITION_COLUMN,
-    SEQUENCE_COLUMN,
+    SEQUENCE_COLUMN, TableInfo,
 };
 use hashbrown::HashSet;
 
@@ -34,6 +34,8 @@ use crate::worker::Worker;
 
 /// Rows become JSON this many bytes at a time.
 const IMAGE_BATCH_BYTES: usize = 256 << 10;
+/// Decoded columns take some four times their stored size, and get half of the cache.
+const ROOM_PER_STORED_BYTE: u64 = 8;
 
 impl Worker {
     /// One row for each key that the commit changed.
@@ -45,6 +47,38 @@ impl Worker {
         self.pairs(request)
             .map(move |pairs| pairs?.into_feed(&table.schema, &time, format))
             .boxed()
+    }
+
+    /// Decodes the rows that later commits may replace, if all are likely to fit in memory. Until
+    /// then, the changes of a small commit take longer to work out than the commit took.
+    pub async fn prepare_for_changes(
+        &self,
+        table: &Arc<TableInfo>,
+        slices: &[Arc<FileSlice>],
+    ) -> Result<()> {
+        let bytes: u64 = slices.iter().map(|it| it.bytes()).sum();
+        if table.config.table_type != TableType::MergeOnRead
+            || bytes > self.memory.cache_room() as u64 / ROOM_PER_STORED_BYTE
+        {
+            return Ok(());
+        }
+        let columns = &version_columns(table);
+        let prepare = |slice: &Arc<FileSlice>| {
+            let slice = Arc::clone(slice);
+            async move {
+                let Some(base) = &slice.base else {
+                    return Ok(());
+                };
+                let file = self.open_base(table, &slice.partition, base).await?;
+                let mapping = file.columns(table, columns)?;
+                self.cache_columns_of(&file, mapping.file_columns()).await
+            }
+        };
+        let all = Vec::from_iter(slices.iter().map(prepare));
+        stream::iter(all)
+            .buffer_unordered(self.env.parallelism())
+            .try_collect()
+            .await
     }
 
     /// The rows of a write that turns the one version into the other.
@@ -90,11 +124,7 @@ impl Worker {
             .map(|it| ((&it.partition, &it.file_id), it))
             .collect();
         let (table, instant) = (&request.table, request.instant);
-        let user_columns = META_COLUMNS.len()..table.schema.with_meta().fields().len();
-        let columns: Vec<_> = [KEY_COLUMN, SEQUENCE_COLUMN, PARTITION_COLUMN]
-            .into_iter()
-            .chain(user_columns)
-            .collect();
+        let columns = version_columns(table);
         let rows_of = |slice: &Arc<FileSlice>| {
             let mut scan = ScanRequest::whole(table, [slice], columns.clone());
             match (others.get(&(&slice.partition, &slice.file_id)), instant) {
@@ -166,6 +196,15 @@ impl Worker {
             }
         })
     }
+}
+
+/// Those that [`version_rows`] needs.
+fn version_columns(table: &TableInfo) -> Vec<usize> {
+    let user_columns = META_COLUMNS.len()..table.schema.with_meta().fields().len();
+    [KEY_COLUMN, SEQUENCE_COLUMN, PARTITION_COLUMN]
+        .into_iter()
+        .chain(user_columns)
+        .collect()
 }
 
 fn bundled(rows: Batches) -> Batches {
