@@ -267,3 +267,15 @@ def test_a_lost_temporary_view_does_not_give_way_to_its_table_in_silence(own_ser
     own_server.restart()
     wait_for_refusal(on_adbc(connection), "SELECT n FROM t", "session has ended")
     assert "prepare it again" in failure_of(cursor.execute, "SELECT n FROM t")
+
+
+def test_a_statement_from_before_a_lost_transaction_does_not_commit_by_itself(own_server):
+    own_server.query("CREATE TABLE t (n INT)")
+    connection, insert = own_server.connect(), "INSERT INTO t VALUES (1)"
+    cursor = connection.cursor()
+    cursor.execute(insert)
+    connection.adbc_connection.set_autocommit(False)
+    cursor.execute(insert)
+    own_server.restart()
+    wait_for_refusal(cursor.execute, insert, "transaction is gone")
+    assert count(own_server) == 1

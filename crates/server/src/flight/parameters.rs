@@ -74,6 +74,8 @@ pub async fn job_of(session: &Session, handle: &[u8], values: Option<Parameters>
     Ok(Job {
         statement,
         parameters,
-        transaction: session.runner.transaction().or(kept.transaction),
+        transaction: session
+            .runner
+            .implied_transaction(session.runner.transaction().or(kept.transaction))?,
     })
 }

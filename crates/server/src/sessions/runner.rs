@@ -112,11 +112,17 @@ impl Runner {
         id: Option<&Bytes>,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let id = id.cloned().or_else(|| self.transaction());
-        if id.is_none() && self.is_manual() && self.sql.transaction().is_none() {
-            return Err(transaction_gone());
-        }
+        let id = self.implied_transaction(id.cloned().or_else(|| self.transaction()))?;
         self.within(Step::Write, id.as_ref(), work).await
+    }
+
+    /// Passes on the transaction that a call is taken to be in. With none, a client that believes
+    /// that it has one would commit by mistake.
+    pub fn implied_transaction(&self, id: Option<Bytes>) -> Result<Option<Bytes>> {
+        match id.is_none() && self.is_manual() && self.sql.transaction().is_none() {
+            true => Err(transaction_gone()),
+            false => Ok(id),
+        }
     }
 
     async fn within<T>(
