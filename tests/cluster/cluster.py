@@ -107,6 +107,9 @@ class Cluster:
             for service in filter(self.is_running, services):
                 self.driver.wake(service)
             self.start(*[service for service in services if not self.is_running(service)])
+        # An etcd that has restarted lists its old members for another lease.
+        for service in WORKERS:
+            self.wait_until_healthy(service)
         wait_for("three workers", lambda: sorted(self.workers().values()) == WORKERS)
         for service in COORDINATORS:
             wait_for(service, lambda service=service: self.sql("SHOW DATABASES", service))
