@@ -281,6 +281,8 @@ def test_a_schema_is_given_without_running_the_statement(deployment, keyed):
 def test_cancelling_a_query_frees_its_lock(deployment, keyed):
     with deployment.connect() as connection, connection.cursor() as cursor:
         cursor.execute(f"SELECT v, value FROM {keyed}, generate_series(1, 100000000000)")
+        # The driver may return before it has asked for the rows, which starts the query.
+        assert cursor.fetchone()
         assert deployment.query(f"SHOW LOCKS {keyed}").num_rows == 1
         cursor.adbc_cancel()
         wait_for("no lock", lambda: deployment.query(f"SHOW LOCKS {keyed}").num_rows == 0)
