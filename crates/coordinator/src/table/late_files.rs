@@ -8,7 +8,6 @@
 use std::collections::BTreeMap;
 
 use grebe_base::Result;
-
 use grebe_hudi::InstantTime;
 
 use crate::catalog::Event;

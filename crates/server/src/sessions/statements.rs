@@ -5,7 +5,6 @@
 //! way is made again. So is one that went with its server, as ADBC does not prepare it again.
 
 use std::collections::{HashMap, VecDeque};
-
 use std::sync::Arc;
 
 use bytes::Bytes;
