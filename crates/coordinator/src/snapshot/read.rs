@@ -146,6 +146,14 @@ impl TableRead {
         self.view.partitions().filter(has_slices).collect()
     }
 
+    /// By partition.
+    pub fn slices(&self) -> Vec<Arc<FileSlice>> {
+        self.view
+            .partitions()
+            .flat_map(|it| self.slices_in(it))
+            .collect()
+    }
+
     pub fn slices_in(&self, partition: &str) -> Vec<Arc<FileSlice>> {
         let to_read = |slice: &Arc<FileSlice>| match self.base_files_only {
             true => Arc::new(slice.without_logs()),

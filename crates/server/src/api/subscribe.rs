@@ -73,11 +73,7 @@ impl SubscribeService for Subscriptions {
             check_commit_is_there(&snapshot, place)?;
             if place.after >= snapshot.last_completion() {
                 let read = snapshot.read(&QueryKind::Snapshot)?;
-                let slices = Vec::from_iter(
-                    read.partitions()
-                        .into_iter()
-                        .flat_map(|it| read.slices_in(it)),
-                );
+                let slices = read.slices();
                 let prepare = self.api.worker.prepare_for_changes(&read.table, &slices);
                 drop(timeout(PREPARATION, prepare).await);
             }

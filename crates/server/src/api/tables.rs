@@ -113,7 +113,7 @@ impl TableService for ApiContext {
             let snapshot = self.coordinator().snapshot(&name).await?;
             let read = snapshot.read(&QueryKind::Snapshot)?;
             // Copied out, so that a slow client holds no pin.
-            let slices = (read.partitions().into_iter()).flat_map(|path| read.slices_in(path));
+            let slices = read.slices().into_iter();
             let slices: Vec<_> = slices.map(|it| (snapshot.owner(&it), it)).collect();
             let groups = (slices.into_iter()).map(|(owner, it)| messages::file_group(&it, owner));
             Ok(in_messages(groups, |file_groups| ListFileGroupsResponse {

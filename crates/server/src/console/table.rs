@@ -70,9 +70,7 @@ pub fn details(snapshot: &Snapshot, paging: Paging) -> Result<Markup> {
 }
 
 fn slices_of(snapshot: &Snapshot) -> Result<Vec<Arc<FileSlice>>> {
-    let read = snapshot.read(&QueryKind::Snapshot)?;
-    let partitions = read.partitions().into_iter();
-    Ok(partitions.flat_map(|path| read.slices_in(path)).collect())
+    Ok(snapshot.read(&QueryKind::Snapshot)?.slices())
 }
 
 fn heading(table: &TableDefinition, slices: &[Arc<FileSlice>]) -> Markup {

@@ -36,11 +36,7 @@ async fn row(coordinator: &Coordinator, table: Arc<TableEntry>) -> Result<Row> {
             .and_then(|it| it.read(&QueryKind::Snapshot))
         {
             Ok(read) => {
-                let slices: Vec<_> = read
-                    .partitions()
-                    .into_iter()
-                    .flat_map(|it| read.slices_in(it))
-                    .collect();
+                let slices = read.slices();
                 let logs = || slices.iter().flat_map(|it| &it.logs);
                 Some([
                     slices.iter().map(|it| it.live_rows).sum(),

@@ -159,11 +159,7 @@ pub(super) async fn of_table(
         TableListing::Files => {
             let snapshot = snapshot().await?;
             let read = snapshot.read(&QueryKind::Snapshot)?;
-            let slices = read
-                .partitions()
-                .into_iter()
-                .flat_map(|path| read.slices_in(path));
-            let rows = slices.map(|slice| {
+            let rows = read.slices().into_iter().map(|slice| {
                 let base = optional(slice.base.as_ref().map(|file| &file.name));
                 let counts = [
                     number(slice.logs.len()),
