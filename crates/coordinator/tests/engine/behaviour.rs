@@ -6,7 +6,7 @@ use grebe_base::ErrorKind;
 use grebe_coordinator::QueryKind;
 use grebe_hudi::{DataFileName, State, TableType};
 
-use crate::lake::{Lake, START_MILLIS, ScanOptions, WAREHOUSE, slices};
+use crate::lake::{Lake, START_MILLIS, ScanOptions, WAREHOUSE};
 use crate::model::{Edit, Scope, Statement};
 use crate::rows::{Shape, TABLE_TYPES, row};
 
@@ -98,7 +98,7 @@ async fn a_lookup_by_key_in_an_earlier_snapshot_finds_the_row_as_it_was() {
         keys: Some(Arc::new(vec!["1"].into())),
         extra_parts: 0,
     };
-    let found = lake.scan(&read, &slices(&read), &by_key).await.unwrap();
+    let found = lake.scan(&read, &read.slices(), &by_key).await.unwrap();
     let found: Vec<_> = found.iter().map(|stored| stored.row).collect();
     assert_eq!(found, [row(1, 'a', 2)]);
 }

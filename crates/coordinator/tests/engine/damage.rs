@@ -8,7 +8,7 @@ use grebe_hudi::TableType;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::lake::{Lake, Machine, ScanOptions, let_background_work_run, slices};
+use crate::lake::{Lake, Machine, ScanOptions, let_background_work_run};
 use crate::model::{Edit, Statement, upserts};
 use crate::rows::{Row, Shape, TABLE_TYPES, row};
 use crate::subject::Subject;
@@ -34,7 +34,7 @@ async fn lookup(lake: &Lake, id: i64) -> Result<Vec<Row>> {
         keys: Some(Arc::new(vec![id.to_string()].into())),
         extra_parts: 0,
     };
-    let found = lake.scan(&read, &slices(&read), &options).await?;
+    let found = lake.scan(&read, &read.slices(), &options).await?;
     let rows = found.iter().map(|stored| stored.row);
     Ok(rows.filter(|row| row.id == id).collect())
 }

@@ -12,7 +12,7 @@ use grebe_coordinator::{
     LockRequest, MIN_MEMORY_BYTES, Node, NodeOptions, Overwrite, QueryKind, Snapshot, TableEntry,
     TableName, TableRead, Write, WriteMode, WriteOutcome, WriteTarget,
 };
-use grebe_hudi::{FileSlice, State};
+use grebe_hudi::{FileSlice, Instant};
 use grebe_storage::testing::SimulatedDisk;
 use grebe_storage::{Location, Store};
 use grebe_worker::{Part, ScanRequest};
@@ -197,7 +197,7 @@ impl Lake {
             extra_parts: 1,
             keys: None,
         };
-        self.scan(&read, &slices(&read), &in_parts).await.unwrap()
+        self.scan(&read, &read.slices(), &in_parts).await.unwrap()
     }
 
     pub async fn compact(&self, wait: bool) -> Result<usize> {
@@ -222,10 +222,14 @@ impl Lake {
     /// Waits for background compactions and rollbacks.
     pub async fn settle(&self) {
         eventually("nothing is pending", async || {
-            let timeline = self.snapshot().await.timeline();
-            (timeline.iter()).all(|entry| matches!(entry.instant.state, State::Completed(_)))
+            (self.instants().await.iter()).all(|it| it.completion().is_some())
         })
         .await;
+    }
+
+    pub async fn instants(&self) -> Vec<Instant> {
+        let timeline = self.snapshot().await.timeline();
+        timeline.iter().map(|entry| entry.instant).collect()
     }
 
     pub async fn snapshot(&self) -> Snapshot {
@@ -233,14 +237,18 @@ impl Lake {
     }
 
     pub async fn slices(&self) -> Vec<Arc<FileSlice>> {
-        slices(&self.snapshot().await.read(&QueryKind::Snapshot).unwrap())
+        self.snapshot()
+            .await
+            .read(&QueryKind::Snapshot)
+            .unwrap()
+            .slices()
     }
 
     /// The current rows, in order.
     pub async fn rows(&self) -> Result<Vec<Row>> {
         let read = self.snapshot().await.read(&QueryKind::Snapshot)?;
         let rows = self
-            .scan(&read, &slices(&read), &ScanOptions::default())
+            .scan(&read, &read.slices(), &ScanOptions::default())
             .await?;
         Ok(rows.iter().map(|stored| stored.row).collect())
     }
@@ -341,11 +349,6 @@ pub async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
     panic!("gave up waiting until {what}");
-}
-
-pub fn slices(read: &TableRead) -> Vec<Arc<FileSlice>> {
-    let partitions = read.partitions().into_iter();
-    partitions.flat_map(|path| read.slices_in(path)).collect()
 }
 
 /// A batch for each run of edits of one kind. Short statements are cut into short batches, so that

@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::dice::{Dice, WRITERS};
-use crate::lake::{Lake, ScanOptions, caller, slices, yield_times};
+use crate::lake::{Lake, ScanOptions, caller, yield_times};
 use crate::model::{Contents, Statement};
 use crate::rows::{KeyKind, Row, Shape, TABLE_TYPES, table_name};
 use crate::seeds;
@@ -107,7 +107,7 @@ async fn run(mut dice: Dice) {
         if let Some((read, expected)) = slow_query.take_if(|_| dice.random.random_ratio(1, 6)) {
             let found = subject
                 .lake
-                .scan(&read, &slices(&read), &ScanOptions::default())
+                .scan(&read, &read.slices(), &ScanOptions::default())
                 .await;
             assert_same(&found.unwrap(), &expected, "a slow query");
         } else if slow_query.is_none() && dice.random.random_ratio(1, 8) {
@@ -182,7 +182,7 @@ async fn check_history(subject: &Subject, savepoint: Option<InstantTime>) -> usi
     let check = async |kind: QueryKind, expected: Contents| match snapshot.read(&kind) {
         Ok(read) => {
             let found = lake
-                .scan(&read, &slices(&read), &ScanOptions::default())
+                .scan(&read, &read.slices(), &ScanOptions::default())
                 .await;
             assert_same(&found.unwrap(), &expected, &format!("{kind:?}"));
             true

@@ -8,7 +8,7 @@ use grebe_coordinator::{
 };
 use grebe_hudi::{Action, Operation, TableType};
 
-use crate::lake::{Lake, ScanOptions, caller, eventually, slices, yield_times};
+use crate::lake::{Lake, ScanOptions, caller, eventually, yield_times};
 use crate::model::{Edit, Statement};
 use crate::rows::{Row, Shape, TABLE_TYPES, row, table_name, upsert_batch};
 use crate::subject::{Subject, assert_same};
@@ -96,7 +96,7 @@ async fn a_query_keeps_its_files_until_it_ends() {
     let lake = &subject.lake;
     assert_eq!(lake.clean(1).await.unwrap().files_deleted, 0);
     let found = lake
-        .scan(&read, &slices(&read), &ScanOptions::default())
+        .scan(&read, &read.slices(), &ScanOptions::default())
         .await;
     assert_same(
         &found.unwrap(),

@@ -7,7 +7,7 @@ use arrow::array::{RecordBatch, StringArray};
 use grebe_coordinator::{QueryKind, Snapshot, WriteOutcome};
 use grebe_hudi::{DataFileName, InstantTime, State, TableType, list_timeline};
 
-use crate::lake::{Lake, ScanOptions, slices};
+use crate::lake::{Lake, ScanOptions};
 use crate::model::{Contents, Model, Statement};
 use crate::rows::{Shape, Stored};
 
@@ -70,7 +70,7 @@ impl Subject {
     ) -> Vec<Stored> {
         let read = snapshot.read(&kind).unwrap();
         let mut found = Vec::new();
-        for slice in slices(&read) {
+        for slice in read.slices() {
             let partition = slice.partition.clone();
             for stored in self.lake.scan(&read, &[slice], options).await.unwrap() {
                 let path = stored.row.partition_path(self.model.shape.partitioned);
@@ -101,7 +101,7 @@ impl Subject {
     pub async fn check_counts(&self) {
         let snapshot = self.lake.snapshot().await;
         let read = snapshot.read(&QueryKind::Snapshot).unwrap();
-        let (slices, whole) = (slices(&read), ScanOptions::default());
+        let (slices, whole) = (read.slices(), ScanOptions::default());
         let batches = self.lake.scan_columns(&read, &slices, &[], &whole).await;
         let scanned: usize = batches.unwrap().iter().map(RecordBatch::num_rows).sum();
         let by_stats: u64 = slices.iter().map(|slice| slice.live_rows).sum();
@@ -121,7 +121,7 @@ impl Subject {
         assert_eq!(count, self.model.shape.buckets);
         let Some(count) = count else { return };
         let mut seen = BTreeSet::new();
-        for slice in slices(&read) {
+        for slice in read.slices() {
             let bucket: u32 = slice.file_id[..8].parse().unwrap();
             assert!(seen.insert((slice.partition.clone(), bucket)), "{slice:?}");
             for stored in self
@@ -146,8 +146,8 @@ impl Subject {
     pub async fn check_read_optimized(&self, compacted: bool) {
         let snapshot = self.lake.snapshot().await;
         let read = snapshot.read(&QueryKind::ReadOptimized).unwrap();
-        let current = slices(&snapshot.read(&QueryKind::Snapshot).unwrap());
-        let bases = slices(&read);
+        let current = snapshot.read(&QueryKind::Snapshot).unwrap().slices();
+        let bases = read.slices();
         assert!(
             (bases.iter().map(|slice| &slice.base)).eq(current.iter().map(|slice| &slice.base))
         );
@@ -176,11 +176,19 @@ impl Subject {
     /// What a reader that lists storage relies on, once nothing is under way: the timeline there is
     /// the node's and has nothing pending, and every data file belongs to a completed instant.
     pub async fn check_storage(&self) {
-        self.lake.settle().await;
         let store = self.lake.machine.table_files();
-        let timeline = list_timeline(&*store).await.unwrap();
-        let served = self.lake.snapshot().await.timeline();
-        let served: Vec<_> = served.iter().map(|entry| entry.instant).collect();
+        // A service that was resting may start at any moment, also during the listing.
+        let (served, timeline, files) = loop {
+            self.lake.settle().await;
+            let before = self.lake.instants().await;
+            let timeline = list_timeline(&*store).await.unwrap();
+            let files = store.list("").await.unwrap();
+            let is_settled = before.iter().all(|it| it.completion().is_some());
+            if is_settled && self.lake.instants().await == before {
+                break (before, timeline, files);
+            }
+        };
+
         assert_eq!(
             timeline.len(),
             served.len(),
@@ -195,7 +203,7 @@ impl Subject {
             );
             completed.insert(instant.requested);
         }
-        for file in store.list("").await.unwrap() {
+        for file in files {
             let name = file.path.rsplit('/').next().unwrap();
             if let Some(name) = DataFileName::parse(name) {
                 let is_committed = completed.contains(&name.instant);

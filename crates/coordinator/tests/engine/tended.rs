@@ -11,7 +11,7 @@ use grebe_hudi::{
     Action, CommitMetadata, DataFileName, InstantTime, State, file_path, list_timeline,
 };
 
-use crate::lake::{Lake, Machine, eventually, slices};
+use crate::lake::{Lake, Machine, eventually};
 use crate::model::{Edit, Model, Statement};
 use crate::rows::{Row, Shape, table_name};
 use crate::subject::Subject;
@@ -252,7 +252,7 @@ impl Subject {
             // The table as it was before its last commit is kept too.
             let before_last = times.iter().rev().nth(1).map(|time| QueryKind::AsOf(*time));
             if let Ok(read) = lake.snapshot().await.read(&before_last.unwrap()) {
-                for slice in slices(&read) {
+                for slice in read.slices() {
                     needed.extend(
                         slice
                             .files()

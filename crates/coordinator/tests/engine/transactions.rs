@@ -10,9 +10,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use crate::dice::Dice;
-use crate::lake::{
-    Lake, Machine, START_MILLIS, ScanOptions, caller, let_background_work_run, slices,
-};
+use crate::lake::{Lake, Machine, START_MILLIS, ScanOptions, caller, let_background_work_run};
 use crate::model::{Edit, Scope, Statement, upserts};
 use crate::rows::{KeyKind, Row, Shape, Stored, TABLE_TYPES, row, table_name};
 use crate::seeds;
@@ -153,7 +151,7 @@ async fn check_count_and_key_hint(
 ) {
     let snapshots = session.snapshots(&[table_name()]).await.unwrap();
     let read = snapshots[0].read(&QueryKind::Snapshot).unwrap();
-    let slices = slices(&read);
+    let slices = read.slices();
     assert_eq!(
         slices.iter().map(|it| it.live_rows).sum::<u64>(),
         seen.len() as u64

@@ -9,9 +9,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::faults::CRASHES;
-use crate::lake::{
-    Lake, Machine, ScanOptions, caller, eventually, let_background_work_run, slices,
-};
+use crate::lake::{Lake, Machine, ScanOptions, caller, eventually, let_background_work_run};
 use crate::model::{Edit, Scope, Statement, upserts};
 use crate::rows::{Row, Shape, TABLE_TYPES, row, table_name};
 use crate::seeds;
@@ -72,7 +70,7 @@ impl Subject {
         };
         let found = self
             .lake
-            .scan(&read, &slices(&read), &ScanOptions::default())
+            .scan(&read, &read.slices(), &ScanOptions::default())
             .await;
         assert_same(
             &found.unwrap(),

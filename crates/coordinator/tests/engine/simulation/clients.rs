@@ -19,7 +19,7 @@ use super::cluster::{Cluster, QUERY_TIME_LIMIT};
 use super::history::{History, Reading, Told};
 use super::storage::Bucket;
 use super::world::{Process, Sabotage};
-use crate::lake::{mode_of, send, slices, staged};
+use crate::lake::{mode_of, send, staged};
 use crate::model::{Edit, Statement};
 use crate::rows::{Row, SCANNED_COLUMNS, Stored, row, stored_rows};
 use crate::tended::replay_changes;
@@ -219,7 +219,7 @@ impl Client {
 
     async fn accounts(&self, snapshot: &Snapshot) -> Result<Vec<Row>> {
         let read = snapshot.read(&QueryKind::Snapshot)?;
-        let rows = scan(&self.cluster.reader(), &read.table, slices(&read)).await?;
+        let rows = scan(&self.cluster.reader(), &read.table, read.slices()).await?;
         Ok(rows
             .iter()
             .map(|it| it.row)
@@ -236,7 +236,7 @@ impl Client {
             let read = snapshot.read(&QueryKind::Snapshot)?;
             plans.push((
                 Arc::clone(&read.table),
-                slices(&read),
+                read.slices(),
                 snapshot.last_completion(),
             ));
         }
@@ -279,7 +279,7 @@ impl Client {
             }
             _ => {
                 let read = snapshot.read(&QueryKind::Snapshot)?;
-                scan(&reader, &read.table, slices(&read))
+                scan(&reader, &read.table, read.slices())
                     .await?
                     .iter()
                     .map(|it| it.row)

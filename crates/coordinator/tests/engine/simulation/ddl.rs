@@ -9,7 +9,7 @@ use grebe_hudi::{PROPERTIES_PATH, TableType};
 use super::clients::{Client, scan};
 use super::cluster::Cluster;
 use super::history::{History, Made, Told};
-use crate::lake::{slices, staged};
+use crate::lake::staged;
 use crate::model::upserts;
 use crate::rows::{Shape, new_column, row};
 
@@ -113,7 +113,7 @@ async fn inspect(cluster: &Arc<Cluster>, mark: i64, made: Made) -> Result<(bool,
         snapshot => snapshot?,
     };
     let read = snapshot.read(&QueryKind::Snapshot)?;
-    let rows = scan(&cluster.reader(), &read.table, slices(&read)).await?;
+    let rows = scan(&cluster.reader(), &read.table, read.slices()).await?;
     let is_defined = made == Made::Table || read.table.schema.index_of(&name(mark)).is_some();
     Ok((is_defined, rows.iter().any(|it| it.row.id == mark)))
 }

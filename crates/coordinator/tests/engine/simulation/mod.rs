@@ -33,7 +33,7 @@ use self::clients::{ACCOUNTS, Client, scan, table};
 use self::cluster::{Cluster, GRACE};
 use self::history::{Ending, History, Tally, Told};
 use self::world::{CommitSize, LONG_PAUSE, LONGEST_DELAY, Mishap, Sabotage, World};
-use crate::lake::{mode_of, send, slices};
+use crate::lake::{mode_of, send};
 use crate::model::upserts;
 use crate::rows::{KeyKind, Row, Shape, TABLE_TYPES, row};
 use crate::seeds_or;
@@ -207,7 +207,7 @@ async fn settle(client: &Client, shapes: &[Shape]) -> Result<Vec<Ending>> {
         let timeline = snapshot.whole_timeline().await?.into_iter();
         endings.push(Ending {
             shape,
-            rows: scan(&client.cluster.reader(), &read.table, slices(&read)).await?,
+            rows: scan(&client.cluster.reader(), &read.table, read.slices()).await?,
             instants: timeline
                 .map(|it| (it.instant.requested, it.instant))
                 .collect(),
