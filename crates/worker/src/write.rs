@@ -24,6 +24,16 @@ pub(crate) struct WrittenFile {
 }
 
 impl WrittenFile {
+    /// As a slice lists it once `instant` is committed.
+    pub fn committed_at(&self, instant: InstantTime) -> DataFile {
+        DataFile {
+            name: self.name.clone(),
+            instant,
+            size: self.size,
+            rows: self.rows,
+        }
+    }
+
     /// With no rows counted as inserted, updated or deleted.
     pub fn into_stat(self, slice: &FileSlice) -> WriteStat {
         WriteStat {
@@ -98,12 +108,7 @@ impl Worker {
             return;
         }
         let mut slice = FileSlice::clone(&task.slice);
-        slice.logs.push(Arc::new(DataFile {
-            name: log.name.clone(),
-            instant: task.instant,
-            size: log.size,
-            rows: log.rows,
-        }));
+        slice.logs.push(Arc::new(log.committed_at(task.instant)));
         (self.env).spawn(async move { worker.merge_own_log(&table, &slice).await });
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt, stream};
 use grebe_base::Result;
-use grebe_hudi::{DataFile, WriteStat, base_file_name};
+use grebe_hudi::{WriteStat, base_file_name};
 use grebe_tasks::{CompactionTask, KEY_COLUMN};
 
 use crate::base::{Edits, Replacements};
@@ -46,12 +46,7 @@ impl Worker {
         let file = self
             .write_base(table, slice, &name, edits, &Delivery::Repeated)
             .await?;
-        let base = DataFile {
-            name,
-            instant: task.instant,
-            size: file.size,
-            rows: file.rows,
-        };
+        let base = file.committed_at(task.instant);
         drop(self.keep_columns_warm(table, slice, &base).await);
         Ok(WriteStat {
             inserts: surviving - updates,

@@ -12,7 +12,7 @@ use arrow::array::RecordBatch;
 use async_stream::try_stream;
 use futures::StreamExt;
 use grebe_base::Result;
-use grebe_hudi::{DataFile, FileSlice, WriteStat};
+use grebe_hudi::{FileSlice, WriteStat};
 use grebe_tasks::{Batches, CompactionTask};
 use hashbrown::HashSet;
 
@@ -62,14 +62,9 @@ impl Worker {
         let file = log.finish().await?;
 
         // Merged now, while its blocks are cached, so that the next write does not have to.
-        let log = DataFile {
-            name: file.name.clone(),
-            instant: task.instant,
-            size: file.size,
-            rows: file.rows,
-        };
+
         let next = FileSlice {
-            logs: vec![Arc::new(log)],
+            logs: vec![Arc::new(file.committed_at(task.instant))],
             ..slice.without_logs()
         };
         self.merge_own_log(table, &next).await?;

@@ -45,12 +45,7 @@ impl Worker {
             && !table.config.key_fields.is_empty()
             && let Some(name) = DataFileName::parse(&file.name)
         {
-            let base = DataFile {
-                name: file.name.clone(),
-                instant: name.instant,
-                size: file.size,
-                rows: file.rows,
-            };
+            let base = file.committed_at(name.instant);
             drop(self.write_key_file(table, &slice.partition, &base).await);
         }
     }
