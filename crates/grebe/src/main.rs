@@ -51,7 +51,7 @@ fn run(
         Command::Worker(args) => Some(args.memory),
         _ => None,
     };
-    allocator::fit_to(node_memory.map(|it| it.unwrap_or(DEFAULT_MEMORY_BYTES)))?;
+    allocator::fit_to(node_memory.map(|it| it.unwrap_or(DEFAULT_MEMORY_BYTES)));
     let default_level = node_memory.map_or("warn", |_| "info");
     let filter = EnvFilter::try_new(log.as_deref().unwrap_or(default_level));
     let logger = tracing_subscriber::fmt()
