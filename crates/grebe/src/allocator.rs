@@ -1,6 +1,7 @@
 //! The allocator, and how much freed memory it may keep.
 
 use std::env;
+use std::ffi::c_long;
 
 use mimalloc::option_set;
 use mimalloc::sys::{mi_option_allow_thp, mi_option_arena_purge_mult, mi_option_purge_delay};
@@ -11,8 +12,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// With less `--memory`, what the allocator keeps for speed does not fit beside what is in use.
 const ROOMY_BYTES: usize = 2 << 30;
 /// With less, not even what is freed within the short delay fits.
-const TIGHT_BYTES: usize = 512 << 20;
-const SHORT_DELAY_MILLIS: std::ffi::c_long = 10;
+const TIGHT_BYTES: usize = 256 << 20;
+const SHORT_DELAY_MILLIS: c_long = 10;
 
 /// `node_memory` is `None` for a command that is not a server. This must come before any other work.
 pub fn fit_to(node_memory: Option<usize>) {
