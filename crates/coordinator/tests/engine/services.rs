@@ -184,7 +184,10 @@ async fn with_no_setting_a_table_compacts_archives_and_after_a_day_cleans() {
     subject.check(kind, &ScanOptions::default()).await;
 
     subject.lake.machine.clock.advance(24 * HOUR + 1000);
-    subject.upsert(row(1, 'a', 100)).await;
+    // The last ten commits always stay, with all the logs that compaction was behind at the time.
+    for step in 100..110 {
+        subject.upsert(row(1, 'a', step)).await;
+    }
     let lake = &subject.lake;
     eventually("old files are cleaned", async || {
         lake.data_files().await.len() < 30
