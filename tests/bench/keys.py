@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from options import Options
 from orders import check
 from report import Report, Target
-from server import Server, create_table, ingest, query
+from server import Server, allowed_mib, create_table, ingest, query
 from steps import timed
 
 MEMORY_MIB, KEYS, RUNS = 1024, 100_000_000, 9
@@ -65,5 +65,5 @@ def measure(options: Options) -> Report:
             seconds, peak = play(server, count)
         finally:
             server.stop()
-    target = Target("Peak resident memory, MiB", peak, 1.25 * MEMORY_MIB + 100)
+    target = Target("Peak resident memory, MiB", peak, allowed_mib(MEMORY_MIB))
     return Report(tables={"Seconds": {f"{count:,} keys": seconds}}, targets=[target])

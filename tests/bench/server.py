@@ -75,6 +75,11 @@ class Server:
         return {name: float(value) for name, value in samples}
 
 
+def allowed_mib(memory_mib: int) -> float:
+    """The resident memory that the docs allow a node with this `--memory`."""
+    return 1.25 * memory_mib + 100
+
+
 def http_get(address: str, path: str) -> str:
     with closing(HTTPConnection(address, timeout=30)) as connection:
         connection.request("GET", path)

@@ -7,7 +7,7 @@ import pyarrow as pa
 from options import Options
 from orders import UNUSED_KEYS, VERSION, Changes, Workload, check, workload_folder
 from report import Report, Target
-from server import Server, ingest, query
+from server import Server, allowed_mib, ingest, query
 from streams import serving_orders
 
 WINDOWS, BATCH_ROWS = 10, 15_000
@@ -71,7 +71,7 @@ def measure(options: Options) -> Report:
     report.tables["Tenth of the time"] = columns
     rates = columns[RATE].values()
     report.targets.append(Target("Fastest tenth / slowest", max(rates) / min(rates), 2))
-    allowed = 1.25 * MEMORY_MIB + 100
+    allowed = allowed_mib(MEMORY_MIB)
     report.targets += [
         Target("Peak resident MiB", alone, allowed),
         Target(

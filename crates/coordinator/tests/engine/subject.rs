@@ -214,14 +214,10 @@ impl Subject {
 
     /// The requested and completion time of each completed instant, by requested time.
     pub async fn times(&self) -> Vec<(InstantTime, InstantTime)> {
-        let timeline = self.lake.snapshot().await.timeline();
-        let times = timeline
-            .iter()
-            .filter_map(|entry| match entry.instant.state {
-                State::Completed(completed) => Some((entry.instant.requested, completed)),
-                State::Requested | State::Inflight => None,
-            });
-        times.collect()
+        let instants = self.lake.instants().await.into_iter();
+        instants
+            .filter_map(|it| Some((it.requested, it.completion()?)))
+            .collect()
     }
 }
 

@@ -62,7 +62,6 @@ impl Worker {
         let file = log.finish().await?;
 
         // Merged now, while its blocks are cached, so that the next write does not have to.
-
         let next = FileSlice {
             logs: vec![Arc::new(file.committed_at(task.instant))],
             ..slice.without_logs()
